@@ -1,0 +1,241 @@
+/* CUPTI's callback API. Where the real library may hang or leaves a value undefined, this one
+ * aborts or gives a pointer that faults, so that misuse fails a test. */
+#include "sim.h"
+
+#include <stdatomic.h>
+#include <time.h>
+
+#define GARBAGE ((void *)0xdead)
+#define ID_LIMIT 2048
+
+#define DRIVER_CALLBACK(name) [CUPTI_DRIVER_TRACE_CBID_##name] = #name,
+static const char *const driver_names[ID_LIMIT] = {
+#include "driver_callbacks.inc"
+};
+
+#define RUNTIME_CALLBACK(name) [CUPTI_RUNTIME_TRACE_CBID_##name] = #name,
+static const char *const runtime_names[ID_LIMIT] = {
+#include "runtime_callbacks.inc"
+};
+
+/* Never freed: a callback may still be running after cuptiUnsubscribe, and no handle is reused. */
+struct CUpti_Subscriber_st {
+    CUpti_CallbackFunc callback;
+    void *userdata;
+    atomic_bool enabled[CUPTI_CB_DOMAIN_SIZE][ID_LIMIT];
+    atomic_uint last_correlation_id;
+    atomic_flag changing;
+};
+
+static _Atomic(CUpti_SubscriberHandle) subscriber;
+
+/* The driver call that this thread is making. */
+static _Thread_local struct call {
+    CUpti_CallbackId id;
+    const void *params;
+    CUfunction kernel;
+    uint64_t correlation_data;
+    uint32_t correlation_id;
+} call;
+static _Thread_local bool in_callback;
+
+static CUpti_SubscriberHandle listener(CUpti_CallbackDomain domain, CUpti_CallbackId id) {
+    CUpti_SubscriberHandle current = subscriber;
+    return current && current->enabled[domain][id] && !forked_after_init() ? current : NULL;
+}
+
+static void deliver(CUpti_SubscriberHandle to, CUpti_CallbackDomain domain, CUpti_CallbackId id,
+                    const void *data) {
+    in_callback = true;
+    to->callback(to->userdata, domain, id, data);
+    in_callback = false;
+}
+
+/* Each site is decided by itself, so a subscriber can get an EXIT without its ENTER. */
+static void fire(CUpti_ApiCallbackSite site, CUresult *result) {
+    CUpti_SubscriberHandle to = listener(CUPTI_CB_DOMAIN_DRIVER_API, call.id);
+    if (!to)
+        return;
+    if (!call.correlation_id)
+        call.correlation_id = ++to->last_correlation_id;
+    char *symbol = call.kernel ? strdup(call.kernel->name) : NULL;
+    CUcontext context = current_context();
+    CUpti_CallbackData data = {
+        .callbackSite = site,
+        .functionName = driver_names[call.id],
+        .functionParams = call.params,
+        .functionReturnValue = result,
+        .symbolName = call.kernel ? symbol : GARBAGE,
+        .context = context,
+        .contextUid = context ? context->device->index + 1 : 0,
+        .correlationData = &call.correlation_data,
+        .correlationId = call.correlation_id,
+    };
+    deliver(to, CUPTI_CB_DOMAIN_DRIVER_API, call.id, &data);
+    if (symbol) {
+        explicit_bzero(symbol, strlen(symbol));
+        free(symbol);
+    }
+}
+
+bool call_enter(CUpti_CallbackId id, const void *params, CUfunction kernel) {
+    if (!in_callback) {
+        call = (struct call){.id = id, .params = params, .kernel = kernel};
+        fire(CUPTI_API_ENTER, GARBAGE);
+    } else if (id != CUPTI_DRIVER_TRACE_CBID_cuCtxSynchronize &&
+               id != CUPTI_DRIVER_TRACE_CBID_cuStreamSynchronize) {
+        die("a CUPTI callback made a CUDA call, which may hang on a GPU");
+    }
+    lock_driver();
+    return driver_is_ready();
+}
+
+CUresult call_exit(CUresult result) {
+    unlock_driver();
+    if (!in_callback)
+        fire(CUPTI_API_EXIT, &(CUresult){result});
+    return result;
+}
+
+void announce_context(CUpti_CallbackIdResource event, CUcontext context) {
+    CUpti_SubscriberHandle to = listener(CUPTI_CB_DOMAIN_RESOURCE, event);
+    if (to)
+        deliver(to, CUPTI_CB_DOMAIN_RESOURCE, event, &(CUpti_ResourceData){.context = context});
+}
+
+static void forbid_after_fork(void) {
+    if (forked_after_init())
+        die("a forked child made a CUPTI call, which may hang on a GPU");
+}
+
+CUptiResult cuptiSubscribe(CUpti_SubscriberHandle *handle, CUpti_CallbackFunc callback,
+                           void *userdata) {
+    forbid_after_fork();
+    if (!handle || !callback)
+        return CUPTI_ERROR_INVALID_PARAMETER;
+    CUpti_SubscriberHandle none = NULL, created = must_allocate(sizeof *created);
+    created->callback = callback;
+    created->userdata = userdata;
+    if (!atomic_compare_exchange_strong(&subscriber, &none, created)) {
+        free(created);
+        return CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED;
+    }
+    *handle = created;
+    return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiUnsubscribe(CUpti_SubscriberHandle handle) {
+    forbid_after_fork();
+    return handle && atomic_compare_exchange_strong(&subscriber, &handle, NULL)
+               ? CUPTI_SUCCESS
+               : CUPTI_ERROR_INVALID_PARAMETER;
+}
+
+CUptiResult cuptiFinalize(void) {
+    forbid_after_fork();
+    subscriber = NULL;
+    return CUPTI_SUCCESS;
+}
+
+static const char *api_name(CUpti_CallbackDomain domain, CUpti_CallbackId id) {
+    if (id >= ID_LIMIT)
+        return NULL;
+    if (domain == CUPTI_CB_DOMAIN_DRIVER_API)
+        return driver_names[id];
+    return domain == CUPTI_CB_DOMAIN_RUNTIME_API ? runtime_names[id] : NULL;
+}
+
+CUptiResult cuptiGetCallbackName(CUpti_CallbackDomain domain, uint32_t id, const char **name) {
+    forbid_after_fork();
+    if (!name || !api_name(domain, id))
+        return CUPTI_ERROR_INVALID_PARAMETER;
+    *name = api_name(domain, id);
+    return CUPTI_SUCCESS;
+}
+
+static bool is_callback(CUpti_CallbackDomain domain, CUpti_CallbackId id) {
+    switch (domain) {
+    case CUPTI_CB_DOMAIN_RESOURCE:
+        return id > 0 && id < CUPTI_CBID_RESOURCE_SIZE;
+    case CUPTI_CB_DOMAIN_SYNCHRONIZE:
+        return id > 0 && id < CUPTI_CBID_SYNCHRONIZE_SIZE;
+#if CUPTI_API_VERSION >= 20
+    case CUPTI_CB_DOMAIN_STATE:
+        return id > 0 && id < CUPTI_CBID_STATE_SIZE;
+#endif
+    default:
+        return api_name(domain, id) != NULL;
+    }
+}
+
+static CUptiResult set_enabled(bool enable, CUpti_SubscriberHandle handle,
+                               CUpti_CallbackDomain domain, CUpti_CallbackId first,
+                               CUpti_CallbackId end) {
+    forbid_after_fork();
+    if (!handle || handle != subscriber || domain == CUPTI_CB_DOMAIN_INVALID ||
+        domain >= CUPTI_CB_DOMAIN_SIZE)
+        return CUPTI_ERROR_INVALID_PARAMETER;
+    if (atomic_flag_test_and_set(&handle->changing))
+        die("two threads enabled callbacks of one subscriber at once");
+    for (CUpti_CallbackId id = first; id < end; id++)
+        handle->enabled[domain][id] = enable;
+    atomic_flag_clear(&handle->changing);
+    return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiEnableCallback(uint32_t enable, CUpti_SubscriberHandle handle,
+                                CUpti_CallbackDomain domain, CUpti_CallbackId id) {
+    return is_callback(domain, id) ? set_enabled(enable, handle, domain, id, id + 1)
+                                   : CUPTI_ERROR_INVALID_PARAMETER;
+}
+
+CUptiResult cuptiEnableDomain(uint32_t enable, CUpti_SubscriberHandle handle,
+                              CUpti_CallbackDomain domain) {
+    return set_enabled(enable, handle, domain, 0, ID_LIMIT);
+}
+
+CUptiResult cuptiGetDeviceId(CUcontext context, uint32_t *ordinal) {
+    forbid_after_fork();
+    if (!ordinal)
+        return CUPTI_ERROR_INVALID_PARAMETER;
+    if (!context)
+        context = current_context();
+    for (int i = 0; i < DEVICE_COUNT; i++) {
+        if (context == &devices[i].context) {
+            *ordinal = devices[i].ordinal;
+            return CUPTI_SUCCESS;
+        }
+    }
+    return CUPTI_ERROR_INVALID_CONTEXT;
+}
+
+CUptiResult cuptiGetVersion(uint32_t *version) {
+    if (!version)
+        return CUPTI_ERROR_INVALID_PARAMETER;
+    *version = CUPTI_API_VERSION;
+    return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiGetTimestamp(uint64_t *nanoseconds) {
+    if (!nanoseconds)
+        return CUPTI_ERROR_INVALID_PARAMETER;
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    *nanoseconds = now.tv_sec * UINT64_C(1000000000) + now.tv_nsec;
+    return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiGetResultString(CUptiResult result, const char **text) {
+#define NAMED(code) [code] = #code
+    static const char *const names[] = {
+        NAMED(CUPTI_SUCCESS),
+        NAMED(CUPTI_ERROR_INVALID_PARAMETER),
+        NAMED(CUPTI_ERROR_INVALID_CONTEXT),
+        NAMED(CUPTI_ERROR_NOT_SUPPORTED),
+        NAMED(CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED),
+    };
+    if (!text || (size_t)result >= LENGTH(names) || !names[result])
+        return CUPTI_ERROR_INVALID_PARAMETER;
+    *text = names[result];
+    return CUPTI_SUCCESS;
+}

@@ -1,0 +1,204 @@
+/* NVML: identity, memory and processes. It shows both devices whatever CUDA_VISIBLE_DEVICES says.
+ * nvml.h is in no wheel that torch installs, so the few types are declared here. */
+#include "sim.h"
+
+#include <stdatomic.h>
+#include <stdio.h>
+#include <unistd.h>
+
+enum {
+    SUCCESS = 0,
+    UNINITIALIZED = 1,
+    INVALID_ARGUMENT = 2,
+    NOT_SUPPORTED = 3,
+    NOT_FOUND = 6,
+    INSUFFICIENT_SIZE = 7,
+    VERSION_MISMATCH = 25,
+};
+
+/* Above the kernel's limit, so no real process has it. */
+#define OTHER_PROCESS_ID 5000000
+
+struct memory {
+    uint64_t total, free, used;
+};
+
+struct memory_v2 {
+    uint32_t version;
+    uint64_t total, reserved, free, used;
+};
+
+struct process {
+    uint32_t pid;
+    uint64_t used;
+};
+
+struct process_v2 {
+    struct process process;
+    uint32_t gpu_instance, compute_instance;
+};
+
+static atomic_int users;
+
+int nvmlInit_v2(void) {
+    users++;
+    return SUCCESS;
+}
+
+int nvmlInit(void) {
+    return nvmlInit_v2();
+}
+
+int nvmlInitWithFlags(unsigned flags) {
+    (void)flags;
+    return nvmlInit_v2();
+}
+
+int nvmlShutdown(void) {
+    int count = users;
+    while (count && !atomic_compare_exchange_weak(&users, &count, count - 1)) {
+    }
+    return count ? SUCCESS : UNINITIALIZED;
+}
+
+const char *nvmlErrorString(int result) {
+    return result == SUCCESS ? "Success" : "Simulated NVML error";
+}
+
+static int check(const struct device *device) {
+    if (!users)
+        return UNINITIALIZED;
+    for (int i = 0; i < DEVICE_COUNT; i++)
+        if (device == &devices[i])
+            return SUCCESS;
+    return INVALID_ARGUMENT;
+}
+
+int nvmlSystemGetCudaDriverVersion_v2(int *version) {
+    *version = CUDA_VERSION;
+    return SUCCESS;
+}
+
+int nvmlSystemGetDriverVersion(char *text, unsigned size) {
+    snprintf(text, size, "0.0");
+    return users ? SUCCESS : UNINITIALIZED;
+}
+
+int nvmlDeviceGetCount_v2(unsigned *count) {
+    *count = DEVICE_COUNT;
+    return users ? SUCCESS : UNINITIALIZED;
+}
+
+int nvmlDeviceGetHandleByIndex_v2(unsigned index, struct device **device) {
+    *device = index < DEVICE_COUNT ? &devices[index] : NULL;
+    return check(*device);
+}
+
+int nvmlDeviceGetHandleByUUID(const char *wanted, struct device **device) {
+    for (int i = 0; i < DEVICE_COUNT; i++) {
+        char uuid[64];
+        device_uuid_text(&devices[i], uuid, sizeof uuid);
+        if (strcmp(wanted, uuid) == 0)
+            return nvmlDeviceGetHandleByIndex_v2(i, device);
+    }
+    return users ? NOT_FOUND : UNINITIALIZED;
+}
+
+int nvmlDeviceGetHandleByPciBusId_v2(const char *bus_id, struct device **device) {
+    unsigned bus;
+    if (sscanf(bus_id, "%*x:%x", &bus) != 1)
+        return INVALID_ARGUMENT;
+    return bus - 1 < DEVICE_COUNT ? nvmlDeviceGetHandleByIndex_v2(bus - 1, device) : NOT_FOUND;
+}
+
+int nvmlDeviceGetUUID(const struct device *device, char *text, unsigned size) {
+    int result = check(device);
+    if (result == SUCCESS)
+        device_uuid_text(device, text, size);
+    return result;
+}
+
+int nvmlDeviceGetName(const struct device *device, char *text, unsigned size) {
+    snprintf(text, size, DEVICE_NAME);
+    return check(device);
+}
+
+int nvmlDeviceGetMemoryInfo(const struct device *device, struct memory *memory) {
+    int result = check(device);
+    if (result != SUCCESS)
+        return result;
+    lock_driver();
+    uint64_t free_bytes = device_free_bytes(device);
+    unlock_driver();
+    *memory = (struct memory){DEVICE_BYTES, free_bytes, DEVICE_BYTES - free_bytes};
+    return SUCCESS;
+}
+
+int nvmlDeviceGetMemoryInfo_v2(const struct device *device, struct memory_v2 *memory) {
+    if (memory->version != (2 << 24 | sizeof *memory))
+        return VERSION_MISMATCH;
+    struct memory plain;
+    int result = nvmlDeviceGetMemoryInfo(device, &plain);
+    if (result == SUCCESS)
+        *memory = (struct memory_v2){memory->version, plain.total, 0, plain.free, plain.used};
+    return result;
+}
+
+/* Writes entries of `stride` bytes: struct process, or the longer struct process_v2. */
+static int list_processes(const struct device *device, unsigned *count, void *entries,
+                          size_t stride) {
+    int result = check(device);
+    if (result != SUCCESS)
+        return result;
+    struct process found[2];
+    unsigned room = *count;
+    *count = 0;
+    lock_driver();
+    if (device->other_process_bytes)
+        found[(*count)++] = (struct process){OTHER_PROCESS_ID, device->other_process_bytes};
+    if (device_own_bytes(device))
+        found[(*count)++] =
+            (struct process){forked_after_init() ? getppid() : getpid(), device_own_bytes(device)};
+    unlock_driver();
+    if (*count > room)
+        return INSUFFICIENT_SIZE;
+    if (*count && !entries)
+        return INVALID_ARGUMENT;
+    for (unsigned i = 0; i < *count; i++)
+        memcpy((char *)entries + i * stride, &(struct process_v2){found[i], UINT32_MAX, UINT32_MAX},
+               stride);
+    return SUCCESS;
+}
+
+int nvmlDeviceGetComputeRunningProcesses(const struct device *device, unsigned *count,
+                                         struct process *entries) {
+    return list_processes(device, count, entries, sizeof *entries);
+}
+
+int nvmlDeviceGetComputeRunningProcesses_v2(const struct device *device, unsigned *count,
+                                            struct process_v2 *entries) {
+    return list_processes(device, count, entries, sizeof *entries);
+}
+
+int nvmlDeviceGetComputeRunningProcesses_v3(const struct device *device, unsigned *count,
+                                            struct process_v2 *entries) {
+    return list_processes(device, count, entries, sizeof *entries);
+}
+
+int nvmlDeviceGetGraphicsRunningProcesses_v3(const struct device *device, unsigned *count) {
+    *count = 0;
+    return check(device);
+}
+
+/* PyTorch requires these to exist. The devices have no NVLink. */
+int nvmlDeviceGetNvLinkRemoteDeviceType(void) {
+    return NOT_SUPPORTED;
+}
+
+int nvmlDeviceGetNvLinkRemotePciInfo_v2(void) {
+    return NOT_SUPPORTED;
+}
+
+int nvmlDeviceGetGpuFabricInfoV(void) {
+    return NOT_SUPPORTED;
+}
