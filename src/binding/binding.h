@@ -1,0 +1,25 @@
+/* The functions of tensorblame._core. python/tensorblame/_core.pyi describes them. */
+#pragma once
+
+#include "stack/cpython.h"
+
+extern PyMethodDef recording_methods[], decoding_methods[], scanning_methods[];
+
+/* Steals `item`, which may be NULL after a failure. False if an exception is set. */
+static inline bool append_new(PyObject *list, PyObject *item) {
+    bool appended = item && PyList_Append(list, item) == 0;
+    Py_XDECREF(item);
+    return appended;
+}
+
+/* File names can hold surrogates, and a damaged trace can hold anything. */
+static inline PyObject *text_from(const char *bytes, size_t length) {
+    PyObject *text = PyUnicode_DecodeUTF8(bytes, (Py_ssize_t)length, "surrogatepass");
+    if (text)
+        return text;
+    PyErr_Clear();
+    return PyUnicode_DecodeUTF8(bytes, (Py_ssize_t)length, "replace");
+}
+
+/* For Py_BuildValue's "K". */
+#define U64(value) ((unsigned long long)(value))

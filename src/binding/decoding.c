@@ -1,0 +1,92 @@
+/* A decoded trace as Python lists. */
+#include "binding/binding.h"
+
+#include "record/decoder.h"
+
+typedef PyObject *(*item_maker)(const struct state *state, size_t index);
+
+static PyObject *list_of(const struct state *state, size_t count, item_maker make) {
+    PyObject *list = PyErr_Occurred() ? NULL : PyList_New(0);
+    for (size_t i = 0; list && i < count; i++)
+        if (!append_new(list, make(state, i)))
+            Py_CLEAR(list);
+    return list;
+}
+
+static PyObject *string_at(const struct state *state, size_t index) {
+    size_t length;
+    const char *bytes = interner_get(&state->strings, (uint32_t)index, &length);
+    return text_from(bytes, length);
+}
+
+static PyObject *frame_at(const struct state *state, size_t index) {
+    const struct frame *frame = state_frame(state, (uint32_t)index);
+    return Py_BuildValue("IIII", frame->caller, frame->file, frame->function, frame->line);
+}
+
+static PyObject *site_at(const struct state *state, size_t index) {
+    const struct site *site = &state->ledger.sites.at[index];
+    return Py_BuildValue("IIIKKKKK", site->stack, site->space, site->kernel, U64(site->live_bytes),
+                         U64(site->live_blocks), U64(site->calls), U64(site->total_bytes),
+                         U64(ledger_bytes_at_peak(&state->ledger, site)));
+}
+
+static PyObject *peak_at(const struct state *state, size_t index) {
+    return PyLong_FromUnsignedLongLong(state->ledger.spaces[index].peak_bytes);
+}
+
+static PyObject *sample_at(const struct state *state, size_t index) {
+    const struct sample *sample = &state->history.samples.at[index];
+    const struct step *step = &sample->step;
+    return Py_BuildValue("KKKiIKK", U64(step->number), U64(step->time_ns), U64(step->host_bytes),
+                         (int)step->kind, step->loop, U64(sample->tensor_bytes_ever),
+                         U64(sample->changes_end));
+}
+
+static PyObject *change_at(const struct state *state, size_t index) {
+    const struct change *change = &state->history.changes.at[index];
+    return Py_BuildValue("IKK", change->site, U64(change->live_bytes), U64(change->live_blocks));
+}
+
+static PyObject *note_at(const struct state *state, size_t index) {
+    const struct note *note = &state->notes.at[index];
+    return Py_BuildValue("Iy#", note->key, note->bytes, (Py_ssize_t)note->length);
+}
+
+static PyObject *state_as_tuple(const struct state *state, enum decoding result) {
+    const struct refusals *refusals = &state->refusals;
+    return Py_BuildValue(
+        "iNNNNNNN(KIK)", (int)result, list_of(state, interner_count(&state->strings), string_at),
+        list_of(state, interner_count(&state->frames), frame_at),
+        list_of(state, state->ledger.sites.count, site_at), list_of(state, SPACE_COUNT, peak_at),
+        list_of(state, state->history.samples.count, sample_at),
+        list_of(state, state->history.changes.count, change_at),
+        list_of(state, state->notes.count, note_at), U64(refusals->count), refusals->last_site,
+        U64(refusals->last_size));
+}
+
+static PyObject *decode(PyObject *module, PyObject *args) {
+    Py_buffer slot;
+    unsigned long long commit;
+    if (!PyArg_ParseTuple(args, "y*K", &slot, &commit))
+        return NULL;
+    struct state *state = calloc(1, sizeof *state);
+    enum decoding result = DECODED_NO_MEMORY;
+    if (state) {
+        PyThreadState *thread = PyEval_SaveThread();
+        result = decode_slot(state, slot.buf, (size_t)slot.len, commit);
+        PyEval_RestoreThread(thread);
+    }
+    PyBuffer_Release(&slot);
+    PyObject *tuple =
+        result == DECODED_NO_MEMORY ? PyErr_NoMemory() : state_as_tuple(state, result);
+    if (state)
+        state_release(state);
+    free(state);
+    return tuple;
+}
+
+PyMethodDef decoding_methods[] = {
+    {"decode", decode, METH_VARARGS, NULL},
+    {NULL, NULL, 0, NULL},
+};

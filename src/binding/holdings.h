@@ -1,0 +1,8 @@
+/* The groups of a heap walk as Python lists. The rules of heap/graph.h apply. */
+#pragma once
+
+#include "binding/binding.h"
+#include "heap/retained.h"
+
+/* A new reference to (groups, shares, cuts), or NULL with an exception set. */
+PyObject *holdings_as_tuple(struct groups *groups, const struct starts *starts);

@@ -1,0 +1,17 @@
+#include "binding/binding.h"
+
+static struct PyModuleDef definition = {
+    PyModuleDef_HEAD_INIT,
+    .m_name = "tensorblame._core",
+    .m_doc = "Capture, stacks, the trace and the heap walk.",
+    .m_size = -1,
+};
+
+PyMODINIT_FUNC PyInit__core(void) {
+    PyObject *module = PyModule_Create(&definition);
+    if (module && (PyModule_AddFunctions(module, recording_methods) < 0 ||
+                   PyModule_AddFunctions(module, decoding_methods) < 0 ||
+                   PyModule_AddFunctions(module, scanning_methods) < 0))
+        Py_CLEAR(module);
+    return module;
+}

@@ -1,0 +1,152 @@
+/* The heap walk's entry points: what Python knows about torch goes in, and holders come out. */
+#include "binding/holdings.h"
+
+#include "heap/roots.h"
+
+/* The inputs are flat lists with these fields for each entry. */
+enum { LINK_SOURCE, LINK_NAME, LINK_TARGET, LINK_FIELDS };
+enum {
+    BLOCK_OWNER,
+    BLOCK_ADDRESS,
+    BLOCK_IN_VIEW,
+    BLOCK_ROLES,
+    BLOCK_BYTES,
+    BLOCK_SITE,
+    BLOCK_FIELDS
+};
+
+struct finder {
+    PyObject *types, *found;
+};
+
+static int collect_instance(PyObject *object, void *context) {
+    const struct finder *finder = context;
+    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(finder->types); i++)
+        if (PyObject_TypeCheck(object, (PyTypeObject *)PyTuple_GET_ITEM(finder->types, i)))
+            return PyList_Append(finder->found, object) == 0;
+    return 1;
+}
+
+/* Some releases of Python 3.12 and 3.13 do not list what gc.freeze() has put aside. */
+static void collect_reachable(struct finder *finder) {
+    struct graph graph = {0};
+    roots_add(&graph);
+    graph_add_object(&graph, finder->found, NODE_OURS);
+    graph_complete(&graph);
+    for (size_t i = 0; i < graph.nodes.count && !graph.out_of_memory; i++)
+        if (graph.nodes.at[i].kind == NODE_PLAIN)
+            graph_check(&graph, collect_instance(graph.nodes.at[i].subject, finder));
+    if (graph.out_of_memory)
+        PyErr_NoMemory();
+    graph_release(&graph);
+}
+
+static PyObject *find_instances(PyObject *module, PyObject *args) {
+    struct finder finder;
+    int frozen;
+    if (!PyArg_ParseTuple(args, "O!p", &PyTuple_Type, &finder.types, &frozen))
+        return NULL;
+    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(finder.types); i++)
+        if (!PyType_Check(PyTuple_GET_ITEM(finder.types, i)))
+            return PyErr_Format(PyExc_TypeError, "find_instances takes types");
+    finder.found = PyList_New(0);
+    if (!finder.found)
+        return NULL;
+    if (frozen)
+        collect_reachable(&finder);
+    else
+        cpython_visit_tracked(collect_instance, &finder);
+    if (PyErr_Occurred())
+        Py_CLEAR(finder.found);
+    return finder.found;
+}
+
+static void add_objects(struct graph *graph, PyObject *list, enum node_kind kind) {
+    graph_add_object(graph, list, NODE_OURS);
+    for (Py_ssize_t i = 0; i < PyList_GET_SIZE(list); i++)
+        graph_add_object(graph, PyList_GET_ITEM(list, i), kind);
+}
+
+static void add_detours(struct graph *graph, PyObject *list) {
+    add_objects(graph, list, NODE_PLAIN);
+    for (Py_ssize_t i = 0; i < PyList_GET_SIZE(list) && !graph->out_of_memory; i++)
+        graph->nodes.at[graph_find(graph, PyList_GET_ITEM(list, i))].detour = true;
+}
+
+static void add_links(struct graph *graph, PyObject *links) {
+    graph_add_object(graph, links, NODE_OURS);
+    for (Py_ssize_t i = 0; i + LINK_FIELDS <= PyList_GET_SIZE(links); i += LINK_FIELDS) {
+        PyObject **link = &PyList_GET_ITEM(links, i);
+        uint32_t from = graph_add_object(graph, link[LINK_SOURCE], NODE_PLAIN);
+        uint32_t to = graph_add_object(graph, link[LINK_TARGET], NODE_PLAIN);
+        if (PyUnicode_Check(link[LINK_NAME]))
+            graph_add_link(graph, from, link[LINK_NAME], to);
+    }
+}
+
+static uint64_t field(PyObject *number) {
+    return PyLong_CheckExact(number) ? PyLong_AsUnsignedLongLongMask(number) : 0;
+}
+
+static void add_blocks(struct graph *graph, PyObject *blocks) {
+    graph_add_object(graph, blocks, NODE_OURS);
+    for (Py_ssize_t i = 0; i + BLOCK_FIELDS <= PyList_GET_SIZE(blocks); i += BLOCK_FIELDS) {
+        PyObject **entry = &PyList_GET_ITEM(blocks, i);
+        uint64_t address = field(entry[BLOCK_ADDRESS]), size = field(entry[BLOCK_BYTES]);
+        if (address == 0 || size == 0)
+            continue;
+        uint32_t owner = graph_add_object(graph, entry[BLOCK_OWNER], NODE_TENSOR);
+        uint32_t block = graph_add_block(graph, address, (uint32_t)field(entry[BLOCK_SITE]), size);
+        graph_add_link(graph, owner, NULL, block);
+        if (graph->out_of_memory)
+            return;
+        graph->nodes.at[owner].in_view = field(entry[BLOCK_IN_VIEW]);
+        graph->nodes.at[block].roles |= (uint8_t)field(entry[BLOCK_ROLES]);
+    }
+}
+
+static PyObject *walk(struct graph *graph) {
+    struct paths paths = {0};
+    struct starts starts = {0};
+    struct groups groups = {0};
+    graph_complete(graph);
+    paths_find_all(&paths, graph, &starts);
+    groups_build(&groups, &paths, &starts);
+    PyObject *result = graph->out_of_memory ? NULL : holdings_as_tuple(&groups, &starts);
+    if (graph->out_of_memory) {
+        Py_CLEAR(result);
+        PyErr_NoMemory();
+    }
+    groups_release(&groups);
+    starts_release(&starts);
+    paths_release(&paths);
+    return result;
+}
+
+static PyObject *walk_heap(PyObject *module, PyObject *args) {
+    PyObject *tensors, *nodes, *detours, *links, *blocks;
+    struct graph graph = {0};
+    if (!PyArg_ParseTuple(args, "O!O!O!O!O!|O!O!", &PyList_Type, &tensors, &PyList_Type, &nodes,
+                          &PyList_Type, &detours, &PyList_Type, &links, &PyList_Type, &blocks,
+                          &PyGetSetDescr_Type, &graph.array_size, &PyGetSetDescr_Type,
+                          &graph.array_base))
+        return NULL;
+    int collecting = PyGC_Disable();
+    roots_add(&graph);
+    add_objects(&graph, tensors, NODE_TENSOR);
+    add_objects(&graph, nodes, NODE_AUTOGRAD);
+    add_detours(&graph, detours);
+    add_links(&graph, links);
+    add_blocks(&graph, blocks);
+    PyObject *result = walk(&graph);
+    graph_release(&graph);
+    if (collecting)
+        PyGC_Enable();
+    return result;
+}
+
+PyMethodDef scanning_methods[] = {
+    {"find_instances", find_instances, METH_VARARGS, NULL},
+    {"walk_heap", walk_heap, METH_VARARGS, NULL},
+    {NULL, NULL, 0, NULL},
+};

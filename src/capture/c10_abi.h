@@ -1,0 +1,33 @@
+/* The PyTorch functions that are hooked or called, as C sees them.
+ * tests/test_torch_abi.py compiles this file against the installed PyTorch's headers.
+ */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+struct c10_device {
+    int8_t type;
+    int8_t index;
+};
+
+enum { C10_DEVICE_CPU = 0, C10_DEVICE_CUDA = 1 };
+
+#define C10_ALLOC_CPU "_ZN3c109alloc_cpuEm"
+typedef void *(*c10_alloc_cpu)(size_t size);
+
+#define C10_FREE_CPU "_ZN3c108free_cpuEPv"
+typedef void (*c10_free_cpu)(void *address);
+
+#define C10_REPORT_USAGE "_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE"
+typedef void (*c10_report_usage)(void *address, int64_t size, size_t allocated, size_t reserved,
+                                 struct c10_device device);
+
+#define C10_REPORT_OUT_OF_MEMORY "_ZN3c1027reportOutOfMemoryToProfilerElmmNS_6DeviceE"
+typedef void (*c10_report_out_of_memory)(int64_t size, size_t allocated, size_t reserved,
+                                         struct c10_device device);
+
+/* Both return the new depth of the calling thread's autocast blocks. */
+#define AT_AUTOCAST_ENTER "_ZN2at8autocast17increment_nestingEv"
+#define AT_AUTOCAST_LEAVE "_ZN2at8autocast17decrement_nestingEv"
+typedef int (*at_autocast_nesting)(void);

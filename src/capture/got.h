@@ -1,0 +1,17 @@
+/* Redirects a loaded library's imports by rewriting its global offset table. */
+#pragma once
+
+#include <stddef.h>
+
+struct got_patch {
+    const char *symbol;
+    void *replacement;
+    size_t slots; /* out: how many slots now lead to the replacement */
+};
+
+/* Patches every loaded library whose file name starts with `prefix`. Safe to repeat. */
+void got_patch_libraries(const char *prefix, struct got_patch *patches, size_t count);
+
+/* A symbol as a loaded library sees it, or NULL. Never loads anything. The slot itself cannot be
+ * asked: under lazy binding it holds the resolver, and calling that would undo the patch. */
+void *got_find_symbol(const char *library, const char *symbol);

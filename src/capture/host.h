@@ -1,0 +1,28 @@
+/* What the operating system says about this process. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+uint64_t host_time_ns(void);
+bool host_thread_is_named(const char *prefix);
+
+/* Resident anonymous memory, which leaves out libraries and the mapped trace. Reads 0 where /proc
+ * is missing. The caller serialises access to one gauge. */
+struct host_gauge {
+    int fd;
+    uint64_t bytes, read_at_ns;
+};
+
+void host_gauge_open(struct host_gauge *gauge);
+uint64_t host_gauge_read(struct host_gauge *gauge);
+/* May repeat a reading that is under a millisecond old, so that tiny steps pay for no call. */
+uint64_t host_gauge_read_recent(struct host_gauge *gauge, uint64_t time_ns);
+void host_gauge_close(struct host_gauge *gauge);
+
+/* The C library's heap. This takes malloc's locks and walks its free lists, so call it rarely. */
+struct malloc_usage {
+    bool known;
+    uint64_t in_use, free;
+};
+struct malloc_usage host_malloc_usage(void);

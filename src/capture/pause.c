@@ -1,0 +1,177 @@
+#include "capture/pause.h"
+
+#include <pthread.h>
+#include <signal.h>
+#include <stdatomic.h>
+
+/* Held threads go on after this long, in case one of them holds something that the scan needs. */
+enum { LONGEST_HOLD_SECONDS = 10, BACKWARD_WAIT_SECONDS = 2 };
+
+/* Never wait for the GIL while holding this. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
+
+/* Changed under the lock. */
+static atomic_bool paused, enabled;
+static unsigned backward_passes;
+static bool (*probe_thread)(void);
+static struct job {
+    PyObject *callback; /* a reference that the job owns; NULL for `usual_callback` */
+    bool argument;
+} job;
+
+static PyObject *usual_callback; /* owned; guarded by the GIL */
+
+static _Thread_local struct {
+    bool requested, scanning;
+    unsigned backward_passes;
+} this_thread;
+
+static struct timespec in_seconds(int seconds) {
+    struct timespec deadline;
+    clock_gettime(CLOCK_REALTIME, &deadline);
+    deadline.tv_sec += seconds;
+    return deadline;
+}
+
+/* Needs the lock. */
+static void wait_for_pause_to_end(void) {
+    struct timespec deadline = in_seconds(LONGEST_HOLD_SECONDS);
+    while (paused && pthread_cond_timedwait(&changed, &lock, &deadline) == 0)
+        ;
+}
+
+static void *run_job(void *unused) {
+    this_thread.scanning = true;
+    PyGILState_STATE gil = PyGILState_Ensure();
+    PyObject *callback = job.callback ? job.callback : Py_XNewRef(usual_callback);
+    if (callback) {
+        /* A collection would free the cycles that the scan is there to find. */
+        int collecting = PyGC_Disable();
+        PyObject *result = PyObject_CallOneArg(callback, job.argument ? Py_True : Py_False);
+        if (!result)
+            PyErr_WriteUnraisable(callback);
+        Py_XDECREF(result);
+        Py_DECREF(callback);
+        if (collecting)
+            PyGC_Enable();
+    }
+    PyGILState_Release(gil);
+    pthread_mutex_lock(&lock);
+    paused = false;
+    pthread_cond_broadcast(&changed);
+    pthread_mutex_unlock(&lock);
+    return unused;
+}
+
+/* Needs the lock. The new thread blocks all signals, which are the program's to handle. */
+static bool begin_pause(struct job next) {
+    if (paused || backward_passes > 0)
+        return false;
+    job = next;
+    paused = true;
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    pthread_t thread;
+    bool started = pthread_create(&thread, NULL, run_job, NULL) == 0;
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    if (started)
+        pthread_detach(thread);
+    paused = started;
+    return started;
+}
+
+void pause_request(void) {
+    this_thread.requested = true;
+}
+
+void pause_point(void) {
+    if (!(this_thread.requested || paused) || this_thread.scanning)
+        return;
+    int saved_errno = errno;
+    pthread_mutex_lock(&lock);
+    /* A request that cannot be met now is made again at the next step. */
+    if (this_thread.requested && enabled)
+        begin_pause((struct job){NULL, probe_thread()});
+    this_thread.requested = false;
+    wait_for_pause_to_end();
+    pthread_mutex_unlock(&lock);
+    errno = saved_errno;
+}
+
+void pause_if_requested(void) {
+    if (!this_thread.requested)
+        return;
+    PyThreadState *thread = PyEval_SaveThread();
+    pause_point();
+    PyEval_RestoreThread(thread);
+}
+
+/* For the waits that must not time out. Needs the lock, and the GIL released. */
+static void wait_until_no_pause(void) {
+    while (paused && !this_thread.scanning)
+        pthread_cond_wait(&changed, &lock);
+}
+
+bool pause_and_call(PyObject *callback, bool argument) {
+    Py_INCREF(callback);
+    PyThreadState *thread = PyEval_SaveThread();
+    pthread_mutex_lock(&lock);
+    struct timespec deadline = in_seconds(BACKWARD_WAIT_SECONDS);
+    while (backward_passes > 0 && this_thread.backward_passes == 0 &&
+           pthread_cond_timedwait(&changed, &lock, &deadline) == 0)
+        ;
+    wait_until_no_pause();
+    bool begun = begin_pause((struct job){callback, argument});
+    wait_until_no_pause();
+    pthread_mutex_unlock(&lock);
+    PyEval_RestoreThread(thread);
+    if (!begun)
+        Py_DECREF(callback);
+    return begun;
+}
+
+static void reset_in_child(void) {
+    lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    changed = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
+    paused = enabled = false;
+    backward_passes = this_thread.backward_passes;
+}
+
+static __attribute__((constructor)) void watch_forks(void) {
+    pthread_atfork(NULL, NULL, reset_in_child);
+}
+
+void pause_set_callback(PyObject *callback, bool (*probe)(void)) {
+    Py_XSETREF(usual_callback, Py_XNewRef(callback));
+    PyThreadState *thread = PyEval_SaveThread();
+    pthread_mutex_lock(&lock);
+    probe_thread = probe;
+    enabled = callback != NULL;
+    wait_until_no_pause();
+    pthread_mutex_unlock(&lock);
+    PyEval_RestoreThread(thread);
+}
+
+void pause_backward_begins(void) {
+    this_thread.backward_passes++;
+    pthread_mutex_lock(&lock);
+    backward_passes++; /* first, so that no other pause follows this one */
+    pthread_mutex_unlock(&lock);
+    if (!paused)
+        return;
+    PyThreadState *thread = PyEval_SaveThread();
+    pthread_mutex_lock(&lock);
+    wait_until_no_pause();
+    pthread_mutex_unlock(&lock);
+    PyEval_RestoreThread(thread);
+}
+
+void pause_backward_ends(void) {
+    this_thread.backward_passes--;
+    pthread_mutex_lock(&lock);
+    if (--backward_passes == 0)
+        pthread_cond_broadcast(&changed);
+    pthread_mutex_unlock(&lock);
+}

@@ -1,0 +1,29 @@
+/* Holds the program still while a Python callback, the heap scan, runs on a thread of its own.
+ *
+ * Threads are held only where they are about to wait for the GIL, so to the program a pause looks
+ * like any other thread's turn. The fresh thread has none of the program's thread-local modes,
+ * such as Dynamo's or a fake-tensor mode. No pause begins during a backward pass, and no backward
+ * pass begins during a pause, because reading a saved tensor meanwhile can crash.
+ */
+#pragma once
+
+#include "stack/cpython.h"
+
+/* Needs the GIL. Sets what a requested pause calls; NULL waits out a running one and ends them.
+ * `probe` runs on the paused thread, and its answer is the callback's one argument. */
+void pause_set_callback(PyObject *callback, bool (*probe)(void));
+
+/* From any thread, under any lock: this thread will pause at its next pause point. */
+void pause_request(void);
+
+/* Call without the GIL, and only where the thread goes on to take it. */
+void pause_point(void);
+
+/* These need the GIL, and may release it. */
+
+/* A pause point for a thread that holds the GIL. */
+void pause_if_requested(void);
+/* Calls `callback` in a pause, now. False if no thread could start or a backward pass goes on. */
+bool pause_and_call(PyObject *callback, bool argument);
+void pause_backward_begins(void);
+void pause_backward_ends(void);

@@ -1,0 +1,305 @@
+#include "capture/recorder.h"
+
+#include "capture/host.h"
+#include "capture/pause.h"
+#include "record/writer.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <stdatomic.h>
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+
+/* Changed only under the lock, and read again there. The first read spares idle hooks the lock. */
+static atomic_bool active;
+
+/* Guarded by the lock. */
+static struct recording {
+    bool open;
+    int error;
+    struct state state;
+    struct writer writer;
+    struct steps steps;
+    struct host_gauge host;
+    struct watch watch;
+    uint64_t ticks, started_ns;
+    uint32_t backward_stack; /* of the latest backward pass */
+} now;
+
+enum thread_role { ROLE_UNKNOWN, ROLE_AUTOGRAD, ROLE_OTHER };
+
+static _Thread_local struct thread_state {
+    uint64_t operation;
+    struct call_memory call;
+    unsigned backward_depth;
+    enum thread_role role;
+} this_thread;
+
+static bool enter(void) {
+    if (!atomic_load_explicit(&active, memory_order_relaxed))
+        return false;
+    pthread_mutex_lock(&lock);
+    if (atomic_load_explicit(&active, memory_order_relaxed))
+        return true;
+    pthread_mutex_unlock(&lock);
+    return false;
+}
+
+static __attribute__((cold)) void give_up(int error) {
+    active = false;
+    now.error = error;
+    sink_close(&now.writer.sink, TRACE_ABANDONED);
+    const char *cause =
+        error == ENOBUFS ? "the live blocks no longer fit in the trace" : strerror(error);
+    dprintf(STDERR_FILENO, "tensorblame: recording stopped early (%s); the program goes on\n",
+            cause);
+}
+
+static void leave(bool had_memory) {
+    if (!had_memory || now.writer.sink.error)
+        give_up(had_memory ? now.writer.sink.error : ENOMEM);
+    pthread_mutex_unlock(&lock);
+}
+
+/* The child gives up the parent's recording as it stands; the lock may have been held. */
+static void abandon_in_child(void) {
+    active = false;
+    lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    if (now.open)
+        memset(&now, 0, sizeof now);
+}
+
+static void watch_forks(void) {
+    pthread_atfork(NULL, NULL, abandon_in_child);
+}
+
+static void release_recording(void) {
+    host_gauge_close(&now.host);
+    steps_release(&now.steps);
+    state_release(&now.state);
+    memset(&now, 0, sizeof now);
+}
+
+static int open_recording(int fd, uint64_t cap) {
+    host_gauge_open(&now.host);
+    if (!state_init(&now.state))
+        return ENOMEM;
+    if (!writer_open(&now.writer, &now.state, fd, cap))
+        return now.writer.sink.error;
+    stacks_forget();
+    now.watch.tick = UINT64_MAX;
+    now.started_ns = host_time_ns();
+    active = now.open = true;
+    return 0;
+}
+
+int recorder_start(int fd, uint64_t cap) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, watch_forks);
+    pthread_mutex_lock(&lock);
+    int error = now.open ? EALREADY : open_recording(fd, cap);
+    if (!now.open)
+        release_recording();
+    pthread_mutex_unlock(&lock);
+    return error;
+}
+
+int recorder_stop(void) {
+    pthread_mutex_lock(&lock);
+    int error = now.error;
+    if (now.open) {
+        active = false;
+        sink_close(&now.writer.sink, TRACE_CLOSED);
+        release_recording();
+    }
+    pthread_mutex_unlock(&lock);
+    return error;
+}
+
+/* From here on, the static functions need the lock, and a false result means no memory. */
+
+static bool end_step(void) {
+    uint64_t time_ns = host_time_ns();
+    struct step step = {.number = now.steps.count,
+                        .time_ns = time_ns - now.started_ns,
+                        .host_bytes = host_gauge_read_recent(&now.host, time_ns),
+                        .kind = now.steps.lead.kind,
+                        .loop = now.steps.lead.stack};
+    if (!history_add_step(&now.state.history, &now.state.ledger, step))
+        return false;
+    writer_stepped(&now.writer, &step);
+    bool grown = now.state.ledger.tensor_bytes >= now.watch.tensor_bytes ||
+                 step.host_bytes >= now.watch.host_bytes;
+    if (++now.ticks >= now.watch.tick && grown)
+        pause_request();
+    return true;
+}
+
+static bool on_autograd_thread(struct thread_state *thread) {
+    if (thread->role == ROLE_UNKNOWN)
+        thread->role = host_thread_is_named("pt_autograd") ? ROLE_AUTOGRAD : ROLE_OTHER;
+    return thread->role == ROLE_AUTOGRAD;
+}
+
+/* The calling thread's stack, or NO_ID. Ends the step first if a loop has just gone round. */
+static uint32_t current_stack(void) {
+    struct thread_state *thread = &this_thread;
+    bool autograd = on_autograd_thread(thread);
+    struct move move;
+    if (!stacks_capture(&now.state, autograd ? now.backward_stack : 0, &move))
+        return NO_ID;
+    if (autograd || thread->backward_depth > 0)
+        return move.stack;
+    struct lap lap;
+    bool lapped = loops_find_lap(&thread->call, &move, thread->operation, &lap);
+    return steps_move(&now.steps, &move, lapped ? &lap : NULL) && !end_step() ? NO_ID : move.stack;
+}
+
+static uint32_t site_at(uint32_t stack, enum pool pool, int device, uint32_t kernel) {
+    if (stack == NO_ID || kernel == NO_ID)
+        return NO_ID;
+    uint32_t space = space_of(pool == POOL_DRIVER_HANDLES ? POOL_DRIVER : pool, device);
+    return ledger_site(&now.state.ledger, stack, space, kernel);
+}
+
+static bool add_block(uint32_t stack, enum pool pool, int device, uint64_t address, uint64_t size) {
+    uint32_t site = site_at(stack, pool, device, 0);
+    if (site == NO_ID || !ledger_allocate(&now.state.ledger, site, pool, address, size))
+        return false;
+    writer_allocated(&now.writer, site, pool, address, size);
+    return true;
+}
+
+static uint32_t string_id(const char *text) {
+    return interner_add(&now.state.strings, text, strlen(text));
+}
+
+void recorder_allocated(enum pool pool, int device, uint64_t address, uint64_t size) {
+    if (enter())
+        leave(add_block(current_stack(), pool, device, address, size));
+}
+
+void recorder_adopt(enum pool pool, int device, uint64_t address, uint64_t size) {
+    if (!enter())
+        return;
+    leave(
+        ledger_block(&now.state.ledger, pool, address) ||
+        add_block(stacks_marker(&now.state, 0, "<before recording>"), pool, device, address, size));
+}
+
+void recorder_freed(enum pool pool, uint64_t address) {
+    if (!enter())
+        return;
+    if (ledger_free(&now.state.ledger, pool, address))
+        writer_freed(&now.writer, pool, address);
+    leave(true);
+}
+
+void recorder_refused(int device, uint64_t size) {
+    if (!enter())
+        return;
+    uint32_t site = site_at(current_stack(), POOL_CUDA_TENSORS, device, 0);
+    if (site != NO_ID) {
+        now.state.refusals = (struct refusals){now.state.refusals.count + 1, size, site};
+        writer_refused(&now.writer);
+    }
+    leave(site != NO_ID);
+}
+
+void recorder_launched(int device, const char *kernel) {
+    if (!enter())
+        return;
+    uint32_t stack = current_stack();
+    uint32_t site = site_at(stack, POOL_KERNELS, device, string_id(kernel));
+    if (site != NO_ID) {
+        now.state.ledger.sites.at[site].calls++;
+        writer_launched(&now.writer, site);
+    }
+    leave(site != NO_ID);
+}
+
+void recorder_operation_ended(void) {
+    this_thread.operation++;
+}
+
+void recorder_backward_begins(void) {
+    if (enter()) {
+        uint32_t stack = current_stack();
+        /* A pass begun inside another keeps the outer stack, or stacks would nest without end. */
+        if (stack != NO_ID && !on_autograd_thread(&this_thread))
+            now.backward_stack = stack;
+        now.steps.backward_ran = true;
+        leave(stack != NO_ID);
+    }
+    this_thread.backward_depth++;
+}
+
+void recorder_backward_ends(void) {
+    this_thread.backward_depth--;
+}
+
+void recorder_mark_step(void) {
+    if (enter())
+        leave(!steps_mark(&now.steps) || end_step());
+}
+
+void recorder_optimizer_step(const void *optimizer) {
+    /* Optimizers that run inside backward step once for each parameter. */
+    if (this_thread.backward_depth > 0 || on_autograd_thread(&this_thread) || !enter())
+        return;
+    struct optimizer_call call = {optimizer, current_stack()};
+    leave(call.stack != NO_ID && (!steps_optimizer(&now.steps, call) || end_step()));
+}
+
+void recorder_note(const char *key, const void *bytes, size_t length) {
+    if (!enter())
+        return;
+    uint32_t id = string_id(key);
+    bool kept = id != NO_ID && state_set_note(&now.state, id, bytes, length);
+    if (kept)
+        writer_noted(&now.writer, id, bytes, length);
+    leave(kept);
+}
+
+void recorder_watch(struct watch watch) {
+    if (!enter())
+        return;
+    now.watch = watch;
+    leave(true);
+}
+
+struct progress recorder_progress(void) {
+    if (!enter())
+        return (struct progress){0};
+    struct progress progress = {.recording = true,
+                                .ticks = now.ticks,
+                                .steps = now.steps.count,
+                                .step_kind = now.steps.lead.kind,
+                                .time_ns = host_time_ns() - now.started_ns,
+                                .tensor_bytes = now.state.ledger.tensor_bytes,
+                                .host_bytes = host_gauge_read(&now.host)};
+    leave(true);
+    return progress;
+}
+
+/* CUDA gives host and device memory one address space, so the address alone settles it. */
+struct found_block recorder_find_tensor(uint64_t address) {
+    struct found_block found = {NO_ID, 0};
+    if (!enter())
+        return found;
+    const struct map_entry *block = ledger_block(&now.state.ledger, POOL_CUDA_TENSORS, address);
+    if (!block)
+        block = ledger_block(&now.state.ledger, POOL_CPU_TENSORS, address);
+    if (block)
+        found = (struct found_block){block->id, block->amount};
+    leave(true);
+    return found;
+}
+
+bool recorder_read(void (*read)(const struct state *state, void *context), void *context) {
+    if (!enter())
+        return false;
+    read(&now.state, context);
+    leave(true);
+    return true;
+}

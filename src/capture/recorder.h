@@ -1,0 +1,56 @@
+/* The one recording of this process: events come in from any thread, and go to the trace.
+ *
+ * Every function takes the recorder's lock itself, needs no GIL, calls no Python, and does
+ * nothing while no recording runs. Nothing that can wait for another lock runs under this one.
+ */
+#pragma once
+
+#include "stack/steps.h"
+
+/* Takes an empty file, which the caller closes after recorder_stop. Returns 0 or an errno. */
+int recorder_start(int fd, uint64_t cap);
+
+/* Returns 0, or the errno with which recording gave up early. */
+int recorder_stop(void);
+
+void recorder_allocated(enum pool pool, int device, uint64_t address, uint64_t size);
+void recorder_freed(enum pool pool, uint64_t address);
+void recorder_refused(int device, uint64_t size);
+void recorder_launched(int device, const char *kernel);
+void recorder_operation_ended(void);
+
+/* Lists a block that was allocated before recording began, unless it is listed already. */
+void recorder_adopt(enum pool pool, int device, uint64_t address, uint64_t size);
+
+/* Brackets a backward pass. Autograd's own threads are given the stack that began it. */
+void recorder_backward_begins(void);
+void recorder_backward_ends(void);
+
+void recorder_mark_step(void);
+void recorder_optimizer_step(const void *optimizer);
+void recorder_note(const char *key, const void *bytes, size_t length);
+
+/* Asks for a pause at each step from `tick` on at which either total is reached. */
+struct watch {
+    uint64_t tick, tensor_bytes, host_bytes;
+};
+void recorder_watch(struct watch watch);
+
+struct progress {
+    bool recording;
+    uint64_t ticks; /* how often a step has ended; unlike `steps`, it never goes down */
+    uint64_t steps;
+    enum step_kind step_kind;
+    uint64_t time_ns, tensor_bytes, host_bytes;
+};
+struct progress recorder_progress(void);
+
+struct found_block {
+    uint32_t site;
+    uint64_t size; /* 0 if no recorded block starts at the address */
+};
+struct found_block recorder_find_tensor(uint64_t address);
+
+/* Runs `read` under the lock, so it must not allocate or free a tensor, nor call Python.
+ * False if no recording runs. */
+bool recorder_read(void (*read)(const struct state *state, void *context), void *context);

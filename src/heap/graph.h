@@ -1,0 +1,97 @@
+/* A snapshot of who refers to whom: Python objects, running frames, autograd nodes and blocks.
+ *
+ * Everything under heap/ needs the GIL and gc disabled, never releases the GIL and runs no Python
+ * code. That is what keeps the borrowed pointers in a graph valid.
+ */
+#pragma once
+
+#include "stack/cpython.h"
+
+#include "base/map.h"
+
+enum node_kind {
+    NODE_PLAIN,
+    NODE_CODE, /* a class or a function: a path through it is rarely the one to show */
+    NODE_TENSOR,
+    NODE_AUTOGRAD,
+    NODE_ARRAY,
+    NODE_BLOCK,
+    NODE_GLOBALS, /* a root */
+    NODE_FRAME,   /* a root */
+    NODE_OURS,    /* the scan's own inputs */
+};
+
+struct node {
+    void *subject;    /* the object or frame; NULL for a block */
+    uint64_t bytes;   /* on the host, or for a block its size */
+    uint64_t in_view; /* the part of its memory that a tensor or an array shows */
+    uint32_t detail;  /* a block's site, or a root's index in graph.roots */
+    uint32_t edges_end;
+    uint32_t referrers; /* references to it that gc can see */
+    uint32_t first_link;
+    uint8_t kind;
+    uint8_t roles; /* of a block: ROLE_ bits */
+    bool linked;   /* C++ is known to refer to it */
+    bool detour;   /* paths should avoid it if they can */
+};
+
+enum { ROLE_PARAMETER = 1, ROLE_GRADIENT = 2 };
+
+/* A reference that gc cannot see. */
+struct link {
+    uint32_t target, next;
+    PyObject *name; /* NULL for the link to a block */
+};
+
+struct root {
+    uint32_t node, cost;
+    PyObject *name, *file; /* `file` may be NULL */
+};
+
+struct graph {
+    ARRAY(struct node) nodes;
+    id_array edges; /* a node's edges begin where those of the node before it end */
+    id_array reverse_ends, reverse_edges;
+    ARRAY(struct link) links;
+    ARRAY(struct root) roots;
+    struct map by_address, blocks;
+    PyObject *array_base, *array_size; /* NumPy's getters, or NULL */
+    bool out_of_memory;                /* once set, the graph is only fit to be released */
+};
+
+/* Describe the graph with these, which return NO_ID or do nothing if there is no memory... */
+uint32_t graph_add_object(struct graph *graph, PyObject *object, enum node_kind kind);
+uint32_t graph_add_block(struct graph *graph, uint64_t address, uint32_t site, uint64_t size);
+void graph_add_link(struct graph *graph, uint32_t from, PyObject *name, uint32_t to);
+void graph_add_root(struct graph *graph, void *subject, enum node_kind kind, struct root root);
+
+/* ...and then let this add all other objects and every edge. */
+void graph_complete(struct graph *graph);
+void graph_release(struct graph *graph);
+
+uint32_t graph_find(const struct graph *graph, const void *subject);
+
+/* Borrowed. NULL if the array owns its memory. */
+PyObject *graph_array_base(const struct graph *graph, PyObject *array);
+
+struct span {
+    const uint32_t *next, *end;
+};
+
+static inline struct span graph_targets(const struct graph *graph, uint32_t node) {
+    uint32_t start = node ? graph->nodes.at[node - 1].edges_end : 0;
+    return (struct span){graph->edges.at + start,
+                         graph->edges.at + graph->nodes.at[node].edges_end};
+}
+
+static inline struct span graph_sources(const struct graph *graph, uint32_t node) {
+    uint32_t start = node ? graph->reverse_ends.at[node - 1] : 0;
+    return (struct span){graph->reverse_edges.at + start,
+                         graph->reverse_edges.at + graph->reverse_ends.at[node]};
+}
+
+/* Records a failure to get memory, and passes the outcome on. */
+static inline bool graph_check(struct graph *graph, bool had_memory) {
+    graph->out_of_memory |= !had_memory;
+    return !graph->out_of_memory;
+}

@@ -1,0 +1,189 @@
+#include "heap/groups.h"
+
+enum {
+    /* A lighter branch of plain objects is counted with its parent and given no name. */
+    SHOWN_WEIGHT = 128 * 1024,
+    DEEPEST_GROUP = 32,
+};
+
+/* Sums host bytes up the tree. Any block, autograd node or array makes its path worth showing. */
+static void weigh(struct groups *groups) {
+    const struct paths *paths = groups->paths;
+    for (size_t i = paths->order.count; i-- > 0;) {
+        uint32_t id = paths->order.at[i], parent = paths_parent(paths, id);
+        const struct node *node = &paths->graph->nodes.at[id];
+        struct membership *own = &groups->nodes.at[id];
+        own->weight += node->kind == NODE_BLOCK ? 0 : node->bytes;
+        own->has_block |= node->kind == NODE_BLOCK;
+        own->shown |= own->weight >= SHOWN_WEIGHT || own->has_block ||
+                      node->kind == NODE_AUTOGRAD || node->kind == NODE_ARRAY;
+        if (parent != NO_ID) {
+            groups->nodes.at[parent].weight += own->weight;
+            groups->nodes.at[parent].shown |= own->shown;
+            groups->nodes.at[parent].has_block |= own->has_block;
+        }
+    }
+}
+
+struct labelling {
+    struct groups *groups;
+    uint32_t parent;
+};
+
+static void label_child(uint32_t child, struct label label, void *context) {
+    const struct labelling *labelling = context;
+    struct membership *own = &labelling->groups->nodes.at[child];
+    if (!own->labelled && paths_parent(labelling->groups->paths, child) == labelling->parent) {
+        own->label = label;
+        own->labelled = true;
+    }
+}
+
+static bool same_field(const struct label *one, const struct label *other) {
+    return (one->kind == LABEL_ATTRIBUTE || one->kind == LABEL_HIDDEN) &&
+           one->kind == other->kind && one->name == other->name && one->text == other->text;
+}
+
+/* A whole autograd graph is one group, and so is a chain of like objects such as a linked list. */
+static bool stays_with_parent(const struct groups *groups, uint32_t parent, uint32_t id) {
+    const struct node *nodes = groups->paths->graph->nodes.at;
+    const struct membership *above = &groups->nodes.at[parent];
+    if (nodes[id].kind == NODE_BLOCK || groups->all.at[above->group].depth >= DEEPEST_GROUP)
+        return true;
+    bool torch_to_torch =
+        (nodes[parent].kind == NODE_TENSOR || nodes[parent].kind == NODE_AUTOGRAD) &&
+        (nodes[id].kind == NODE_TENSOR || nodes[id].kind == NODE_AUTOGRAD);
+    if (torch_to_torch)
+        return nodes[above->entry].kind == NODE_AUTOGRAD;
+    return nodes[parent].kind != NODE_FRAME &&
+           Py_TYPE((PyObject *)nodes[parent].subject) == Py_TYPE((PyObject *)nodes[id].subject) &&
+           same_field(&above->label, &groups->nodes.at[id].label);
+}
+
+uint32_t groups_member_above(const struct groups *groups, uint32_t member) {
+    uint32_t parent = paths_parent(groups->paths, member);
+    return parent == NO_ID ? NO_ID : groups->nodes.at[parent].entry;
+}
+
+static uint32_t depth_of(const struct groups *groups, uint32_t member) {
+    return groups->all.at[groups->nodes.at[member].group].depth;
+}
+
+static uint32_t common_member(const struct groups *groups, uint32_t common, uint32_t member) {
+    while (common != NO_ID && common != member) {
+        if (depth_of(groups, member) == depth_of(groups, common))
+            common = groups_member_above(groups, common);
+        member = groups_member_above(groups, member);
+    }
+    return common;
+}
+
+/* Only the built-in containers are asked, as `__len__` could be the user's code. */
+static uint64_t item_count(const struct node *node) {
+    PyObject *object = node->subject;
+    if (node->kind != NODE_PLAIN)
+        return 0;
+    if (PyDict_Check(object))
+        return (uint64_t)PyDict_GET_SIZE(object);
+    if (PyAnySet_Check(object))
+        return (uint64_t)PySet_GET_SIZE(object);
+    bool sized = PyList_Check(object) || PyTuple_Check(object) || label_is_deque(object);
+    return sized ? (uint64_t)Py_SIZE(object) : 0;
+}
+
+static bool enter_group(struct groups *groups, uint32_t parent_group, uint32_t id) {
+    struct membership *own = &groups->nodes.at[id];
+    const struct graph *graph = groups->paths->graph;
+    const struct node *node = &graph->nodes.at[id];
+    bool root = node->kind == NODE_FRAME || node->kind == NODE_GLOBALS;
+    struct {
+        const PyObject *file; /* tells apart roots of one name */
+        uint32_t parent, kind;
+        char text[LABEL_TEXT_SIZE];
+    } key = {root ? graph->roots.at[node->detail].file : NULL, parent_group, own->label.kind, ""};
+    size_t length = sizeof key - sizeof key.text + label_text(&own->label, true, key.text);
+    own->group = interner_add(&groups->group_ids, &key, length);
+    own->entry = id;
+    if (own->group == NO_ID)
+        return false;
+    if (own->group == groups->all.count) {
+        uint32_t depth = parent_group == NO_ID ? 0 : groups->all.at[parent_group].depth + 1;
+        struct group fresh = {.parent = parent_group, .depth = depth, .first = id, .common = id};
+        if (!ARRAY_PUSH(groups->all, fresh))
+            return false;
+    }
+    struct group *group = &groups->all.at[own->group];
+    group->common = common_member(groups, group->common, id);
+    group->members++;
+    group->items += item_count(node);
+    group->bytes_in_view += node->in_view;
+    return true;
+}
+
+static bool add_block(struct groups *groups, uint32_t group_id, const struct node *block) {
+    struct group *group = &groups->all.at[group_id];
+    group->block_bytes_below += block->bytes;
+    group->parameter_bytes += block->roles & ROLE_PARAMETER ? block->bytes : 0;
+    group->gradient_bytes += block->roles == ROLE_GRADIENT ? block->bytes : 0;
+    uint32_t key[] = {group_id, block->detail};
+    uint32_t share = interner_add(&groups->share_ids, key, sizeof key);
+    if (share == NO_ID ||
+        (share == groups->shares.count &&
+         !ARRAY_PUSH(groups->shares, (struct share){.group = group_id, .site = block->detail})))
+        return false;
+    groups->shares.at[share].bytes += block->bytes;
+    groups->shares.at[share].blocks++;
+    return true;
+}
+
+static bool place_node(struct groups *groups, const struct starts *starts, uint32_t id) {
+    const struct graph *graph = groups->paths->graph;
+    const struct node *node = &graph->nodes.at[id];
+    struct membership *own = &groups->nodes.at[id];
+    uint32_t parent = paths_parent(groups->paths, id);
+    const struct membership *above = parent == NO_ID ? NULL : &groups->nodes.at[parent];
+    if (!own->shown) {
+        if (above && above->shown)
+            groups->all.at[above->group].host_bytes += own->weight;
+        return true;
+    }
+    if (!own->labelled)
+        own->label = above ? label_by_default(graph, parent, id)
+                           : label_of_start(graph, id, starts->anchors.at[id]);
+    if (above && stays_with_parent(groups, parent, id)) {
+        own->group = above->group;
+        own->entry = above->entry;
+    } else if (!enter_group(groups, above ? above->group : NO_ID, id)) {
+        return false;
+    }
+    if (node->kind == NODE_BLOCK)
+        return add_block(groups, own->group, node);
+    struct group *group = &groups->all.at[own->group];
+    *(node->kind == NODE_ARRAY ? &group->array_bytes : &group->host_bytes) += node->bytes;
+    group->autograd_nodes += node->kind == NODE_AUTOGRAD;
+    labels_visit(graph, parent, id, label_child, &(struct labelling){groups, id});
+    return true;
+}
+
+void groups_build(struct groups *groups, const struct paths *paths, const struct starts *starts) {
+    struct graph *graph = paths->graph;
+    groups->paths = paths;
+    if (!graph_check(graph, ARRAY_RESERVE(groups->nodes, graph->nodes.count)))
+        return;
+    weigh(groups);
+    for (size_t i = 0; i < paths->order.count; i++)
+        if (!graph_check(graph, place_node(groups, starts, paths->order.at[i])))
+            return;
+    for (size_t i = groups->all.count; i-- > 0;)
+        if (groups->all.at[i].parent != NO_ID)
+            groups->all.at[groups->all.at[i].parent].block_bytes_below +=
+                groups->all.at[i].block_bytes_below;
+}
+
+void groups_release(struct groups *groups) {
+    ARRAY_RELEASE(groups->all);
+    ARRAY_RELEASE(groups->shares);
+    ARRAY_RELEASE(groups->nodes);
+    interner_release(&groups->group_ids);
+    interner_release(&groups->share_ids);
+}

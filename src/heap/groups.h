@@ -1,0 +1,47 @@
+/* Folds the tree of paths: nodes whose paths differ only in keys and indexes form one group. */
+#pragma once
+
+#include "base/interner.h"
+#include "heap/labels.h"
+
+struct group {
+    uint32_t parent; /* NO_ID for a start; parents come before their children */
+    uint32_t depth;
+    uint32_t first;   /* its first member */
+    uint32_t common;  /* the deepest node that leads to all its members */
+    uint32_t members; /* the nodes at which a path enters the group */
+    uint32_t autograd_nodes;
+    uint64_t items;         /* in those members that are containers */
+    uint64_t bytes_in_view; /* of those members that are tensors or arrays */
+    uint64_t host_bytes, array_bytes;
+    uint64_t parameter_bytes, gradient_bytes;
+    uint64_t block_bytes_below; /* its own and those of all groups under it */
+};
+
+/* Blocks of one site in one group. */
+struct share {
+    uint32_t group, site;
+    uint64_t bytes, blocks;
+};
+
+struct membership {
+    struct label label;
+    uint64_t weight; /* of the node and all under it */
+    uint32_t group;
+    uint32_t entry; /* the member of the group that it is, or lies under */
+    bool labelled, shown, has_block;
+};
+
+struct groups {
+    const struct paths *paths; /* borrowed */
+    ARRAY(struct group) all;
+    ARRAY(struct share) shares;
+    ARRAY(struct membership) nodes;
+    struct interner group_ids, share_ids;
+};
+
+void groups_build(struct groups *groups, const struct paths *paths, const struct starts *starts);
+void groups_release(struct groups *groups);
+
+/* The member of the parent group that this member lies under, or NO_ID. */
+uint32_t groups_member_above(const struct groups *groups, uint32_t member);

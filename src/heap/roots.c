@@ -1,0 +1,87 @@
+#include "heap/roots.h"
+
+#include "stack/origin.h"
+
+#include <limits.h>
+
+/* A path costs about 1 for each reference. The user's own names come first, and of those the
+ * outer ones, which stay the same from scan to scan. */
+enum {
+    COST_USER_GLOBALS = 0,
+    COST_USER_FRAME = 1,
+    COST_PER_INNER_FRAME = 6,
+    COST_INNERMOST_USER_FRAME = 19,
+    COST_LIBRARY_FRAME = 30,
+    COST_LIBRARY_GLOBALS = 34,
+};
+
+typedef ARRAY(struct position) position_array;
+
+static bool is_users(PyObject *file) {
+    char path[PATH_MAX];
+    cpython_utf8(file, path, sizeof path);
+    return origin_of(path) == ORIGIN_USER;
+}
+
+/* A search, since hashing into the dict could call a foreign key's `__eq__`. */
+static PyObject *text_global(PyObject *globals, const char *name) {
+    PyObject *key, *value;
+    for (Py_ssize_t position = 0; PyDict_Next(globals, &position, &key, &value);)
+        if (PyUnicode_CheckExact(key) && PyUnicode_CompareWithASCIIString(key, name) == 0)
+            return PyUnicode_Check(value) ? value : NULL;
+    return NULL;
+}
+
+static void add_globals(struct graph *graph, PyObject *globals, PyObject *fallback_name) {
+    if (!globals || !PyDict_Check(globals) || graph_find(graph, globals) != NO_ID)
+        return;
+    PyObject *name = text_global(globals, "__name__"), *file = text_global(globals, "__file__");
+    bool main = name && PyUnicode_CompareWithASCIIString(name, "__main__") == 0;
+    bool users = main || (file && is_users(file));
+    graph_add_root(graph, globals, NODE_GLOBALS,
+                   (struct root){.cost = users ? COST_USER_GLOBALS + !main : COST_LIBRARY_GLOBALS,
+                                 .name = name ? name : fallback_name,
+                                 .file = file});
+}
+
+static size_t walk_whole_thread(struct graph *graph, PyThreadState *thread,
+                                position_array *frames) {
+    for (size_t limit = 1024; graph_check(graph, ARRAY_RESERVE(*frames, limit)); limit *= 2) {
+        size_t depth = cpython_walk_thread(thread, frames->at, limit);
+        if (depth < limit)
+            return depth;
+    }
+    return 0;
+}
+
+static void add_thread(struct graph *graph, PyThreadState *thread, position_array *frames) {
+    uint32_t user_cost = COST_USER_FRAME;
+    for (size_t i = walk_whole_thread(graph, thread, frames); i-- > 0;) {
+        PyCodeObject *code = frames->at[i].code;
+        struct root root = {
+            .cost = COST_LIBRARY_FRAME, .name = code->co_name, .file = code->co_filename};
+        if (is_users(code->co_filename)) {
+            root.cost = user_cost;
+            if (code->co_flags & CO_OPTIMIZED) /* a module's top level has no locals to prefer */
+                user_cost = Py_MIN(user_cost + COST_PER_INNER_FRAME, COST_INNERMOST_USER_FRAME);
+        }
+        add_globals(graph, cpython_globals(frames->at[i].frame), code->co_name);
+        /* Python 3.10's frames are objects too. The root is the frame's place on the stack. */
+        graph_add_root(graph, frames->at[i].frame, NODE_FRAME, root);
+    }
+}
+
+void roots_add(struct graph *graph) {
+    PyObject *modules = PySys_GetObject("modules"), *name, *module;
+    if (modules && PyDict_Check(modules))
+        for (Py_ssize_t position = 0; PyDict_Next(modules, &position, &name, &module);)
+            if (PyModule_Check(module) && PyUnicode_Check(name))
+                add_globals(graph, PyModule_GetDict(module), name);
+
+    position_array frames = {0};
+    for (PyThreadState *thread = PyInterpreterState_ThreadHead(PyInterpreterState_Get()); thread;
+         thread = PyThreadState_Next(thread))
+        if (thread != PyThreadState_Get())
+            add_thread(graph, thread, &frames);
+    ARRAY_RELEASE(frames);
+}

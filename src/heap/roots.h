@@ -1,0 +1,8 @@
+/* Where paths begin, and how willingly each beginning is shown. */
+#pragma once
+
+#include "heap/graph.h"
+
+/* Adds the running frames of all other threads, and the globals of every module.
+ * Call it before anything else is added. */
+void roots_add(struct graph *graph);

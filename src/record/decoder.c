@@ -1,0 +1,234 @@
+#include "record/decoder.h"
+
+#include "record/format.h"
+
+struct decoder {
+    struct state *state;
+    const uint8_t *next, *end;
+    uint64_t addresses[POOL_COUNT];
+    bool malformed; /* once set, the numbers read mean nothing and must not be used */
+};
+
+static uint64_t number(struct decoder *decoder) {
+    uint64_t value = 0;
+    for (unsigned shift = 0; shift < 64 && decoder->next < decoder->end; shift += 7) {
+        uint8_t byte = *decoder->next++;
+        value |= (uint64_t)(byte & 0x7F) << shift;
+        if (byte < 0x80)
+            return value;
+    }
+    decoder->malformed = true;
+    return 0;
+}
+
+static uint32_t id_below(struct decoder *decoder, uint64_t limit) {
+    uint64_t value = number(decoder);
+    decoder->malformed |= value >= limit;
+    return (uint32_t)value;
+}
+
+static uint32_t string_id(struct decoder *decoder) {
+    return id_below(decoder, interner_count(&decoder->state->strings));
+}
+
+static uint32_t stack_id(struct decoder *decoder) {
+    return id_below(decoder, interner_count(&decoder->state->frames));
+}
+
+static uint32_t site_id(struct decoder *decoder) {
+    return id_below(decoder, decoder->state->ledger.sites.count);
+}
+
+static uint64_t address(struct decoder *decoder, enum pool pool) {
+    return decoder->addresses[pool] += unzigzag(number(decoder));
+}
+
+static const uint8_t *payload(struct decoder *decoder, size_t *length) {
+    *length = number(decoder);
+    decoder->malformed |= *length > (size_t)(decoder->end - decoder->next);
+    const uint8_t *start = decoder->next;
+    if (!decoder->malformed)
+        decoder->next += *length;
+    return start;
+}
+
+/* Each function below applies one record, and returns false only if there is no memory. */
+
+/* Ids are implied by order, so a repeated definition would shift all later ones. */
+static bool check_new_id(struct decoder *decoder, uint32_t id, size_t expected) {
+    decoder->malformed |= id != expected;
+    return id != NO_ID;
+}
+
+static bool define(struct decoder *decoder, struct interner *table, const void *bytes,
+                   size_t length) {
+    size_t expected = interner_count(table);
+    return decoder->malformed ||
+           check_new_id(decoder, interner_add(table, bytes, length), expected);
+}
+
+static bool read_string(struct decoder *decoder) {
+    size_t length;
+    const uint8_t *text = payload(decoder, &length);
+    return define(decoder, &decoder->state->strings, text, length);
+}
+
+static bool read_frame(struct decoder *decoder) {
+    struct frame frame;
+    frame.caller = stack_id(decoder);
+    frame.file = string_id(decoder);
+    frame.function = string_id(decoder);
+    frame.line = id_below(decoder, NO_ID);
+    return define(decoder, &decoder->state->frames, &frame, sizeof frame);
+}
+
+static bool read_site(struct decoder *decoder) {
+    struct ledger *ledger = &decoder->state->ledger;
+    uint32_t stack = stack_id(decoder);
+    uint32_t space = id_below(decoder, SPACE_COUNT);
+    uint32_t kernel = string_id(decoder);
+    size_t expected = ledger->sites.count;
+    return decoder->malformed ||
+           check_new_id(decoder, ledger_site(ledger, stack, space, kernel), expected);
+}
+
+static bool read_allocation(struct decoder *decoder, enum pool pool) {
+    uint32_t site = site_id(decoder);
+    uint64_t start = address(decoder, pool);
+    uint64_t size = number(decoder);
+    return decoder->malformed || ledger_allocate(&decoder->state->ledger, site, pool, start, size);
+}
+
+static bool read_free(struct decoder *decoder, enum pool pool) {
+    uint64_t start = address(decoder, pool);
+    /* The writer records no free of a block that it does not know. */
+    decoder->malformed = decoder->malformed || !ledger_free(&decoder->state->ledger, pool, start);
+    return true;
+}
+
+static bool read_launch(struct decoder *decoder) {
+    uint32_t site = site_id(decoder);
+    if (!decoder->malformed)
+        decoder->state->ledger.sites.at[site].calls++;
+    return true;
+}
+
+static struct step step_fields(struct decoder *decoder) {
+    struct step step;
+    step.number = number(decoder);
+    step.time_ns = number(decoder);
+    step.host_bytes = number(decoder);
+    step.kind = (enum step_kind)id_below(decoder, STEP_KIND_COUNT);
+    step.loop = stack_id(decoder);
+    return step;
+}
+
+static bool read_step(struct decoder *decoder) {
+    struct step step = step_fields(decoder);
+    return decoder->malformed ||
+           history_add_step(&decoder->state->history, &decoder->state->ledger, step);
+}
+
+static bool read_note(struct decoder *decoder) {
+    uint32_t key = string_id(decoder);
+    size_t length;
+    const uint8_t *bytes = payload(decoder, &length);
+    return decoder->malformed || state_set_note(decoder->state, key, bytes, length);
+}
+
+static bool read_refusals(struct decoder *decoder) {
+    struct refusals refusals;
+    refusals.last_site = site_id(decoder);
+    refusals.last_size = number(decoder);
+    refusals.count = number(decoder);
+    if (!decoder->malformed)
+        decoder->state->refusals = refusals;
+    return true;
+}
+
+static bool read_site_totals(struct decoder *decoder) {
+    struct ledger *ledger = &decoder->state->ledger;
+    uint32_t id = site_id(decoder);
+    uint64_t calls = number(decoder), total_bytes = number(decoder), at_peak = number(decoder);
+    if (!decoder->malformed) {
+        struct site *site = &ledger->sites.at[id];
+        site->calls = calls;
+        site->total_bytes = total_bytes;
+        site->bytes_at_peak = at_peak;
+        site->peak_serial = ledger->spaces[site->space].peak_serial;
+    }
+    return true;
+}
+
+static bool read_space_peak(struct decoder *decoder) {
+    uint32_t space = id_below(decoder, SPACE_COUNT);
+    uint64_t peak = number(decoder);
+    if (!decoder->malformed)
+        decoder->state->ledger.spaces[space].peak_bytes = peak;
+    return true;
+}
+
+static bool read_change(struct decoder *decoder) {
+    struct change change;
+    change.site = site_id(decoder);
+    change.live_bytes = number(decoder);
+    change.live_blocks = number(decoder);
+    return decoder->malformed ||
+           history_restore_change(&decoder->state->history, &decoder->state->ledger, change);
+}
+
+static bool read_sample(struct decoder *decoder) {
+    struct sample sample = {.step = step_fields(decoder)};
+    sample.tensor_bytes = number(decoder);
+    sample.tensor_bytes_ever = number(decoder);
+    return decoder->malformed || history_restore_sample(&decoder->state->history, sample);
+}
+
+static bool read_bytes_ever(struct decoder *decoder) {
+    decoder->state->ledger.tensor_bytes_ever = number(decoder);
+    return true;
+}
+
+static bool read_record(struct decoder *decoder) {
+    static bool (*const readers[TAG_ALLOCATE])(struct decoder *) = {
+        [TAG_STRING] = read_string,
+        [TAG_FRAME] = read_frame,
+        [TAG_SITE] = read_site,
+        [TAG_LAUNCH] = read_launch,
+        [TAG_STEP] = read_step,
+        [TAG_NOTE] = read_note,
+        [TAG_REFUSALS] = read_refusals,
+        [TAG_SITE_TOTALS] = read_site_totals,
+        [TAG_SPACE_PEAK] = read_space_peak,
+        [TAG_CHANGE] = read_change,
+        [TAG_SAMPLE] = read_sample,
+        [TAG_BYTES_EVER] = read_bytes_ever,
+    };
+    unsigned tag = *decoder->next++;
+    if (tag >= TAG_ALLOCATE && tag < TAG_ALLOCATE + POOL_KERNELS)
+        return read_allocation(decoder, (enum pool)(tag - TAG_ALLOCATE));
+    if (tag >= TAG_FREE && tag < TAG_FREE + POOL_KERNELS)
+        return read_free(decoder, (enum pool)(tag - TAG_FREE));
+    if (tag < TAG_ALLOCATE && readers[tag])
+        return readers[tag](decoder);
+    decoder->malformed = true;
+    return true;
+}
+
+enum decoding decode_slot(struct state *state, const uint8_t *bytes, size_t length,
+                          uint64_t commit) {
+    uint64_t committed = commit & ((UINT64_C(1) << COMMIT_LENGTH_BITS) - 1);
+    if (length > committed)
+        length = committed;
+    struct decoder decoder = {.state = state, .next = bytes, .end = bytes + length};
+    if (!state_init(state))
+        return DECODED_NO_MEMORY;
+    while (decoder.next < decoder.end && !decoder.malformed)
+        if (!read_record(&decoder))
+            return DECODED_NO_MEMORY;
+    if (decoder.malformed || length < committed)
+        return DECODED_IN_PART;
+    struct checksum checksum = {0};
+    checksum_add(&checksum, bytes, length);
+    return commit_word(length, checksum) == commit ? DECODED_WHOLE : DECODED_BAD_CHECKSUM;
+}

@@ -1,0 +1,15 @@
+/* Rebuilds a state by replaying the records of one slot. The bytes are not trusted. */
+#pragma once
+
+#include "record/state.h"
+
+enum decoding {
+    DECODED_WHOLE,
+    DECODED_IN_PART,      /* the state holds what came before a bad or missing record */
+    DECODED_BAD_CHECKSUM, /* every record made sense, but some byte has changed */
+    DECODED_NO_MEMORY,
+};
+
+/* Takes a zeroed state, which the caller releases whatever the result. */
+enum decoding decode_slot(struct state *state, const uint8_t *bytes, size_t length,
+                          uint64_t commit);

@@ -1,0 +1,95 @@
+#include "record/ledger.h"
+
+#include <string.h>
+
+static uint32_t add_site(struct ledger *ledger, uint64_t key, struct site site) {
+    /* Room in `changed` is taken now so that marking a site can never fail. */
+    size_t total = ledger->sites.count + 1;
+    if (!ARRAY_RESERVE(ledger->sites, total) || !ARRAY_RESERVE(ledger->changed, total))
+        return NO_ID;
+    struct map_entry *entry = map_insert(&ledger->site_ids, key);
+    if (!entry)
+        return NO_ID;
+    entry->id = (uint32_t)ledger->sites.count++;
+    ledger->sites.at[entry->id] = site;
+    return entry->id;
+}
+
+uint32_t ledger_site(struct ledger *ledger, uint32_t stack, uint32_t space, uint32_t kernel) {
+    /* Sites with one key take successive odd keys. */
+    uint64_t key = (((uint64_t)stack << 32 | space << 1) ^ hash_mix(kernel)) | 1;
+    for (;; key += 2) {
+        const struct map_entry *entry = map_find(&ledger->site_ids, key);
+        if (!entry)
+            return add_site(ledger, key,
+                            (struct site){.stack = stack, .space = space, .kernel = kernel});
+        const struct site *site = &ledger->sites.at[entry->id];
+        if (site->stack == stack && site->space == space && site->kernel == kernel)
+            return entry->id;
+    }
+}
+
+void ledger_mark_changed(struct ledger *ledger, uint32_t site) {
+    if (!ledger->sites.at[site].changed) {
+        ledger->sites.at[site].changed = true;
+        ledger->changed.at[ledger->changed.count++] = site;
+    }
+}
+
+/* A new peak copies nothing. Each site saves its own share just before its next change. */
+uint64_t ledger_bytes_at_peak(const struct ledger *ledger, const struct site *site) {
+    bool saved = site->peak_serial == ledger->spaces[site->space].peak_serial;
+    return saved ? site->bytes_at_peak : site->live_bytes;
+}
+
+/* A free passes its amounts negated; unsigned sums wrap to the right value. */
+static void adjust(struct ledger *ledger, uint32_t id, uint64_t bytes, uint64_t blocks) {
+    struct site *site = &ledger->sites.at[id];
+    struct space *space = &ledger->spaces[site->space];
+    site->bytes_at_peak = ledger_bytes_at_peak(ledger, site);
+    site->peak_serial = space->peak_serial;
+    site->live_bytes += bytes;
+    site->live_blocks += blocks;
+    space->live_bytes += bytes;
+    if (space->live_bytes > space->peak_bytes) {
+        space->peak_bytes = space->live_bytes;
+        space->peak_serial++;
+    }
+    if (space_holds_tensors(site->space))
+        ledger->tensor_bytes += bytes;
+    ledger_mark_changed(ledger, id);
+}
+
+bool ledger_allocate(struct ledger *ledger, uint32_t site, enum pool pool, uint64_t address,
+                     uint64_t size) {
+    struct map_entry *block = map_insert(&ledger->blocks, block_key(pool, address));
+    if (!block)
+        return false;
+    if (block->id != NO_ID)
+        adjust(ledger, block->id, -block->amount, -UINT64_C(1));
+    block->id = site;
+    block->amount = size;
+    adjust(ledger, site, size, 1);
+    ledger->sites.at[site].calls++;
+    ledger->sites.at[site].total_bytes += size;
+    if (pool <= POOL_CUDA_TENSORS)
+        ledger->tensor_bytes_ever += size;
+    return true;
+}
+
+bool ledger_free(struct ledger *ledger, enum pool pool, uint64_t address) {
+    struct map_entry *block = ledger_block(ledger, pool, address);
+    if (!block)
+        return false;
+    adjust(ledger, block->id, -block->amount, -UINT64_C(1));
+    map_remove(&ledger->blocks, block);
+    return true;
+}
+
+void ledger_release(struct ledger *ledger) {
+    map_release(&ledger->blocks);
+    map_release(&ledger->site_ids);
+    ARRAY_RELEASE(ledger->sites);
+    ARRAY_RELEASE(ledger->changed);
+    memset(ledger, 0, sizeof *ledger);
+}

@@ -1,0 +1,45 @@
+/* All that a trace says about a run. The recorder keeps one, and the decoder rebuilds it.
+ * The caller serialises all access.
+ */
+#pragma once
+
+#include "base/interner.h"
+#include "record/history.h"
+
+/* A stack is the id of its innermost frame. Stack 0 is empty, and string 0 is "". */
+struct frame {
+    uint32_t caller, file, function, line;
+};
+
+/* Bytes that the Python side keeps in the trace. A new note replaces the one with its key. */
+struct note {
+    uint32_t key; /* a string id */
+    size_t length;
+    char *bytes; /* owned by the state */
+};
+
+/* Requests that PyTorch's allocator turned down. */
+struct refusals {
+    uint64_t count, last_size;
+    uint32_t last_site;
+};
+
+struct state {
+    struct interner strings;
+    struct interner frames;
+    struct ledger ledger;
+    struct history history;
+    ARRAY(struct note) notes;
+    struct refusals refusals;
+};
+
+/* Takes a zeroed state. These two return false if there is no memory. */
+bool state_init(struct state *state);
+bool state_set_note(struct state *state, uint32_t key, const void *bytes, size_t length);
+
+/* Leaves the state zeroed. */
+void state_release(struct state *state);
+
+static inline const struct frame *state_frame(const struct state *state, uint32_t stack) {
+    return interner_get(&state->frames, stack, NULL);
+}

@@ -1,0 +1,193 @@
+#include "record/writer.h"
+
+#include <errno.h>
+#include <string.h>
+
+enum { MOST_FIELDS = 8, LONGEST_NUMBER = 10, LONGEST_RECORD = 1 + MOST_FIELDS * LONGEST_NUMBER };
+
+static inline void put_record(struct writer *writer, unsigned tag, const uint64_t *fields,
+                              size_t count) {
+    uint8_t record[LONGEST_RECORD];
+    size_t length = 0;
+    record[length++] = (uint8_t)tag;
+    for (size_t i = 0; i < count; i++) {
+        uint64_t number = fields[i];
+        for (; number >= 0x80; number >>= 7)
+            record[length++] = (uint8_t)(number | 0x80);
+        record[length++] = (uint8_t)number;
+    }
+    sink_write(&writer->sink, record, length);
+}
+
+#define PUT(writer, tag, ...)                                                                      \
+    put_record(writer, tag, (const uint64_t[]){__VA_ARGS__},                                       \
+               sizeof((const uint64_t[]){__VA_ARGS__}) / sizeof(uint64_t))
+
+static uint64_t relative_address(struct writer *writer, enum pool pool, uint64_t address) {
+    uint64_t difference = address - writer->addresses[pool];
+    writer->addresses[pool] = address;
+    return zigzag(difference);
+}
+
+static void put_allocation(struct writer *writer, uint32_t site, enum pool pool, uint64_t address,
+                           uint64_t size) {
+    uint64_t relative = relative_address(writer, pool, address);
+    PUT(writer, TAG_ALLOCATE + pool, site, relative, size);
+}
+
+static void put_note(struct writer *writer, uint32_t key, const void *bytes, size_t length) {
+    PUT(writer, TAG_NOTE, key, length);
+    sink_write(&writer->sink, bytes, length);
+}
+
+static void put_refusals(struct writer *writer) {
+    const struct refusals *refusals = &writer->state->refusals;
+    PUT(writer, TAG_REFUSALS, refusals->last_site, refusals->last_size, refusals->count);
+}
+
+/* An upper bound on the bytes that put_definitions would write. */
+static size_t pending_size(const struct writer *writer) {
+    const struct state *state = writer->state;
+    size_t records = interner_count(&state->strings) - writer->strings +
+                     interner_count(&state->frames) - writer->frames + state->ledger.sites.count -
+                     writer->sites;
+    if (records == 0)
+        return 0;
+    size_t text = state->strings.bytes.count - state->strings.ends.at[writer->strings - 1];
+    return records * LONGEST_RECORD + text;
+}
+
+static void put_definitions(struct writer *writer) {
+    const struct state *state = writer->state;
+    for (; writer->strings < interner_count(&state->strings); writer->strings++) {
+        size_t length;
+        const void *text = interner_get(&state->strings, (uint32_t)writer->strings, &length);
+        PUT(writer, TAG_STRING, length);
+        sink_write(&writer->sink, text, length);
+    }
+    for (; writer->frames < interner_count(&state->frames); writer->frames++) {
+        const struct frame *frame = state_frame(state, (uint32_t)writer->frames);
+        PUT(writer, TAG_FRAME, frame->caller, frame->file, frame->function, frame->line);
+    }
+    for (; writer->sites < state->ledger.sites.count; writer->sites++) {
+        const struct site *site = &state->ledger.sites.at[writer->sites];
+        PUT(writer, TAG_SITE, site->stack, site->space, site->kernel);
+    }
+}
+
+/* Replaying the live blocks disturbs the totals and peaks, so those come after them. */
+static void put_ledger(struct writer *writer, const struct ledger *ledger) {
+    for (size_t i = 0; i < ledger->blocks.slots.count; i++) {
+        /* An odd stride: in table order the blocks would pile up in the reader's table. */
+        const struct map_entry *block =
+            &ledger->blocks.slots.at[i * 0x9E3779B1U & (ledger->blocks.slots.count - 1)];
+        if (block->key)
+            put_allocation(writer, block->id, (enum pool)((block->key >> POOL_SHIFT) - 1),
+                           block->key & ADDRESS_MASK, block->amount);
+    }
+    for (size_t space = 0; space < SPACE_COUNT; space++)
+        if (ledger->spaces[space].peak_bytes)
+            PUT(writer, TAG_SPACE_PEAK, space, ledger->spaces[space].peak_bytes);
+    for (size_t id = 0; id < ledger->sites.count; id++) {
+        const struct site *site = &ledger->sites.at[id];
+        uint64_t at_peak = ledger_bytes_at_peak(ledger, site);
+        PUT(writer, TAG_SITE_TOTALS, id, site->calls, site->total_bytes, at_peak);
+    }
+    PUT(writer, TAG_BYTES_EVER, ledger->tensor_bytes_ever);
+}
+
+static void put_history(struct writer *writer, const struct history *history) {
+    size_t next = 0;
+    for (size_t i = 0; i < history->samples.count; i++) {
+        const struct sample *sample = &history->samples.at[i];
+        for (; next < sample->changes_end; next++) {
+            const struct change *change = &history->changes.at[next];
+            PUT(writer, TAG_CHANGE, change->site, change->live_bytes, change->live_blocks);
+        }
+        const struct step *step = &sample->step;
+        PUT(writer, TAG_SAMPLE, step->number, step->time_ns, step->host_bytes, step->kind,
+            step->loop, sample->tensor_bytes, sample->tensor_bytes_ever);
+    }
+}
+
+static void forget_definitions(struct writer *writer) {
+    writer->strings = writer->frames = 1;
+    writer->sites = 0;
+    memset(writer->addresses, 0, sizeof writer->addresses);
+}
+
+static void put_checkpoint(struct writer *writer) {
+    const struct state *state = writer->state;
+    sink_switch_slot(&writer->sink);
+    forget_definitions(writer);
+    put_definitions(writer);
+    put_ledger(writer, &state->ledger);
+    put_history(writer, &state->history);
+    for (size_t i = 0; i < state->notes.count; i++)
+        put_note(writer, state->notes.at[i].key, state->notes.at[i].bytes,
+                 state->notes.at[i].length);
+    if (state->refusals.count)
+        put_refusals(writer);
+    sink_commit(&writer->sink);
+    /* With less room than this, the job would spend its time on checkpoints. */
+    if (!writer->sink.error && !sink_has_room(&writer->sink, writer->sink.slot_size / 8))
+        writer->sink.error = ENOBUFS;
+}
+
+/* True if the caller should go on to write its record, with `payload` bytes after it. */
+static inline bool begin_record(struct writer *writer, size_t payload) {
+    size_t pending = pending_size(writer);
+    if (!sink_has_room(&writer->sink, pending + LONGEST_RECORD + payload)) {
+        put_checkpoint(writer);
+        return false;
+    }
+    if (pending)
+        put_definitions(writer);
+    return true;
+}
+
+bool writer_open(struct writer *writer, const struct state *state, int fd, uint64_t cap) {
+    writer->state = state;
+    forget_definitions(writer);
+    return sink_open(&writer->sink, fd, cap);
+}
+
+void writer_allocated(struct writer *writer, uint32_t site, enum pool pool, uint64_t address,
+                      uint64_t size) {
+    if (begin_record(writer, 0))
+        put_allocation(writer, site, pool, address, size);
+    sink_commit(&writer->sink);
+}
+
+void writer_freed(struct writer *writer, enum pool pool, uint64_t address) {
+    if (begin_record(writer, 0)) {
+        uint64_t relative = relative_address(writer, pool, address);
+        PUT(writer, TAG_FREE + pool, relative);
+    }
+    sink_commit(&writer->sink);
+}
+
+void writer_launched(struct writer *writer, uint32_t site) {
+    if (begin_record(writer, 0))
+        PUT(writer, TAG_LAUNCH, site);
+    sink_commit(&writer->sink);
+}
+
+void writer_refused(struct writer *writer) {
+    if (begin_record(writer, 0))
+        put_refusals(writer);
+    sink_commit(&writer->sink);
+}
+
+void writer_stepped(struct writer *writer, const struct step *step) {
+    if (begin_record(writer, 0))
+        PUT(writer, TAG_STEP, step->number, step->time_ns, step->host_bytes, step->kind,
+            step->loop);
+    sink_commit(&writer->sink);
+}
+
+void writer_noted(struct writer *writer, uint32_t key, const void *bytes, size_t length) {
+    if (begin_record(writer, length))
+        put_note(writer, key, bytes, length);
+    sink_commit(&writer->sink);
+}

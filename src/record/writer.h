@@ -1,0 +1,26 @@
+/* Encodes changes to a state as trace records.
+ *
+ * Change the state first and then call the matching function: if the record does not fit in the
+ * current slot, a checkpoint of the state is written in its place. Failures show in `sink.error`.
+ * The caller serialises all access.
+ */
+#pragma once
+
+#include "record/sink.h"
+#include "record/state.h"
+
+struct writer {
+    struct sink sink;
+    const struct state *state;      /* borrowed */
+    size_t strings, frames, sites;  /* how many the current slot defines */
+    uint64_t addresses[POOL_COUNT]; /* the last one written, which the next is relative to */
+};
+
+bool writer_open(struct writer *writer, const struct state *state, int fd, uint64_t cap);
+void writer_allocated(struct writer *writer, uint32_t site, enum pool pool, uint64_t address,
+                      uint64_t size);
+void writer_freed(struct writer *writer, enum pool pool, uint64_t address);
+void writer_launched(struct writer *writer, uint32_t site);
+void writer_refused(struct writer *writer);
+void writer_stepped(struct writer *writer, const struct step *step);
+void writer_noted(struct writer *writer, uint32_t key, const void *bytes, size_t length);

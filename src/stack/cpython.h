@@ -1,0 +1,45 @@
+/* Every CPython version difference, and every use of its internals, is behind this header. */
+#pragma once
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#include <stdbool.h>
+
+/* Where one frame stands. The pointers are borrowed, and only compared once the frame is gone. */
+struct position {
+    PyCodeObject *code;
+    void *frame;
+    int offset;
+};
+
+/* These four need no GIL and touch no reference count. The objects must be kept alive by the
+ * calling thread's own frames. */
+
+/* The calling thread's frames, innermost first, at most `limit` of them. */
+size_t cpython_walk(struct position *positions, size_t limit);
+int cpython_line(const struct position *position);
+const void *cpython_first_argument(const struct position *position);
+/* Writes as much of a str as fits, as UTF-8 with a final NUL, and returns the length. */
+size_t cpython_utf8(PyObject *text, char *buffer, size_t size);
+
+/* The rest need the GIL, keep it, run no Python code and hand out borrowed references. */
+
+typedef void (*named_visitor)(PyObject *name, PyObject *value, void *context);
+
+/* A thread's frames, innermost first, at most `limit` of them. */
+size_t cpython_walk_thread(PyThreadState *thread, struct position *positions, size_t limit);
+void cpython_visit_locals(void *frame, named_visitor visit, void *context);
+PyObject *cpython_globals(void *frame);
+
+/* The frame inside a frame object, generator or coroutine, if it still has one. */
+void *cpython_frame_of(PyObject *object);
+
+/* Visits attributes that are stored without a dict, and returns the dict if there is one.
+ * Asking for `__dict__` would create it and so change the object. */
+PyObject *cpython_visit_attributes(PyObject *object, named_visitor visit, void *context);
+
+PyObject *cpython_free_variable(PyCodeObject *code, Py_ssize_t index);
+
+/* Every object that gc tracks, frozen ones too, while `visit` returns nonzero. */
+void cpython_visit_tracked(int (*visit)(PyObject *object, void *context), void *context);

@@ -1,0 +1,51 @@
+/* Decides what a step is: a mark, else an optimizer step, else a pass through a loop.
+ *
+ * Each of these is a source of ticks, and one source leads at a time. docs/how-it-works.md gives
+ * the rules. The caller serialises all access. A zeroed struct is ready for use.
+ */
+#pragma once
+
+#include "stack/loops.h"
+
+struct source {
+    enum step_kind kind;
+    uint32_t stack;
+    bool repeated;
+    uint64_t ticks;          /* in all */
+    uint64_t waiting, since; /* its ticks since the lead's tick number `since` */
+    uint64_t round, in_round, in_last_round;
+    uint64_t work_seen; /* steps.forward_work or .user_work at its last tick */
+};
+
+struct optimizer_call {
+    const void *optimizer; /* only compared */
+    uint32_t stack;
+};
+
+struct steps {
+    uint64_t count;
+    struct source lead;
+
+    enum step_kind best_kind; /* the best seen so far; its ticks divide the run into rounds */
+    uint64_t round;
+    uint64_t lead_ticks; /* by all leads together */
+    uint64_t lead_steps; /* by this lead */
+    size_t lead_depth;
+    struct level lead_levels[MOST_FRAMES];
+
+    struct source optimizer;
+    struct optimizer_call main_call, other_call;
+    const void *last_optimizer;
+    bool backward_ran; /* since the last optimizer step; the caller sets it */
+
+    uint64_t forward_work, user_work; /* events inside modules, and outside constructors */
+    struct map loop_ids;
+    ARRAY(struct source) loops;
+};
+
+/* Each returns true if a step has just ended. `count` may then also have gone down. */
+bool steps_mark(struct steps *steps);
+bool steps_optimizer(struct steps *steps, struct optimizer_call call);
+bool steps_move(struct steps *steps, const struct move *move, const struct lap *lap_or_null);
+
+void steps_release(struct steps *steps);
