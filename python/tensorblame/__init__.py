@@ -1,0 +1,30 @@
+"""A PyTorch memory profiler that names the line, the object that holds the memory, and the fix."""
+
+TYPE_CHECKING = False  # spares the import of typing
+if TYPE_CHECKING:
+    from tensorblame.api import Run, holders, profile, step
+    from tensorblame.diagnose.findings import Finding
+    from tensorblame.errors import TensorblameError
+    from tensorblame.report import Report
+
+__all__ = ["Finding", "Report", "Run", "TensorblameError", "holders", "profile", "step"]
+
+_MODULES = {"Finding": "diagnose.findings", "Report": "report", "TensorblameError": "errors"}
+
+
+def _load(name: str) -> object:
+    from importlib import import_module
+
+    if name not in __all__:
+        raise AttributeError(f"module 'tensorblame' has no attribute {name!r}")
+    value = getattr(import_module(f"tensorblame.{_MODULES.get(name, 'api')}"), name)
+    globals()[name] = value
+    return value
+
+
+if not TYPE_CHECKING:
+    __getattr__ = _load
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,5 @@
+import sys
+
+from tensorblame.cli.main import main
+
+sys.exit(main())

@@ -1,0 +1,139 @@
+"""What a program calls."""
+
+import atexit
+import functools
+import inspect
+import os
+import sys
+from collections.abc import Callable
+from types import TracebackType
+from typing import ParamSpec, TypeVar
+
+from tensorblame.diagnose.inventory import inventory
+from tensorblame.errors import TensorblameError, say
+from tensorblame.extension import core
+from tensorblame.live.origins import apply_origin_rules
+from tensorblame.live.recording import DEFAULT_CAP, Recording
+from tensorblame.report import Holders, Report, report_on
+from tensorblame.trace.scan import stand_in_device
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+def _finish(recording: Recording, error: BaseException | None) -> Report | None:
+    """Stops, prints the report, and never raises into the program."""
+    if not recording.is_running:
+        return None
+    try:
+        report = report_on(recording.stop(error))
+        say(str(report))
+    except Exception as fault:
+        say(f"tensorblame: could not make the report: {fault!r}")
+        return None
+    return report
+
+
+class Run:
+    """A recording of one `with` block. Make one with profile()."""
+
+    def __init__(self, path: str | None, cap: int) -> None:
+        self._path, self._cap = path, cap
+        self._recording: Recording | None = None
+        self._report: Report | None = None
+
+    def __enter__(self) -> "Run":
+        self._recording = Recording(self._path, started_by="profile()", cap=self._cap)
+        self._report = None
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        if self._recording:
+            self._report = _finish(self._recording, error)
+
+    def step(self) -> None:
+        """Mark the end of a step."""
+        if self._recording and self._recording.is_running:
+            core.mark_step()
+
+    def report(self) -> Report:
+        """The report on the block, or inside the block, on the run so far."""
+        if self._recording and self._recording.is_running:
+            return report_on(self._recording.snapshot())
+        if self._report is None:
+            raise TensorblameError("there is no report: use `with tensorblame.profile() as run:`")
+        return self._report
+
+
+def profile(path: str | os.PathLike[str] | None = None, *, full: bool = False) -> Run:
+    """Record a `with` block and print the report when it ends.
+
+    With a `path` the trace is kept. `full` keeps every event in it, with no cap on its size.
+    """
+    if not isinstance(path, str | os.PathLike | None):
+        raise TensorblameError(
+            f"profile() takes the path of a trace, not a {type(path).__name__}. "
+            "To decorate a function, use @tensorblame.step."
+        )
+    return Run(None if path is None else os.fspath(path), 0 if full else DEFAULT_CAP)
+
+
+@functools.cache
+def _record_until_exit() -> None:
+    """Runs once: a forked worker, or a program whose recording has failed, is left alone."""
+    try:
+        recording = Recording(None, started_by="@step")
+    except TensorblameError as error:
+        if not Recording.current:
+            say(f"tensorblame: {error}")
+        return
+    # An interactive shell also leaves an error there, which the program has long outlived.
+    atexit.register(
+        lambda: _finish(
+            recording, None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
+        )
+    )
+
+
+def step(function: Callable[P, R]) -> Callable[P, R]:
+    """Make each call of the function one step.
+
+    If nothing is recording at the first call, recording starts, and is reported on at exit.
+    """
+    deferred = inspect.isgeneratorfunction(function) or inspect.iscoroutinefunction(function)
+    if not callable(function) or deferred:
+        raise TensorblameError(
+            "@tensorblame.step needs a plain function, whose work is done when it returns. "
+            "Elsewhere, call run.step() inside `with tensorblame.profile() as run:`."
+        )
+    recorded_before = False
+
+    @functools.wraps(function)
+    def one_step(*args: P.args, **kwargs: P.kwargs) -> R:
+        nonlocal recorded_before
+        if not recorded_before:
+            recorded_before = True
+            if not Recording.current:
+                _record_until_exit()
+        try:
+            return function(*args, **kwargs)
+        finally:
+            core.mark_step()
+
+    return one_step
+
+
+def holders() -> Holders:
+    """What holds tensor memory right now, largest first. No recording is needed."""
+    if "torch" not in sys.modules:
+        return Holders()
+    from tensorblame.live.heap import scan_once
+
+    if not Recording.current:
+        apply_origin_rules()
+    return Holders(inventory(scan_once(), stand_in_device))

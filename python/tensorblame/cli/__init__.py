@@ -1,0 +1,1 @@
+"""The command line. One file holds one verb."""

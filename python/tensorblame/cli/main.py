@@ -1,0 +1,44 @@
+"""Parses the command line and runs a verb."""
+
+import argparse
+import os
+import sys
+
+from tensorblame.cli import report, run
+from tensorblame.cli.output import BAD_INPUT
+from tensorblame.errors import TensorblameError, say
+
+_EXAMPLES = """examples:
+  tensorblame run train.py --epochs 3
+  tensorblame run --fail-on-leak --json report.json -m project.train
+  tensorblame report train-4242.tbt"""
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="tensorblame",
+        description="Find what holds a PyTorch program's memory, and how to free it.",
+        epilog=_EXAMPLES,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    verbs = parser.add_subparsers(required=True, metavar="VERB")
+    for name, verb in (("run", run), ("report", report)):
+        options = verbs.add_parser(
+            name, help=verb.SUMMARY, description=verb.SUMMARY, allow_abbrev=False
+        )
+        verb.configure(options)
+        options.set_defaults(execute=verb.execute)
+    return parser
+
+
+def main() -> int:
+    options = _parser().parse_args()
+    try:
+        status: int = options.execute(options)
+    except TensorblameError as error:
+        say(f"tensorblame: {error}")
+        return BAD_INPUT
+    except BrokenPipeError:  # the reader has seen enough; Python must not flush to it again
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    return status

@@ -1,0 +1,93 @@
+"""Runs a script or module in this process as `python` itself would."""
+
+import builtins
+import importlib.machinery
+import importlib.util
+import os
+import pkgutil
+import runpy
+import sys
+import threading
+import types
+from typing import Any
+
+from tensorblame.errors import TensorblameError
+
+# CPython has no public way to do what its own command line does.
+_runpy: Any = runpy
+_threading: Any = threading
+
+
+class Program:
+    """Making one checks that it exists, and sets sys.argv and sys.path[0] for it."""
+
+    def __init__(self, target: str, arguments: list[str], *, is_module: bool) -> None:
+        self._target = target
+        self._is_module = is_module
+        self._source: bytes | None = None
+        sys.argv[:] = ["-m" if is_module else target, *arguments]
+        if is_module:
+            _set_first_path(os.getcwd())
+            self.users_path = _find_package(target)
+            return
+        self.users_path = os.path.abspath(target)
+        if pkgutil.get_importer(self.users_path):  # a folder or a zip file
+            _set_first_path(self.users_path)
+            return
+        try:
+            with open(target, "rb") as file:
+                self._source = file.read()
+        except OSError as error:
+            raise TensorblameError(f"cannot run {target}: {error.strerror}") from None
+        _set_first_path(os.path.dirname(os.path.realpath(target)))
+
+    def run(self) -> BaseException | None:
+        """Returns what ended it, already printed as Python would print it."""
+        main = sys.modules["__main__"] = types.ModuleType("__main__")
+        vars(main).update(__builtins__=builtins, __annotations__={})
+        ending = None
+        try:
+            self._execute(main)
+        except BaseException as error:
+            ending = error
+            _print_ending(error)
+        _threading._shutdown()
+        return ending
+
+    def _execute(self, main: types.ModuleType) -> None:
+        if self._source is None:
+            name = self._target if self._is_module else "__main__"
+            _runpy._run_module_as_main(name, alter_argv=self._is_module)
+            return
+        path = self.users_path
+        loader = importlib.machinery.SourceFileLoader("__main__", path)
+        vars(main).update(__file__=path, __cached__=None, __loader__=loader)
+        exec(compile(self._source, path, "exec", dont_inherit=True), vars(main))
+
+
+def _set_first_path(folder: str) -> None:
+    if not getattr(sys.flags, "safe_path", sys.flags.isolated):
+        sys.path[0] = folder
+
+
+def _find_package(module: str) -> str:
+    """Only the top package is looked up, as going further would import it."""
+    top = module.partition(".")[0]
+    spec = importlib.util.find_spec(top) if top else None
+    if spec is None:
+        raise TensorblameError(f"cannot run {module}: there is no module of that name")
+    folders = list(spec.submodule_search_locations or ())
+    return os.path.join(folders[0], "") if folders else spec.origin or top
+
+
+def _print_ending(error: BaseException) -> None:
+    if isinstance(error, SystemExit | TensorblameError):
+        return
+    traceback = error.__traceback__
+    while traceback and traceback.tb_frame.f_code.co_filename == __file__:
+        traceback = traceback.tb_next
+    sys.last_type, sys.last_value, sys.last_traceback = type(error), error, traceback
+    try:
+        sys.excepthook(type(error), error.with_traceback(traceback), traceback)
+    except Exception:
+        sys.__excepthook__(type(error), error, traceback)

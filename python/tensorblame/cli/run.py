@@ -1,0 +1,86 @@
+"""`tensorblame run`: record a script or module and report on it."""
+
+import argparse
+import os
+import sys
+
+from tensorblame.cli import output
+from tensorblame.errors import TensorblameError, say
+
+TYPE_CHECKING = False  # spares `--help` the imports
+if TYPE_CHECKING:
+    from tensorblame.live.recording import Recording
+
+SUMMARY = "run a script or module as python would, record it and print the report"
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s [options] (SCRIPT | -m MODULE) [ARGS...]"
+    parser.add_argument(
+        "-o", dest="trace", metavar="TRACE", help="where to write the trace (default: NAME-PID.tbt)"
+    )
+    output.add_options(parser)
+    parser.add_argument("--full", action="store_true", help="keep every event, with no size cap")
+    parser.add_argument("-m", dest="is_module", action="store_true", help="run a module")
+    parser.add_argument("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
+
+
+def _default_trace(target: str) -> str:
+    name = os.path.basename(target.rstrip("/")).removesuffix(".py")
+    return f"{name}-{os.getpid()}.tbt"
+
+
+def _report(
+    recording: "Recording",
+    ending: BaseException | None,
+    json_output: output.JsonOutput | None,
+    fail_on_leak: bool,
+) -> int:
+    from tensorblame.report import report_on
+
+    try:
+        report = report_on(recording.stop(ending))
+        say(f"\n{report}")
+        if json_output:
+            json_output.write(report)
+    except TensorblameError as error:
+        say(f"tensorblame: {error}")
+        return output.BAD_INPUT
+    return output.exit_status(report, fail_on_leak=fail_on_leak)
+
+
+def execute(options: argparse.Namespace) -> int:
+    # All imported now, before the script's folder can shadow a module that they need.
+    import tensorblame.report  # noqa: F401
+    from tensorblame.cli.program import Program
+    from tensorblame.live.recording import DEFAULT_CAP, Recording
+
+    command = options.command[1:] if options.command[:1] == ["--"] else options.command
+    if not command:
+        raise TensorblameError("name the script to run, as in: tensorblame run train.py")
+    target, *arguments = command
+    trace = options.trace or _default_trace(target)
+    if options.json and os.path.realpath(options.json) == os.path.realpath(trace):
+        raise TensorblameError(f"{trace} cannot be both the trace and the JSON report")
+    json_output = output.JsonOutput(options.json) if options.json else None
+    program = Program(target, arguments, is_module=options.is_module)
+    recording = Recording(
+        trace,
+        started_by="`tensorblame run`",
+        cap=0 if options.full else DEFAULT_CAP,
+        program=target,
+        users_path=program.users_path,
+    )
+    say(f"tensorblame: recording to {trace}")
+
+    ending = program.run()
+    status = 0
+    if recording.is_running and not isinstance(ending, TensorblameError):
+        status = _report(recording, ending, json_output, options.fail_on_leak)
+    if ending is None or (isinstance(ending, SystemExit) and ending.code in (None, 0)):
+        return status
+    if isinstance(ending, KeyboardInterrupt):
+        sys.excepthook = lambda *_: None  # already printed; Python then dies of SIGINT
+    if isinstance(ending, SystemExit | KeyboardInterrupt | TensorblameError):
+        raise ending
+    return 1

@@ -1,0 +1,1 @@
+"""A trace goes in and findings come out. One file holds one rule."""

@@ -1,0 +1,83 @@
+"""Shares out the growth of sites among the holders that scans found."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from tensorblame.diagnose.evidence import Evidence
+from tensorblame.diagnose.holding import Holding, ScanView, growing_holding
+from tensorblame.diagnose.paths import Key
+
+# A holder with less than this of a site's growth is taken for a passer-by, such as a variable
+# that still has the latest item.
+_SMALLEST_PART = 0.2
+
+
+@dataclass
+class Blame:
+    holding: Holding | None  # None for what no scan explains
+    parts: dict[int, float] = field(default_factory=dict)  # its fraction of each site's growth
+
+
+def _held(view: ScanView | None, sites: Mapping[int, object]) -> Counter[tuple[Key, int]]:
+    held: Counter[tuple[Key, int]] = Counter()
+    for path in view.paths if view else ():
+        for site, size, _ in path.leaf.shares:
+            if site in sites:
+                held[path.key, site] += size
+    return held
+
+
+def _choose_scans(
+    evidence: Evidence, sites: Mapping[int, object], start: int
+) -> tuple[ScanView | None, ScanView | None]:
+    """The scan that sees most of the growth, and an earlier one that saw some of it."""
+    views = [view for view in evidence.views if evidence.timeline.index_at(view.scan) >= start]
+    sizes = [_held(view, sites).total() for view in views]
+    if not any(sizes):
+        return None, None
+    # The scan at the end finds the user's variables gone, and the memory under odder names.
+    running = [index for index, view in enumerate(views) if not view.scan.at_exit]
+    best = max(running or range(len(views)), key=lambda index: (sizes[index], index))
+    if sizes[best] * 4 < max(sizes):
+        best = sizes.index(max(sizes))
+    earlier = [index for index in range(best) if 0 < sizes[index] < sizes[best]]
+    return views[best], views[earlier[-1]] if earlier else None
+
+
+def share_out(evidence: Evidence, series: Mapping[int, list[int]], start: int) -> list[Blame]:
+    """`series` has the live bytes of each growing site at every sample."""
+    view, earlier = _choose_scans(evidence, series, start)
+    if view is None:
+        return [Blame(None, dict.fromkeys(series, 1.0))]
+    gains = _held(view, series)
+    gains.subtract(_held(earlier, series))
+    now = evidence.timeline.index_at(view.scan)
+    before = evidence.timeline.index_at(earlier.scan) if earlier else None
+
+    gain_by_path: Counter[Key] = Counter()
+    for (key, _), gain in gains.items():
+        gain_by_path[key] += gain
+    paths = {path.key: path for path in view.paths}
+    blames: dict[Key | None, Blame] = {None: Blame(None)}
+    causes: dict[Key, Key] = {}
+    for key, _ in gain_by_path.most_common():
+        if key in paths:
+            holding = growing_holding(paths[key], view, earlier)
+            causes[key] = holding.cause
+            blames.setdefault(holding.cause, Blame(holding))
+
+    by_site: dict[int, Counter[Key | None]] = defaultdict(Counter)
+    explained: Counter[int] = Counter()
+    for (key, site), gain in gains.items():
+        explained[site] += gain
+        if key in causes:
+            by_site[site][causes[key]] += gain
+    for site, live in series.items():
+        parts = by_site[site]
+        parts[None] = live[now] - (0 if before is None else live[before]) - explained[site]
+        largest = max(parts.values())
+        kept = {cause: gain for cause, gain in parts.items() if gain > largest * _SMALLEST_PART}
+        for cause, gain in (kept or {None: 1}).items():
+            blames[cause].parts[site] = gain / (sum(kept.values()) or 1)
+    return [blame for blame in blames.values() if blame.parts]

@@ -1,0 +1,93 @@
+"""A trace with all that the rules derive from it, and the way they write up a finding."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from tensorblame.diagnose.advice import UNKNOWN, advise
+from tensorblame.diagnose.code import Code
+from tensorblame.diagnose.findings import Finding, Severity
+from tensorblame.diagnose.holding import Holding, ScanView
+from tensorblame.diagnose.lines import allocations
+from tensorblame.diagnose.timeline import Timeline
+from tensorblame.trace.model import Pool, Space, Trace
+from tensorblame.trace.scan import Via, stand_in_device
+
+
+@dataclass(frozen=True)
+class Claim:
+    """A finding, and what it blames. Of two claims with one cause, only the first is reported."""
+
+    finding: Finding
+    cause: object
+
+
+class Evidence:
+    def __init__(self, trace: Trace) -> None:
+        self.trace = trace
+        self.timeline = Timeline(trace)
+        self.code = Code(trace)
+        self.views = [ScanView(scan) for scan in trace.scans]
+
+    def device_of(self, site: int) -> str:
+        return stand_in_device(site) if site < 0 else self.trace.sites[site].space.device
+
+    def steps_left(self, device: str, per_step: float) -> int | None:
+        """An upper bound, since memory that the recording does not see fills the device too."""
+        trace = self.trace
+        if device not in trace.info.capacities or per_step <= 0:
+            return None
+        used = max(
+            trace.peaks.get(Space(Pool.CUDA_TENSORS, device), 0),
+            trace.peaks.get(Space(Pool.CPU_TENSORS, device), 0),
+            max(sample.host_bytes for sample in trace.samples) if device == "cpu" else 0,
+        )
+        return max(int((trace.info.capacities[device] - used) / per_step), 0)
+
+    def belongs_to_library(self, holding: Holding) -> bool:
+        """Whether only a running library function holds it, and the user stores nothing there."""
+        root = holding.root
+        return (
+            root.via is Via.FRAME
+            and not self.trace.is_users(root.file)
+            and self.code.store_into(holding, set()) is None
+        )
+
+    def claim(
+        self,
+        holding: Holding | None,
+        *,
+        severity: Severity,
+        device: str,
+        summary: str,
+        size: int,
+        per_step: float | None,
+        sites: Mapping[int, int],
+    ) -> Claim:
+        finding = Finding(
+            kind=UNKNOWN.kind,
+            severity=severity,
+            device=device,
+            bytes=size,
+            bytes_per_step=None if per_step is None else round(per_step),
+            steps_left=self.steps_left(device, per_step or 0) if severity == "problem" else None,
+            summary=summary,
+            allocated_at=allocations(self.trace, sites),
+            fix=UNKNOWN.fix,
+        )
+        if holding is None:
+            return Claim(finding, None)
+        store = self.code.store_into(holding, {(at.file, at.line) for at in finding.allocated_at})
+        advice = advise(holding, store, self.code, grows=per_step is not None)
+        if advice is UNKNOWN:
+            return Claim(finding, None)
+        finding = replace(
+            finding,
+            kind=advice.kind,
+            holder=advice.holder or holding.holder(),
+            holder_details=() if advice.holder or holding.cycle else holding.details(),
+            freed_bytes=holding.freed_bytes(),
+            also_held_by=holding.other_holders(),
+            stored_at=advice.stored_at,
+            fix=advice.fix,
+        )
+        return Claim(finding, holding.cause)

@@ -1,0 +1,115 @@
+"""Rule: memory that does not grow, but is held for no good reason."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+
+from tensorblame.diagnose.evidence import Claim, Evidence
+from tensorblame.diagnose.holding import Holding, ScanView, reference_level
+from tensorblame.diagnose.paths import MODULE_ROLES, Key, Path
+from tensorblame.trace.scan import Via
+from tensorblame.units import MIB, size
+
+_SMALLEST = MIB
+_SERIOUS_SHARE = 0.1  # of the device's peak
+
+_CHECKPOINT = "a checkpoint that has already been loaded"
+_GARBAGE = "garbage"
+
+
+def _was_loaded(evidence: Evidence, path: Path) -> bool:
+    sites = [evidence.trace.sites[site] for site, _, _ in path.leaf.shares if site >= 0]
+    return any(
+        frame.function in ("load", "load_file") and not evidence.trace.is_users(frame.file)
+        for site in sites
+        for frame in site.frames()
+    )
+
+
+def _checkpoint_level(evidence: Evidence, path: Path) -> int | None:
+    """The level of the variable, if it holds weights that were copied into a model."""
+    named = [level for level, hop in enumerate(path.hops) if hop.via is Via.ATTRIBUTE]
+    if not named or path.leaf.parameter_bytes or path.hops[named[-1]].role in MODULE_ROLES:
+        return None
+    is_dict = path.hops[named[-1]].role in ("container", "state_dict")
+    if not is_dict or path.first_level("optimizer") is not None or not _was_loaded(evidence, path):
+        return None
+    passed = evidence.code.call_with(path.hops[named[-1]].text, where="load_state_dict")
+    return named[-1] if passed or path.first_level("state_dict") is not None else None
+
+
+def _is_finished_work(evidence: Evidence, path: Path) -> bool:
+    """Whether the lines that made these blocks have stopped running."""
+    sites = [evidence.trace.sites[site] for site, _, _ in path.leaf.shares if site >= 0]
+    last = len(evidence.timeline.samples) // 2
+    return bool(sites) and all(
+        max(evidence.timeline.changes.get(site, [0])) <= last
+        and evidence.trace.sites[site].calls <= 4 * blocks
+        for site, _, blocks in path.leaf.shares
+        if site >= 0
+    )
+
+
+def _suspicion(evidence: Evidence, path: Path) -> tuple[int, str] | None:
+    """The level of the reference that should go, and what it holds."""
+    if path.hops[0].via is Via.CYCLE:
+        return 0, _GARBAGE
+    if (level := path.first_level("exception")) is not None:
+        return level, "the locals of a call that failed"
+    if path.leaf.autograd_nodes and path.hops[0].via is not Via.NATIVE:
+        if path.leaf.parameter_bytes * 2 > sum(share[1] for share in path.leaf.shares):
+            return reference_level(path), "the weights of a deleted model"
+        if _is_finished_work(evidence, path):
+            return reference_level(path), "an old autograd graph"
+    if (level := _checkpoint_level(evidence, path)) is not None:
+        return level, _CHECKPOINT
+    return None
+
+
+def _claims(evidence: Evidence, view: ScanView, earlier: ScanView | None) -> Iterator[Claim]:
+    suspects: dict[tuple[Key, str], tuple[Holding, str, Counter[int]]] = {}
+    for path in sorted(view.paths, key=lambda path: -sum(s[1] for s in path.leaf.shares)):
+        suspicion = _suspicion(evidence, path) if path.leaf.shares else None
+        if suspicion and (earlier is None or path.key in earlier.groups):
+            holding = Holding(path, suspicion[0])
+            for site, count, _ in path.leaf.shares:
+                key = (holding.cause, evidence.device_of(site))
+                suspects.setdefault(key, (holding, suspicion[1], Counter()))[2][site] += count
+
+    peaks = {
+        space.device: peak for space, peak in evidence.trace.peaks.items() if space.holds_tensors
+    }
+    for (_, device), (holding, what, sites) in suspects.items():
+        if sites.total() < _SMALLEST:
+            continue
+        lasts = earlier is not None and not evidence.belongs_to_library(holding)
+        serious = lasts and sites.total() >= _SERIOUS_SHARE * peaks.get(device, 0)
+        claim = evidence.claim(
+            holding,
+            severity="problem" if serious and what != _GARBAGE else "note",
+            device=device,
+            summary=f"{device} holds {size(sites.total())} of {what}",
+            size=sites.total(),
+            per_step=None,
+            sites=sites,
+        )
+        if what == _CHECKPOINT:
+            fix = (
+                f"load_state_dict() copies the weights, so {holding.name} is a second set. Delete "
+                "it afterwards, and load with map_location='cpu' to keep it off the GPU."
+            )
+            claim = replace(claim, finding=replace(claim.finding, kind="stale-model", fix=fix))
+        yield claim
+
+
+def held_once(evidence: Evidence) -> Iterator[Claim]:
+    """Only what two scans in a row have seen is called a problem."""
+    views = [view for view in evidence.views if not view.scan.at_exit]
+    if len(views) >= 2:
+        yield from _claims(evidence, views[-1], views[-2])
+    elif views:
+        yield from _claims(evidence, views[-1], None)
+    # After an error, the error's own traceback holds everything.
+    if evidence.views and evidence.views[-1].scan.at_exit and evidence.trace.ended == "finished":
+        claims = _claims(evidence, evidence.views[-1], None)
+        yield from (claim for claim in claims if claim.finding.kind != "cycle" or not views)

@@ -1,0 +1,228 @@
+"""Rule: host memory that grows though tensors do not.
+
+The resident size shows that the process grows, and the scans show in which part. Either alone
+misleads: malloc keeps freed memory, and a few scans cannot tell a sawtooth from a slope.
+"""
+
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import pairwise
+
+from tensorblame.diagnose.evidence import Claim, Evidence
+from tensorblame.diagnose.holding import Holding, ScanView, growing_holding
+from tensorblame.diagnose.paths import Key, Path
+from tensorblame.diagnose.timeline import Stretch
+from tensorblame.diagnose.trend import Trend, find_trend
+from tensorblame.trace.model import Pool, Space, StepKind
+from tensorblame.trace.scan import Group, Scan, stand_in_site
+from tensorblame.units import KIB, MIB, size
+
+_SCANS_COMPARED = 3
+_SLOWEST, _SMALLEST, _LARGE = 8 * KIB, MIB, 256 * MIB
+# With no holder to point at, warm-up in libraries and in malloc must be left well behind.
+_SLOWEST_UNHELD, _SMALLEST_UNHELD = 64 * KIB, 6 * MIB
+_NODE_BYTES = 512  # a low estimate; where malloc's figures are known, they are used instead
+
+
+def scan_rate(scans: Sequence[Scan], values: Sequence[int]) -> float:
+    """The growth for each step if it holds up from each scan to the next, or else 0."""
+    rates = [
+        (value - value_before) / (scan.step - before.step)
+        for (before, value_before), (scan, value) in pairwise(zip(scans, values, strict=True))
+    ]
+    if min(rates) <= 0 or rates[-1] < rates[0] / 3:
+        return 0
+    return (values[-1] - values[0]) / (scans[-1].step - scans[0].step)
+
+
+def views_in_steps(evidence: Evidence, end: int) -> list[ScanView]:
+    """The last few scans before that sample, each at a later step than the one before."""
+    views: list[ScanView] = []
+    for view in reversed(evidence.views):
+        in_time = 0 <= evidence.timeline.index_at(view.scan) < end and not view.scan.at_exit
+        if in_time and (not views or view.scan.step < views[0].scan.step):
+            views.insert(0, view)
+    return views[-_SCANS_COMPARED:]
+
+
+def _resident_trend(evidence: Evidence, stretch: Stretch) -> Trend | None:
+    timeline, scans = evidence.timeline, evidence.trace.scans
+    times = [scan.time_ns for scan in scans]
+    resident = []
+    for sample in timeline.samples[: stretch.end]:
+        # A scan notes what those before it have added, so the next one speaks for this sample.
+        following = min(bisect_right(times, sample.time_ns), len(scans) - 1)
+        resident.append(sample.host_bytes - scans[following].host.scan_overhead)
+    # Freeing large temporaries makes the resident size swing, so its high-water mark is judged.
+    highs = [max(resident[max(index - 3, 0) : index + 1]) for index in range(len(resident))]
+    settled = len(highs) // 8
+    trend = find_trend(timeline.steps[settled : stretch.end], highs[settled:])
+    return trend and replace(trend, start=trend.start + settled)
+
+
+def _host_bytes(group: Group | None) -> int:
+    if group is None:
+        return 0
+    borrowed = sum(share[1] for share in group.shares if share[0] == stand_in_site(-1))
+    # A tensor that borrows an array's memory leaves that array with no Python holder.
+    arrays = 0 if group.parent < 0 else group.array_bytes
+    return group.host_bytes + arrays + borrowed + group.autograd_nodes * _NODE_BYTES
+
+
+def _growing_holders(views: list[ScanView]) -> list[tuple[Holding, float, int]]:
+    """Each with its bytes for a step and its bytes in all, fastest first."""
+    scans, latest = [view.scan for view in views], views[-1]
+    rates: list[tuple[float, Path]] = []
+    for path in latest.paths:
+        if rate := scan_rate(scans, [_host_bytes(view.groups.get(path.key)) for view in views]):
+            rates.append((rate, path))
+    by_cause: dict[Key, tuple[Holding, float, int]] = {}
+    for rate, path in sorted(rates, key=lambda pair: -pair[0]):
+        holding = growing_holding(path, latest, views[-2])
+        first, rates_so_far, held = by_cause.get(holding.cause, (holding, 0.0, 0))
+        by_cause[holding.cause] = (first, rates_so_far + rate, held + _host_bytes(path.leaf))
+    return sorted(by_cause.values(), key=lambda entry: -entry[1])
+
+
+def _sites(holding: Holding, view: ScanView) -> Counter[int]:
+    sites: Counter[int] = Counter()
+    for path in view.paths:
+        if path.key[: holding.level + 1] == holding.cause:
+            sites.update({site: count for site, count, _ in path.leaf.shares})
+    return sites
+
+
+def _claim(
+    evidence: Evidence, holding: Holding | None, part: str, rate: float, total: int, serious: bool
+) -> Claim:
+    return evidence.claim(
+        holding,
+        severity="problem" if serious else "note",
+        device="cpu",
+        summary=f"host memory grows {size(rate)} a step in {part}: {size(total)} so far",
+        size=total,
+        per_step=rate,
+        sites={},
+    )
+
+
+def _held_claims(
+    evidence: Evidence, views: list[ScanView], trend: Trend, heap_rate: float, last_step: int
+) -> Iterator[Claim]:
+    holders = _growing_holders(views)
+    estimated = sum(rate for _, rate, _ in holders)
+    for holding, rate, held in holders:
+        leaf = holding.path.leaf
+        if leaf.autograd_nodes:
+            # Nodes differ in size, and live in C++. Only the heap as a whole can be measured.
+            scale = min(max(heap_rate / estimated, 1), 4)
+            rate, held = rate * scale, round(held * scale)
+        total = round(held + rate * (last_step - views[-1].scan.step))
+        if total < _SMALLEST or rate < trend.per_step / 20:
+            continue
+        part = "Python objects" if leaf.host_bytes * 2 > _host_bytes(leaf) else "NumPy arrays"
+        excused = holding.bound or (
+            evidence.trace.ended == "finished" and evidence.belongs_to_library(holding)
+        )
+        serious = (rate >= _SLOWEST or total >= _LARGE) and not excused
+        claim = _claim(
+            evidence,
+            holding,
+            "autograd nodes" if leaf.autograd_nodes else part,
+            rate,
+            total,
+            serious,
+        )
+        if claim.finding.kind == "container-growth":
+            claim = replace(claim, finding=replace(claim.finding, kind="host-heap"))
+        yield replace(claim, finding=replace(claim.finding, freed_bytes=None))
+
+
+def _native_claim(evidence: Evidence, rate: float, total: int) -> Claim:
+    claim = _claim(evidence, None, "native code", rate, total, serious=True)
+    fix = (
+        "malloc has handed this out, but no tensor or Python object accounts for it. If input "
+        "shapes keep changing, the CPU kernel cache is the usual cause: pad to a few shapes, or "
+        "lower ONEDNN_PRIMITIVE_CACHE_CAPACITY and LRU_CACHE_CAPACITY. Otherwise memray can show "
+        "the native stack."
+    )
+    return Claim(replace(claim.finding, kind="host-heap", fix=fix), "native heap")
+
+
+def _fragmentation_claim(
+    evidence: Evidence, views: list[ScanView], rate: float, total: int
+) -> Claim:
+    """The blocks that stay, however small, are what keeps the freed space from being reused."""
+    scans = [view.scan for view in views]
+
+    def kept_blocks(group: Group | None) -> int:
+        shares = group.shares if group else []
+        return sum(blocks for site, _, blocks in shares if evidence.device_of(site) == "cpu")
+
+    rates = {
+        path: scan_rate(scans, [kept_blocks(view.groups.get(path.key)) for view in views])
+        for path in views[-1].paths
+    }
+    path = max(rates, key=rates.__getitem__, default=None)
+    holding = growing_holding(path, views[-1], views[-2]) if path and rates[path] else None
+    claim = evidence.claim(
+        holding,
+        severity="problem",
+        device="cpu",
+        summary=f"host memory grows {size(rate)} a step in space that malloc has free but "
+        f"cannot reuse: {size(total)} so far",
+        size=total,
+        per_step=rate,
+        sites=_sites(holding, views[-1]) if holding else {},
+    )
+    cause = (
+        f"The small tensors in {holding.name} land between large freed blocks and split them up. "
+        "Write the results into one preallocated tensor, or"
+        if holding
+        else "The heap is fragmenting. To keep large blocks out of it,"
+    )
+    fix = f"{cause} set MALLOC_MMAP_THRESHOLD_=65536."
+    return Claim(replace(claim.finding, kind="host-heap", fix=fix, freed_bytes=None), "fragments")
+
+
+def _claims(evidence: Evidence, stretch: Stretch) -> Iterator[Claim]:
+    views, timeline = views_in_steps(evidence, stretch.end), evidence.timeline
+    trend = _resident_trend(evidence, stretch) if len(views) == _SCANS_COMPARED else None
+    if not trend:
+        return
+    scans, last = [view.scan for view in views], stretch.end - 1
+    in_use = [(scan.host.malloc_in_use or 0) - scan.host.cpu_tensors for scan in scans]
+    heap_rate = scan_rate(scans, in_use)
+    held = list(_held_claims(evidence, views, trend, heap_rate, timeline.steps[last]))
+    yield from held
+
+    tensors = timeline.total(Space(Pool.CPU_TENSORS, "cpu"))
+    steps = timeline.steps[last] - timeline.steps[trend.start]
+    explained = sum(claim.finding.bytes_per_step or 0 for claim in held)
+    explained += max(tensors[last] - tensors[trend.start], 0) // steps
+    middle = (trend.start + last) // 2
+    early, late = (
+        timeline.bytes_allocated_per_step(*span) for span in ((trend.start, middle), (middle, last))
+    )
+    # Larger batches raise the heap's high-water mark, and so the resident size, quite properly.
+    if explained > trend.per_step / 3 or late > early * 1.25:
+        return
+    free_rate = scan_rate(scans, [scan.host.malloc_free or 0 for scan in scans])
+    rate = max(heap_rate, free_rate)
+    total = min(round(rate * timeline.steps[last]), trend.gained * 2)
+    if rate >= max(_SLOWEST_UNHELD, trend.per_step / 3) and total >= _SMALLEST_UNHELD:
+        if heap_rate >= free_rate:
+            yield _native_claim(evidence, rate, total)
+        else:
+            yield _fragmentation_claim(evidence, views, rate, total)
+
+
+def host_growth(evidence: Evidence) -> Iterator[Claim]:
+    timeline = evidence.timeline
+    for stretch in timeline.stretches():
+        is_last = stretch.end == len(timeline.samples)
+        is_training = timeline.samples[stretch.end - 1].kind is not StepKind.LOOP
+        if not stretch.one_loop and (is_last or is_training):
+            yield from _claims(evidence, stretch)

@@ -1,0 +1,76 @@
+"""Runs every rule over a trace."""
+
+from collections.abc import Callable, Iterable
+
+from tensorblame.diagnose import overview
+from tensorblame.diagnose.evidence import Claim, Evidence
+from tensorblame.diagnose.findings import Diagnosis, Finding
+from tensorblame.diagnose.held_once import held_once
+from tensorblame.diagnose.host_growth import host_growth
+from tensorblame.diagnose.tensor_growth import tensor_growth
+from tensorblame.diagnose.worker_growth import worker_growth
+from tensorblame.trace.model import Trace
+
+_RULES: list[Callable[[Evidence], Iterable[Claim]]] = [
+    tensor_growth,
+    host_growth,
+    worker_growth,
+    held_once,
+]
+
+
+def _rank(claim: Claim) -> tuple[bool, int, int]:
+    finding = claim.finding
+    return finding.severity != "problem", -(finding.bytes_per_step or 0), -finding.bytes
+
+
+def _overlap(one: object, other: object) -> bool:
+    """Whether two causes are the same, or one is a path that leads through the other."""
+    if isinstance(one, tuple) and isinstance(other, tuple):
+        return one[: len(other)] == other[: len(one)]
+    return one is not None and one == other
+
+
+def _repeats(claim: Claim, earlier: Claim) -> bool:
+    finding, first = claim.finding, earlier.finding
+    if finding.device != first.device and finding.allocated_at:
+        return False
+    same_lines = bool(finding.allocated_at) and finding.bytes_per_step is None
+    same_lines = same_lines and finding.kind == first.kind
+    same_lines = same_lines and {at.line for at in finding.allocated_at} <= {
+        at.line for at in first.allocated_at
+    }
+    return same_lines or _overlap(claim.cause, earlier.cause)
+
+
+def _one_for_each_cause(claims: list[Claim]) -> tuple[Finding, ...]:
+    kept: list[Claim] = []
+    for claim in sorted(claims, key=_rank):
+        if not any(_repeats(claim, earlier) for earlier in kept):
+            kept.append(claim)
+    return tuple(claim.finding for claim in kept)
+
+
+def diagnose(trace: Trace) -> Diagnosis:
+    evidence = Evidence(trace)
+    claims: list[Claim] = []
+    faults = []
+    for rule in _RULES:
+        try:
+            claims += rule(evidence)
+        except Exception as error:  # one broken rule must not cost the user the whole report
+            faults.append(f"The rule {rule.__name__} failed, so findings may be missing: {error!r}")
+    findings = _one_for_each_cause(claims)
+    oom = overview.out_of_memory(trace, findings)
+    has_problem = oom is not None or any(finding.severity == "problem" for finding in findings)
+    is_clear = overview.can_judge_growth(trace) and not faults and not trace.damage
+    return Diagnosis(
+        verdict="problem" if has_problem else "healthy" if is_clear else "unknown",
+        steps=trace.steps,
+        step_source=overview.step_source(trace),
+        ended=trace.ended,
+        devices=overview.devices(trace),
+        findings=findings,
+        oom=oom,
+        limits=(*overview.limits(trace), *faults),
+    )

@@ -1,0 +1,163 @@
+"""Rule: tensor memory that grows from step to step."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from tensorblame.diagnose.blame import Blame, share_out
+from tensorblame.diagnose.evidence import Claim, Evidence
+from tensorblame.diagnose.lines import runs_in_module
+from tensorblame.diagnose.timeline import Stretch
+from tensorblame.diagnose.trend import FEWEST_RISES, Trend, find_trend
+from tensorblame.trace.model import Space, StepKind
+from tensorblame.units import KIB, MIB, size
+
+_SMALLEST_NOTE = 16 * KIB
+# Slower growth, such as a list of scalars, is a problem only once it has added up.
+_SLOWEST_PROBLEM, _SMALLEST_PROBLEM, _LARGE = 8 * KIB, 128 * KIB, 64 * MIB
+
+
+@dataclass(frozen=True)
+class _Growth:
+    trend: Trend  # its start counts from the first sample of the run
+    live: list[int]
+    gains_blocks: bool
+
+
+def _growing_sites(evidence: Evidence, space: Space, stretch: Stretch) -> dict[int, _Growth]:
+    timeline, part = evidence.timeline, slice(stretch.start, stretch.end)
+    growing = {}
+    for site in timeline.sites_in(space):
+        if len(timeline.changes[site]) >= FEWEST_RISES:
+            live, blocks = timeline.series(site)
+            if trend := find_trend(timeline.steps[part], live[part]):
+                trend = replace(trend, start=trend.start + stretch.start)
+                gained_blocks = blocks[stretch.end - 1] - blocks[trend.start]
+                growing[site] = _Growth(trend, live, gained_blocks >= FEWEST_RISES - 1)
+    return growing
+
+
+def _scattered_growth(evidence: Evidence, space: Space, stretch: Stretch) -> dict[int, _Growth]:
+    """Growth in which each step leaves memory at a new site, as generated code does."""
+    timeline, last = evidence.timeline, stretch.end - 1
+    trend = find_trend(timeline.steps[: stretch.end], timeline.total(space)[: stretch.end])
+    if not trend or stretch.one_loop:
+        return {}
+    settled = trend.start + (last - trend.start) // 3
+    growing = {}
+    for site in timeline.sites_in(space):
+        if len(timeline.changes[site]) < FEWEST_RISES and min(timeline.changes[site]) > settled:
+            live, _ = timeline.series(site)
+            rate = live[last] / max(timeline.steps[last] - timeline.steps[settled], 1)
+            if rate:
+                growing[site] = _Growth(Trend(trend.start, live[last], rate), live, True)
+    is_steady = len({min(timeline.changes[site]) for site in growing}) >= FEWEST_RISES
+    explains = sum(growth.trend.per_step for growth in growing.values()) > trend.per_step / 2
+    return growing if is_steady and explains else {}
+
+
+def _without_changing_shapes(
+    evidence: Evidence, growing: dict[int, _Growth], last: int
+) -> dict[int, _Growth]:
+    """A block that is replaced by a larger one at each step is either being appended to, or just
+    follows the size of the batch. In the second case the step's temporaries grow with it."""
+    replaced = [growth for growth in growing.values() if not growth.gains_blocks]
+    if not replaced:
+        return growing
+    start = min(growth.trend.start for growth in replaced)
+    middle = (start + last) // 2
+    allocated = evidence.timeline.bytes_allocated_per_step
+    explained = sum(growth.live[last] - growth.live[start] for growth in replaced) / 2
+    others_are_flat = allocated(middle, last) - allocated(start, middle) < explained * 1.25
+
+    def accumulates(site: int) -> bool:
+        frame = evidence.trace.sites[site].stack
+        joins = evidence.code.joins_tensors(frame) if frame else None
+        if frame and joins:
+            return others_are_flat or evidence.code.extends_itself(frame)
+        return joins is None and others_are_flat and len(replaced) <= 2
+
+    return {site: g for site, g in growing.items() if g.gains_blocks or accumulates(site)}
+
+
+def _excuse(evidence: Evidence, blame: Blame, stretch: Stretch, rate: float) -> str | None:
+    """Why growth that is real may still be what the program means to do."""
+    holding, timeline = blame.holding, evidence.timeline
+    if holding and holding.bound:
+        device = evidence.device_of(next(iter(blame.parts)))
+        steps_to_fill = holding.bound / (holding.items_per_step or 1) - timeline.steps[-1]
+        if steps_to_fill <= (evidence.steps_left(device, rate) or 0):
+            return f"it will stop at {holding.bound:,} items"
+    finished = evidence.trace.ended == "finished"
+    if holding and finished and evidence.belongs_to_library(holding):
+        return f"only while {holding.root.text}() runs"
+    if timeline.samples[stretch.end - 1].kind is not StepKind.LOOP:
+        return None
+    if timeline.trains_after(stretch):
+        return "in one loop between training steps"
+    keeps_graph = holding is not None and holding.has_role("node")
+    if stretch.one_loop and not keeps_graph and finished:
+        return "in a loop whose earlier runs gave it back"
+    is_output = any(runs_in_module(evidence.trace.sites[site]) for site in blame.parts)
+    if stretch.end < len(timeline.samples) and not (keeps_graph or is_output):
+        return "in a loop that has ended"
+    return None
+
+
+def _claim(
+    evidence: Evidence, space: Space, stretch: Stretch, growing: dict[int, _Growth], blame: Blame
+) -> Claim | None:
+    rate = sum(growing[site].trend.per_step * part for site, part in blame.parts.items())
+    sites = {
+        site: round(growing[site].live[stretch.end - 1] * part)
+        for site, part in blame.parts.items()
+    }
+    total = sum(sites.values())
+    if total < _SMALLEST_NOTE:
+        return None
+    serious = total >= _LARGE or (total >= _SMALLEST_PROBLEM and rate >= _SLOWEST_PROBLEM)
+    excuse = _excuse(evidence, blame, stretch, rate)
+    summary = f"{space.device} grows {size(rate)} a step: {size(total)} so far"
+    return evidence.claim(
+        blame.holding,
+        severity="problem" if serious and not excuse else "note",
+        device=space.device,
+        summary=f"{summary}, {excuse}" if excuse else summary,
+        size=total,
+        per_step=rate,
+        sites=sites,
+    )
+
+
+def _is_offset(
+    evidence: Evidence, space: Space, stretch: Stretch, growing: dict[int, _Growth]
+) -> bool:
+    """Whether other sites shrink as these grow, as when new entries push old ones out."""
+    timeline, last = evidence.timeline, stretch.end - 1
+    start = min(growth.trend.start for growth in growing.values())
+    start += (last - start) // 3
+    released = 0
+    for site in timeline.sites_in(space):
+        if site not in growing and len(timeline.changes[site]) >= FEWEST_RISES:
+            live, _ = timeline.series(site)
+            falling = [max(live) - value for value in live[start : last + 1]]
+            if find_trend(timeline.steps[start : last + 1], falling):
+                released += live[start] - live[last]
+    return released * 2 > sum(growth.live[last] - growth.live[start] for growth in growing.values())
+
+
+def tensor_growth(evidence: Evidence) -> Iterator[Claim]:
+    for space in evidence.trace.peaks:
+        claimed: set[int] = set()
+        for stretch in evidence.timeline.stretches() if space.holds_tensors else ():
+            growing = _growing_sites(evidence, space, stretch)
+            growing = _without_changing_shapes(evidence, growing, stretch.end - 1)
+            growing |= _scattered_growth(evidence, space, stretch)
+            growing = {site: growth for site, growth in growing.items() if site not in claimed}
+            if not growing or _is_offset(evidence, space, stretch, growing):
+                continue
+            claimed.update(growing)
+            series = {site: growth.live for site, growth in growing.items()}
+            start = min(growth.trend.start for growth in growing.values())
+            for blame in share_out(evidence, series, start):
+                if claim := _claim(evidence, space, stretch, growing, blame):
+                    yield claim

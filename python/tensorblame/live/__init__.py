@@ -1,0 +1,1 @@
+"""Runs inside the user's program. No other part of tensorblame imports torch."""

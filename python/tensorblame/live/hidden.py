@@ -1,0 +1,104 @@
+"""Lists what gc cannot see: the blocks behind tensors, and references that C++ holds."""
+
+import gc
+from dataclasses import dataclass, field
+
+import torch
+
+from tensorblame.extension import core
+from tensorblame.live import torch_api
+from tensorblame.trace.scan import stand_in_site
+
+# src/heap/graph.h has the same values.
+_PARAMETER, _GRADIENT = 1, 2
+
+# Unlike issubclass and isinstance, this asks no metaclass and no object.
+inherits = type.__subclasscheck__
+
+
+@dataclass
+class Hidden:
+    """The inputs of the heap walk. They are flat, so that it can tell them from the program's."""
+
+    tensors: list[object] = field(default_factory=list)
+    nodes: list[object] = field(default_factory=list)
+    detours: list[object] = field(default_factory=list)
+    links: list[object] = field(default_factory=list)
+    blocks: list[object] = field(default_factory=list)
+
+
+def find_instances(*types: type) -> list[object]:
+    return core.find_instances(types, gc.get_freeze_count() > 0)
+
+
+class _Collector:
+    def __init__(self, with_sites: bool) -> None:
+        self._with_sites = with_sites
+        self.hidden = Hidden()
+        self.pending: list[object] = []
+        self._seen: set[int] = set()  # safe, as `hidden` keeps all of them alive
+
+    def add(self, item: object) -> None:
+        if id(item) not in self._seen:
+            self._seen.add(id(item))
+            self.pending.append(item)
+
+    def expand(self, item: object) -> None:
+        kind = type(item)
+        if inherits(torch_api.TENSOR, kind):
+            self.hidden.tensors.append(item)
+            self._add_block(item, _PARAMETER if inherits(torch.nn.Parameter, kind) else 0)
+            self._link(item, torch_api.tensor_references(item))
+        elif inherits(torch_api.STORAGE, kind):
+            self.hidden.tensors.append(item)
+            self._add_storage(item)
+        elif inherits(torch.optim.Optimizer, kind):
+            # A parameter should be shown under its model, though its optimizer is often nearer.
+            attributes = object.__getattribute__(item, "__dict__")
+            self.hidden.detours += [attributes.get(name, ()) for name in ("param_groups", "state")]
+        elif torch_api.is_node_type(kind):
+            self.hidden.nodes.append(item)
+            self._link(item, torch_api.node_references(item))
+
+    def _link(self, source: object, references: list[tuple[str, object]]) -> None:
+        for name, target in references:
+            if target is not None:
+                self.hidden.links += (source, name, target)
+                self.add(target)
+                if name == "grad":
+                    self._add_block(target, _GRADIENT)
+
+    def _add_block(self, tensor: object, role: int) -> None:
+        if address := torch_api.tensor_address(tensor):
+            block = self._recorded(address) or _unrecorded(torch_api.storage_of(tensor))
+            in_view = torch_api.tensor_bytes_in_view(tensor)
+            self.hidden.blocks += (tensor, address, in_view, role, *block)
+
+    def _add_storage(self, storage: object) -> None:
+        if address := torch_api.lone_storage_address(storage):
+            size, site = self._recorded(address) or _unrecorded(storage)
+            self.hidden.blocks += (storage, address, size, 0, size, site)
+
+    def _recorded(self, address: int) -> tuple[int, int] | None:
+        return core.find_block(address) if self._with_sites else None
+
+
+def _unrecorded(storage: object) -> tuple[int, int]:
+    """The size and stand-in site of a block, for when the recording does not know it."""
+    device = torch_api.storage_device(storage)
+    return (0, 0) if device is None else (torch_api.storage_bytes(storage), stand_in_site(device))
+
+
+def collect_hidden(*, with_sites: bool) -> Hidden:
+    collector = _Collector(with_sites)
+    for item in find_instances(
+        torch_api.TENSOR, torch_api.STORAGE, torch_api.CUSTOM_NODE, torch.optim.Optimizer
+    ):
+        collector.add(item)
+    with torch_api.plain_dispatch():
+        while collector.pending:
+            try:
+                collector.expand(collector.pending.pop())
+            except RuntimeError:  # an exotic tensor refused a getter; its memory stays unexplained
+                continue
+    return collector.hidden

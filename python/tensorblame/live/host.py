@@ -1,0 +1,41 @@
+"""The host's memory, as the operating system and the C library see it."""
+
+import contextlib
+from pathlib import Path
+
+import psutil
+
+_CGROUP_LIMIT_FILES = {"": ("", "memory.max"), "memory": ("memory", "memory.limit_in_bytes")}
+
+
+def _cgroup_limits(membership: Path, hierarchy: Path) -> list[int]:
+    """A job's limit is often set on a group above its own."""
+    limits = []
+    for line in membership.read_text().splitlines():
+        _, controllers, group = line.split(":", 2)
+        for controller in _CGROUP_LIMIT_FILES.keys() & controllers.split(","):
+            mount, name = _CGROUP_LIMIT_FILES[controller]
+            own = Path(group.lstrip("/"))
+            for folder in (own, *own.parents):
+                with contextlib.suppress(OSError, ValueError):  # no such file, or "max"
+                    limits.append(int((hierarchy / mount / folder / name).read_text()))
+    return limits
+
+
+def memory_limit(
+    membership: Path = Path("/proc/self/cgroup"), hierarchy: Path = Path("/sys/fs/cgroup")
+) -> int:
+    limits = [psutil.virtual_memory().total]
+    with contextlib.suppress(OSError, ValueError):
+        limits += _cgroup_limits(membership, hierarchy)
+    return int(min(limits))
+
+
+def workers_private_bytes() -> dict[str, int]:
+    """What each child process does not share with this one, by process id."""
+    usage = {}
+    with contextlib.suppress(psutil.Error, OSError):
+        for child in psutil.Process().children():
+            with contextlib.suppress(psutil.Error, OSError):
+                usage[str(child.pid)] = child.memory_full_info().uss
+    return usage

@@ -1,0 +1,65 @@
+"""When to scan the heap: in the first steps, then only while memory grows, and ever more rarely."""
+
+from typing import NamedTuple
+
+from tensorblame.live.progress import Progress
+from tensorblame.units import KIB, MIB
+
+_FIRST_GAP = 4
+_EARLY_SCANS = 2
+_TENSOR_GROWTH = 64 * KIB
+_HOST_GROWTH = 1 * MIB
+
+# Once the free scans are spent, scans may take this share of the time. Memory that has grown by
+# half since the last scan gets one anyway, as the job may not live much longer.
+_FREE_SCANS = 8
+_TIME_SHARE = 0.01
+_URGENT_GROWTH = 1.5
+
+
+class Watch(NamedTuple):
+    """Pause at the first step from `tick` on at which either total is reached."""
+
+    tick: int
+    tensor_bytes: int = 0
+    host_bytes: int = 0
+
+
+class Schedule:
+    def __init__(self) -> None:
+        self.watch = Watch(tick=2)
+        self._gap = _FIRST_GAP
+        self._scans = 0
+        self._last: Progress | None = None
+        self._rested_at_ns = 0
+
+    def is_due(self, now: Progress) -> bool:
+        last = self._last
+        return (
+            last is None
+            or self._scans < _FREE_SCANS
+            or now.time_ns >= self._rested_at_ns
+            or now.tensor_bytes > last.tensor_bytes * _URGENT_GROWTH
+            or now.host_bytes > last.host_bytes * _URGENT_GROWTH
+        )
+
+    def postpone(self, now: Progress) -> None:
+        self._gap += self._gap // 4 + 1
+        self.watch = self.watch._replace(tick=now.ticks + self._gap // 4)
+
+    def scanned(self, before: Progress, after: Progress, *, has_workers: bool) -> None:
+        # Growth that was already there when the wait ended goes on; later growth is news.
+        goes_on = before.ticks == self.watch.tick and self._scans > 0
+        restarted = self._last is not None and before.step_kind != self._last.step_kind
+        self._gap = self._gap * 2 if goes_on and not restarted else _FIRST_GAP
+        self._scans += 1
+        self._last = after
+        self._rested_at_ns = after.time_ns + int((after.time_ns - before.time_ns) / _TIME_SHARE)
+        tick = after.ticks + self._gap
+        # The recorder does not see the memory of workers, so they are looked at regardless.
+        if self._scans < _EARLY_SCANS or restarted or has_workers:
+            self.watch = Watch(tick)
+        else:
+            self.watch = Watch(
+                tick, after.tensor_bytes + _TENSOR_GROWTH, after.host_bytes + _HOST_GROWTH
+            )

@@ -1,0 +1,1 @@
+"""A diagnosis goes in and text comes out."""

@@ -1,0 +1,16 @@
+"""The report for programs."""
+
+import dataclasses
+import json
+
+from tensorblame.diagnose.findings import Diagnosis
+
+SCHEMA = 1
+
+
+def render_json(diagnosis: Diagnosis) -> str:
+    return json.dumps({"schema": SCHEMA, **dataclasses.asdict(diagnosis)}, indent=2)
+
+
+def is_json_report(beginning: bytes) -> bool:
+    return b"".join(beginning.split()).startswith(b'{"schema":')

@@ -1,0 +1,119 @@
+"""A recorded run."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Literal
+
+from tensorblame.trace.notes import RunInfo
+from tensorblame.trace.origin import is_users
+from tensorblame.trace.scan import Scan
+from tensorblame.trace.sources import Sources
+
+Ending = Literal["finished", "error", "killed", "running"]
+
+
+class Pool(IntEnum):
+    """src/record/ledger.h lists these in the same order."""
+
+    CPU_TENSORS = 0
+    CUDA_TENSORS = 1
+    DRIVER = 2
+    DRIVER_HANDLES = 3
+    PINNED = 4
+    KERNELS = 5
+
+
+class StepKind(IntEnum):
+    """src/record/history.h lists these in the same order."""
+
+    LOOP = 0
+    OPTIMIZER = 1
+    MARK = 2
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    """A frame with no function is a marker, such as `<before recording>`."""
+
+    file: str
+    function: str
+    line: int
+    caller: "Frame | None"
+
+    def outwards(self) -> Iterator["Frame"]:
+        frame: Frame | None = self
+        while frame:
+            yield frame
+            frame = frame.caller
+
+
+@dataclass(frozen=True)
+class Space:
+    pool: Pool
+    device: str
+
+    @property
+    def holds_tensors(self) -> bool:
+        return self.pool <= Pool.CUDA_TENSORS
+
+
+@dataclass(frozen=True)
+class Site:
+    """One stack in one space."""
+
+    stack: Frame | None
+    space: Space
+    kernel: str
+    live_bytes: int
+    live_blocks: int
+    calls: int
+    total_bytes: int
+    bytes_at_peak: int
+
+    def frames(self) -> Iterator[Frame]:
+        """Innermost first."""
+        return self.stack.outwards() if self.stack else iter(())
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The state at the end of a step."""
+
+    step: int
+    time_ns: int
+    host_bytes: int
+    kind: StepKind
+    loop: Frame | None
+    tensor_bytes_ever: int
+    changes: list[tuple[int, int, int]]  # site, live bytes, live blocks
+
+
+@dataclass(frozen=True)
+class Refusals:
+    count: int
+    last_site: Site
+    last_size: int
+
+
+@dataclass(frozen=True)
+class Trace:
+    info: RunInfo
+    ended: Ending
+    sites: list[Site]
+    peaks: dict[Space, int]
+    samples: list[Sample]
+    scans: list[Scan]  # oldest first
+    refusals: Refusals | None
+    sources: Sources
+    damage: list[str]
+
+    @property
+    def steps(self) -> int:
+        """A loop's last pass ends with no jump back, so no sample stands for it."""
+        if not self.samples:
+            return 0
+        return self.samples[-1].step + (self.samples[-1].kind is StepKind.LOOP)
+
+    def is_users(self, file: str) -> bool:
+        return is_users(file, self.info.origins)

@@ -1,0 +1,128 @@
+"""Reads a trace file: whole, cut off, damaged or still being written."""
+
+import mmap
+import os
+import stat
+from typing import Any
+
+from tensorblame.errors import TensorblameError
+from tensorblame.extension import core
+from tensorblame.trace import notes
+from tensorblame.trace.header import Header, Status, is_being_written, read_header
+from tensorblame.trace.model import (
+    Ending,
+    Frame,
+    Pool,
+    Refusals,
+    Sample,
+    Site,
+    Space,
+    StepKind,
+    Trace,
+)
+from tensorblame.trace.scan import Scan, scan_from_json
+from tensorblame.trace.sources import Sources
+
+_DEVICES_PER_POOL = 256
+_UNKNOWN_DEVICE = 255
+_ATTEMPTS = 3
+_DAMAGE = {
+    1: "The trace is cut off or damaged. This report covers only the part before the damage.",
+    2: "The trace fails its checksum, so any figure here may be wrong.",
+}
+
+
+def read_trace(path: str) -> Trace:
+    try:
+        fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+        try:
+            if not stat.S_ISREG(os.fstat(fd).st_mode):
+                raise TensorblameError(f"{path} is not a tensorblame trace: it is not a file")
+            return read_open_trace(fd, path, running=is_being_written(fd))
+        finally:
+            os.close(fd)
+    except OSError as error:
+        raise TensorblameError(f"cannot read {path}: {error.strerror}") from None
+
+
+def read_open_trace(fd: int, name: str, *, running: bool) -> Trace:
+    # The writer may come round to this slot again while it is read.
+    for _ in range(_ATTEMPTS):
+        header = read_header(fd, name)
+        with mmap.mmap(fd, 0, prot=mmap.PROT_READ) as mapping, memoryview(mapping) as whole:
+            decoded = core.decode(whole[header.slot_start :], header.commit)
+        if decoded[0] == 0 or read_header(fd, name).generation == header.generation:
+            break
+    return _build(decoded, header, running)
+
+
+def _space(number: int) -> Space:
+    pool, index = divmod(number, _DEVICES_PER_POOL)
+    if pool in (Pool.CPU_TENSORS, Pool.PINNED):
+        return Space(Pool(pool), "cpu")
+    return Space(Pool(pool), "cuda" if index == _UNKNOWN_DEVICE else f"cuda:{index}")
+
+
+def _read_notes(
+    contents: dict[str, bytes], site_count: int, damage: list[str]
+) -> tuple[notes.RunInfo, list[Scan]]:
+    info, scans = notes.RunInfo(), []
+    for key, content in contents.items():
+        try:
+            if key == notes.RUN_KEY:
+                info = notes.RunInfo(**notes.unpack(content))
+            elif key.startswith(notes.SCAN_PREFIX):
+                scan = scan_from_json(notes.unpack(content))
+                if any(share[0] >= site_count for group in scan.groups for share in group.shares):
+                    raise ValueError("unknown site")
+                scans.append(scan)
+        except (ValueError, TypeError, KeyError):
+            damage.append(f"The trace's note {key!r} is damaged and was left out.")
+    return info, sorted(scans, key=lambda scan: scan.time_ns)
+
+
+def _ending(info: notes.RunInfo, header: Header, running: bool) -> Ending:
+    if info.finished:
+        return "error" if info.error else "finished"
+    if header.status != Status.OPEN:
+        return "error"
+    return "running" if running else "killed"
+
+
+def _build(decoded: Any, header: Header, running: bool) -> Trace:
+    outcome, strings, raw_frames, raw_sites, peaks, raw_samples, changes, raw_notes, refused = (
+        decoded
+    )
+    frames: list[Frame | None] = [None]
+    for caller, file, function, line in raw_frames[1:]:
+        frames.append(Frame(strings[file], strings[function], line, frames[caller]))
+    sites = [
+        Site(frames[stack], _space(space), strings[kernel], *totals)
+        for stack, space, kernel, *totals in raw_sites
+    ]
+    samples, start = [], 0
+    for step, time_ns, host_bytes, kind, loop, ever, end in raw_samples:
+        samples.append(
+            Sample(
+                step, time_ns, host_bytes, StepKind(kind), frames[loop], ever, changes[start:end]
+            )
+        )
+        start = end
+
+    damage = [_DAMAGE[outcome]] if outcome else []
+    if header.status == Status.ABANDONED:
+        damage.append("Recording stopped before the program did, so the end of the run is missing.")
+    contents = {strings[key]: content for key, content in raw_notes}
+    info, scans = _read_notes(contents, len(sites), damage)
+    count, last_site, last_size = refused
+    return Trace(
+        info=info,
+        ended=_ending(info, header, running),
+        sites=sites,
+        peaks={_space(number): peak for number, peak in enumerate(peaks) if peak},
+        samples=samples,
+        scans=scans,
+        refusals=Refusals(count, sites[last_site], last_size) if count else None,
+        sources=Sources(info.fingerprints),
+        damage=damage,
+    )

@@ -1,0 +1,104 @@
+"""What one heap scan found: a tree of folded paths, and the memory at the end of each."""
+
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import Any
+
+
+class Via(IntEnum):
+    """How a hop is reached. src/heap/labels.h lists these in the same order."""
+
+    HIDDEN = 0
+    ATTRIBUTE = 1
+    INDEX = 2
+    KEY = 3
+    KEY_ITSELF = 4
+    NAMESPACE = 5
+    CELL = 6
+    GLOBALS = 7
+    FRAME = 8
+    NATIVE = 9
+    CYCLE = 10
+
+
+@dataclass(frozen=True)
+class Hop:
+    via: Via
+    text: str  # a name, key or index, with `*` for what varies
+    type: str = ""
+    role: str = ""  # what the object is to a diagnosis; live/roles.py lists them
+    file: str = ""  # of a root
+    bound: int | None = None  # the most items that the container will ever take
+
+
+@dataclass
+class Group:
+    """Objects whose paths differ only in keys and indexes. Amounts leave out the groups below."""
+
+    parent: int  # an index into Scan.groups, or -1
+    hop: Hop  # describes the first member
+    members: int = 1
+    items: int = 0
+    bytes_in_view: int = 0
+    host_bytes: int = 0
+    array_bytes: int = 0
+    autograd_nodes: int = 0
+    parameter_bytes: int = 0
+    gradient_bytes: int = 0
+    shares: list[tuple[int, int, int]] = field(default_factory=list)  # site, bytes, blocks
+    exact: list[str] = field(default_factory=list)  # unfolded texts of the hops that all share
+    freed_bytes: int | None = None  # if the references into the group went; None if not measured
+    other_holders: list[list[Hop]] = field(default_factory=list)
+    cycle: list[Hop] = field(default_factory=list)
+
+
+@dataclass
+class HostUsage:
+    """Bytes of host memory, less what scans have themselves added."""
+
+    resident: int = 0
+    scan_overhead: int = 0  # by how much the scans before this one raised the resident size
+    cpu_tensors: int = 0
+    malloc_in_use: int | None = None
+    malloc_free: int | None = None
+    workers: dict[str, int] = field(default_factory=dict)  # private bytes by process id
+
+
+@dataclass
+class Scan:
+    groups: list[Group]
+    step: int = 0
+    time_ns: int = 0
+    at_exit: bool = False
+    in_autocast: bool = False
+    host: HostUsage = field(default_factory=HostUsage)
+
+
+def stand_in_site(device_index: int) -> int:
+    """The negative site of blocks that were not recorded. The CPU's index is -1."""
+    return -2 - device_index
+
+
+def stand_in_device(site: int) -> str:
+    return "cpu" if site == -1 else f"cuda:{-2 - site}"
+
+
+def _hop(fields: dict[str, Any]) -> Hop:
+    return Hop(**{**fields, "via": Via(fields["via"])})
+
+
+def _group(index: int, fields: dict[str, Any]) -> Group:
+    if not -1 <= fields["parent"] < index:
+        raise ValueError("a group must come after its parent")
+    converted = {
+        "hop": _hop(fields["hop"]),
+        "shares": [tuple(share) for share in fields["shares"]],
+        "other_holders": [[_hop(hop) for hop in trail] for trail in fields["other_holders"]],
+        "cycle": [_hop(hop) for hop in fields["cycle"]],
+    }
+    return Group(**{**fields, **converted})
+
+
+def scan_from_json(fields: dict[str, Any]) -> Scan:
+    groups = [_group(index, group) for index, group in enumerate(fields["groups"])]
+    return Scan(**{**fields, "groups": groups, "host": HostUsage(**fields["host"])})

@@ -1,0 +1,47 @@
+"""Source files, which a trace refers to but does not hold."""
+
+import os
+import zlib
+
+_LARGEST_SOURCE = 4 << 20
+
+
+def _read(file: str) -> bytes | None:
+    try:
+        # A trace from elsewhere could name a pipe or a device.
+        if not os.path.isfile(file) or os.path.getsize(file) > _LARGEST_SOURCE:
+            return None
+        with open(file, "rb") as source:
+            return source.read()
+    except (OSError, ValueError):
+        return None
+
+
+def fingerprint(file: str) -> int | None:
+    content = _read(file)
+    return None if content is None else zlib.crc32(content)
+
+
+class Sources:
+    """Gives a file only if it is still what ran, since its lines may have moved otherwise."""
+
+    def __init__(self, fingerprints: dict[str, int]) -> None:
+        self._fingerprints = fingerprints
+        self._contents: dict[str, bytes | None] = {}
+
+    @property
+    def files(self) -> list[str]:
+        return list(self._fingerprints)
+
+    def content(self, file: str) -> bytes | None:
+        if file not in self._contents:
+            content = _read(file) if file in self._fingerprints else None
+            unchanged = content is not None and zlib.crc32(content) == self._fingerprints[file]
+            self._contents[file] = content if unchanged else None
+        return self._contents[file]
+
+    def line(self, file: str, number: int) -> str | None:
+        lines = (self.content(file) or b"").splitlines()
+        if not 0 < number <= len(lines):
+            return None
+        return lines[number - 1].decode("utf-8-sig", "replace").strip()
