@@ -1,5 +1,6 @@
-"""src/capture/cupti_abi.h against NVIDIA's own headers and library, from the installed wheels."""
+"""src/capture/cupti/abi.h against NVIDIA's own headers and library, from the installed wheels."""
 
+import importlib.util
 import json
 import os
 import re
@@ -13,13 +14,14 @@ from pathlib import Path
 import pytest
 
 TESTS = Path(__file__).resolve().parent
-HEADER = TESTS.parent / "src" / "capture" / "cupti_abi.h"
+HEADER = TESTS.parent / "src" / "capture" / "cupti" / "abi.h"
 TEXT = HEADER.read_text()
 CALLS = {name: int(id_) for name, id_ in re.findall(r"X\((cu\w+), (\d+), [01]\)", TEXT)}
 NEEDED = set(re.findall(r"X\((cu\w+), \d+, 1\)", TEXT))
 
 # For each of our structs: what is read through it, and NVIDIA's names for its fields, in order.
 # A call stands for its params struct, and for that of its _ptsz form if we follow one.
+# A record with a + stands for that version and each later one.
 LAYOUTS = {
     "abi_callback": {
         "CUpti_CallbackData": "callbackSite functionName functionParams functionReturnValue "
@@ -89,6 +91,18 @@ LAYOUTS = {
     },
     "abi_event_record": {"cuEventRecordWithFlags": "hEvent hStream flags"},
     "abi_stream_wait": {"cuStreamWaitEvent": "hStream hEvent Flags"},
+    "abi_kernel_record": {
+        "CUpti_ActivityKernel9+": "kind start end deviceId streamId correlationId name graphId"
+    },
+    "abi_memory_record": {
+        "CUpti_ActivityMemory3+": "kind memoryOperationType memoryKind correlationId address bytes "
+        "timestamp deviceId memoryPoolConfig.memoryPoolType memoryPoolConfig.address "
+        "memoryPoolConfig.pool.size"
+    },
+    "abi_pool_record": {
+        "CUpti_ActivityMemoryPool2+": "kind memoryPoolOperationType memoryPoolType deviceId "
+        "address size timestamp"
+    },
 }
 ARGUMENTS_NOT_READ = {"cuLaunch", "cuLaunchGrid"}
 
@@ -142,6 +156,8 @@ def test_constants(wheels):
     constants = re.findall(r"\bABI_(CU\w+)", TEXT)
     formats = re.findall(r"X\((\w+), (0x\w+),", TEXT)
     passed_as_int = ["CUptiResult", "CUresult", "CUpti_CallbackDomain", "CUpti_CallbackId"]
+    if "DOMAIN_STATE" not in wheels.header("cupti_callbacks.h").read_text():  # before 12.2
+        constants = [name for name in constants if "_STATE" not in name]
     assert constants and formats
     assert_in_c(
         wheels,
@@ -151,7 +167,17 @@ def test_constants(wheels):
     )
 
 
-def nvidia_types(name, calls):
+def record_versions(wheels, oldest):
+    stem, first = re.fullmatch(r"(\D+)(\d+)", oldest).groups()
+    headers = wheels.header("cupti_activity.h").parent.glob("cupti_activity*.h")
+    found = re.findall(rf"\}} {stem}(\d+);", "".join(header.read_text() for header in headers))
+    assert first in found
+    return [stem + version for version in found if int(version) >= int(first)]
+
+
+def nvidia_types(wheels, name, calls):
+    if name.endswith("+"):
+        return record_versions(wheels, name[:-1])
     if name not in CALLS:
         return [name]
     return [f"{form}_params" for form in (name, f"{name}_ptsz") if form in calls]
@@ -170,7 +196,7 @@ def test_struct_layouts(wheels, calls):
         ours = f"struct {struct}"
         our_fields = re.findall(r"(\w+);", body)  # arrays only skip what is not read
         for name, their_fields in LAYOUTS[struct].items():
-            for theirs in nvidia_types(name, calls):
+            for theirs in nvidia_types(wheels, name, calls):
                 checked.add(theirs.removesuffix("_params"))
                 conditions.append(f"sizeof({ours}) <= sizeof({theirs})")
                 conditions += [
@@ -181,10 +207,21 @@ def test_struct_layouts(wheels, calls):
     assert_in_c(wheels, conditions)
 
 
-def test_real_cupti_gives_the_ids_our_names(wheels, calls):
-    library = wheels.library("cupti")
+@pytest.fixture(scope="module", params=[12, 13])
+def real_cupti(request):
+    """One comes with torch. The wheel nvidia-cuda-cupti-cu12 can stand beside CUDA 13."""
+    folders = importlib.util.find_spec("nvidia").submodule_search_locations
+    name = f"libcupti.so.{request.param}"
+    found = [path for folder in folders for path in Path(folder).glob(f"*/lib/{name}")]
+    if not found:
+        pytest.skip(f"no installed wheel has {name}")
+    return found[0]
+
+
+def ask_real_cupti(library, script, *arguments):
+    """The script prints a line once CUPTI has answered a call, and then its result as JSON."""
     result = subprocess.run(
-        [sys.executable, "-c", ASK_FOR_NAMES, library, *map(str, calls.values())],
+        [sys.executable, *script, library, *map(str, arguments)],
         env={name: value for name, value in os.environ.items() if name != "LD_PRELOAD"},
         capture_output=True,
         text=True,
@@ -194,4 +231,31 @@ def test_real_cupti_gives_the_ids_our_names(wheels, calls):
     if result.returncode == -signal.SIGSEGV and not result.stdout:
         pytest.skip(f"{library} crashes on its first call, as CUPTI 13.2 does without a driver")
     assert result.returncode == 0, result.stderr
-    assert json.loads(result.stdout.splitlines()[-1]) == calls
+    return json.loads(result.stdout.splitlines()[-1])
+
+
+def test_real_cupti_gives_the_ids_our_names(real_cupti):
+    header = (real_cupti.parents[1] / "include" / "cupti_driver_cbid.h").read_text()
+    known = NEEDED | set(re.findall(r"CBID_(\w+)", header))
+    calls = {name: id_ for name, id_ in CALLS.items() if name in known}
+    assert ask_real_cupti(real_cupti, ["-c", ASK_FOR_NAMES], *calls.values()) == calls
+
+
+@pytest.fixture(scope="module")
+def harness(tmp_path_factory):
+    build = runpy.run_path(str(TESTS / "cupti_abi" / "cupti_harness.py"))["build"]
+    return build(tmp_path_factory.mktemp("harness"))
+
+
+def test_record_walk_with_real_cupti(real_cupti, harness):
+    found = ask_real_cupti(real_cupti, [TESTS / "cupti_abi" / "walk_records.py"], harness)
+    assert abs(found.pop("age_of_first_ms") - 200) < 5
+    assert found == {
+        "kernels": [[77, "joined", 1, 7, 1500], [2**32 - 1, "<unknown kernel>", 0, 9, 2500]],
+        "dropped": 1,
+        "unjoined": 1,
+        "memory": 1,
+        "pool_bytes": [32 << 20, 64 << 20],
+        "kernels_if_cut_short": 1,
+        "kernels_if_second_kind_is_invalid": 1,
+    }

@@ -156,6 +156,63 @@ def test_callbacks_surround_driver_calls_and_failures_are_not_counted():
     """)
 
 
+def test_nvidia_ml_py():
+    pytest.importorskip("pynvml")
+    simulate(
+        """
+        import pynvml as nvml
+        from gpusim_oracle import refuse
+
+        nvml.nvmlInit()
+        assert nvml.nvmlSystemGetDriverVersion() in ("525.0", "580.0")
+        assert nvml.nvmlSystemGetCudaDriverVersion() // 1000 == major
+        uuid = nvml.nvmlDeviceGetUUID(nvml.nvmlDeviceGetHandleByIndex(1))
+        device = nvml.nvmlDeviceGetHandleByUUID(uuid)
+        assert nvml.nvmlDeviceGetComputeRunningProcesses(device) == []
+        malloc(MIB)
+        hold_in_other_process(1, 100 * MIB)
+        assert nvml.nvmlDeviceGetMemoryInfo(device).used == 117 * MIB
+        assert nvml.nvmlDeviceGetMemoryInfo(device, nvml.nvmlMemory_v2).used == 117 * MIB
+        for processes in (nvml.nvmlDeviceGetComputeRunningProcesses,
+                          nvml.nvmlDeviceGetComputeRunningProcesses_v2):
+            found = {each.pid: each.usedGpuMemory for each in processes(device)}
+            assert found == {5000000: 100 * MIB, os.getpid(): 17 * MIB}, found
+        assert nvml.nvmlDeviceGetGraphicsRunningProcesses(device) == []
+        refuse("nvmlDeviceGetMemoryInfo", nvml.NVML_ERROR_NO_PERMISSION)
+        try:
+            exit(nvml.nvmlDeviceGetMemoryInfo(device))
+        except nvml.NVMLError_NoPermission:
+            nvml.nvmlShutdown()
+        """,
+        CUDA_VISIBLE_DEVICES="1",
+    )
+
+
+@pytest.mark.parametrize(
+    ("misuse", "message"),
+    [
+        (
+            "pretend_cupti_version(26); tool = OtherTool(buffer_bytes=0); launch()",
+            "given no buffer",
+        ),
+        (
+            "OtherTool._read = lambda *_: cupti.cuptiActivityFlushAll(0)\n"
+            "tool = OtherTool(); launch(); tool.stop()",
+            "a flush came from",
+        ),
+    ],
+    ids=["no-buffer-before-12.9", "flush-in-buffer-callback"],
+)
+def test_misuse_of_activity_buffers_is_fatal(misuse, message):
+    imports = (
+        "import resource; resource.setrlimit(resource.RLIMIT_CORE, (0, 0))\n"
+        "from gpusim_oracle import pretend_cupti_version\n"
+        "from simulated_driver import OtherTool, launch\n"
+    )
+    helpers = str(Path(__file__).parent / "cupti_abi")
+    assert message in simulate(imports + misuse, -signal.SIGABRT, PYTHONPATH=helpers).stderr
+
+
 def test_refusals():
     result = simulate("""
         handle, second = subscribe(print), c_void_p()
@@ -163,7 +220,8 @@ def test_refusals():
         assert cupti.cuptiEnableCallback(1, second, 1, MEM_ALLOC) == 1
         assert cupti.cuptiEnableCallback(1, handle, 1, 2000) == 1
         assert cupti.cuptiGetCallbackName(3, 1, byref(c_char_p())) == 1
-        assert cupti.cuptiActivityEnable(10) == 27
+        assert cupti.cuptiActivityRegisterCallbacks(None, None) == 1
+        assert cupti.cuptiActivityFlushAll(0) == 7  # no buffer callbacks yet
         assert (cupti.cuptiUnsubscribe(handle), cupti.cuptiUnsubscribe(handle)) == (0, 1)
         assert runtime.cudaIpcCloseMemHandle(None) == 801
     """)

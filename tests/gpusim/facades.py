@@ -19,8 +19,9 @@ HARMLESS = re.compile(
     r"""__cuda(RegisterFatBinaryEnd|UnregisterFatBinary|RegisterVar)
       | (cu|cuda)(FuncSetAttribute|FuncSetCacheConfig|ProfilerStart|ProfilerStop)
       | cuda(DeviceEnablePeerAccess|DeviceSetGraphMemAttribute|DeviceGraphMemTrim)
-      | cuda(MemPoolSetAccess|MemPoolTrimTo|KernelSetAttributeForDevice)
+      | cuda(MemPoolSetAccess|KernelSetAttributeForDevice)
       | cu(ModuleUnload|MemSetAccess|LogsUnregisterCallback)
+      | cuptiActivity(SetAttribute|(Push|Pop)ExternalCorrelationId|Enable(Driver|Runtime)Api)
       | cublasSet(MathMode|PointerMode_v2|SmCountTarget|Workspace_v2)
       | cublasLt\w+(SetAttribute|Destroy)
       | nccl(CommFinalize|CommDeregister)""",

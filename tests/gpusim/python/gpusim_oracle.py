@@ -43,3 +43,51 @@ def hold_in_other_process(device, size):
     """Let a made-up process hold `size` bytes of the device, in place of what it held before."""
     if _simulator.gpusim_hold_in_other_process(device, ctypes.c_uint64(size)) != 0:
         raise ValueError(f"device {device} cannot give {size} bytes")
+
+
+def refuse(function, result, only=-1):
+    """Make a function of src/faults.c return `result` from now on, or work again with 0.
+
+    `only` limits that to one callback id, activity kind or flush flag.
+    """
+    if _simulator.gpusim_force_result(function.encode(), result, only) != 0:
+        raise ValueError(f"{function} cannot be made to fail")
+
+
+def drop_records(count):
+    """CUPTI drops its next `count` activity records, and counts them as dropped."""
+    _simulator.gpusim_drop_records(ctypes.c_size_t(count))
+
+
+def hold_kernels(hold):
+    """While held, the records of new kernels stay incomplete, as if the GPU were busy."""
+    _simulator.gpusim_hold_kernels(hold)
+
+
+def withhold_correlation_ids(withhold):
+    """While withheld, every correlation id is 0."""
+    _simulator.gpusim_withhold_correlation_ids(withhold)
+
+
+def mute_callbacks(mute):
+    """While muted, driver calls have activity records but no callbacks."""
+    _simulator.gpusim_mute_callbacks(mute)
+
+
+def fail_fatally():
+    """CUPTI announces a fatal error, if its version can, and finalises itself."""
+    _simulator.gpusim_fail_fatally()
+
+
+def pretend_cupti_version(version, longer_by=0):
+    """Set what cuptiGetVersion says, and add bytes to each record. Call before any is made."""
+    _simulator.gpusim_pretend_cupti_version(version, longer_by)
+
+
+def activity_is_enabled(kind):
+    return bool(_simulator.gpusim_activity_is_enabled(kind))
+
+
+def buffers_held():
+    """How many activity buffers CUPTI has been lent and has not handed back."""
+    return _simulator.gpusim_buffers_held()

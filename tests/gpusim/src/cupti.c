@@ -3,7 +3,6 @@
 #include "sim.h"
 
 #include <stdatomic.h>
-#include <time.h>
 
 #define GARBAGE ((void *)0xdead)
 #define ID_LIMIT 2048
@@ -23,11 +22,12 @@ struct CUpti_Subscriber_st {
     CUpti_CallbackFunc callback;
     void *userdata;
     atomic_bool enabled[CUPTI_CB_DOMAIN_SIZE][ID_LIMIT];
-    atomic_uint last_correlation_id;
     atomic_flag changing;
 };
 
 static _Atomic(CUpti_SubscriberHandle) subscriber;
+static atomic_uint last_correlation_id; /* restarts when the subscriber leaves */
+static atomic_bool ids_withheld, callbacks_muted;
 
 /* The driver call that this thread is making. */
 static _Thread_local struct call {
@@ -37,18 +37,19 @@ static _Thread_local struct call {
     uint64_t correlation_data;
     uint32_t correlation_id;
 } call;
-static _Thread_local bool in_callback;
+static _Thread_local CUpti_CallbackDomain in_callback; /* or 0 */
 
 static CUpti_SubscriberHandle listener(CUpti_CallbackDomain domain, CUpti_CallbackId id) {
     CUpti_SubscriberHandle current = subscriber;
-    return current && current->enabled[domain][id] && !forked_after_init() ? current : NULL;
+    bool silent = callbacks_muted || forked_after_init();
+    return current && current->enabled[domain][id] && !silent ? current : NULL;
 }
 
 static void deliver(CUpti_SubscriberHandle to, CUpti_CallbackDomain domain, CUpti_CallbackId id,
                     const void *data) {
-    in_callback = true;
+    in_callback = domain;
     to->callback(to->userdata, domain, id, data);
-    in_callback = false;
+    in_callback = CUPTI_CB_DOMAIN_INVALID;
 }
 
 /* Each site is decided by itself, so a subscriber can get an EXIT without its ENTER. */
@@ -56,8 +57,6 @@ static void fire(CUpti_ApiCallbackSite site, CUresult *result) {
     CUpti_SubscriberHandle to = listener(CUPTI_CB_DOMAIN_DRIVER_API, call.id);
     if (!to)
         return;
-    if (!call.correlation_id)
-        call.correlation_id = ++to->last_correlation_id;
     char *symbol = call.kernel ? strdup(call.kernel->name) : NULL;
     CUcontext context = current_context();
     CUpti_CallbackData data = {
@@ -81,6 +80,7 @@ static void fire(CUpti_ApiCallbackSite site, CUresult *result) {
 bool call_enter(CUpti_CallbackId id, const void *params, CUfunction kernel) {
     if (!in_callback) {
         call = (struct call){.id = id, .params = params, .kernel = kernel};
+        call.correlation_id = ids_withheld ? 0 : ++last_correlation_id;
         fire(CUPTI_API_ENTER, GARBAGE);
     } else if (id != CUPTI_DRIVER_TRACE_CBID_cuCtxSynchronize &&
                id != CUPTI_DRIVER_TRACE_CBID_cuStreamSynchronize) {
@@ -92,9 +92,20 @@ bool call_enter(CUpti_CallbackId id, const void *params, CUfunction kernel) {
 
 CUresult call_exit(CUresult result) {
     unlock_driver();
-    if (!in_callback)
+    if (!in_callback) {
+        activity_write_queued();
         fire(CUPTI_API_EXIT, &(CUresult){result});
+        activity_finish_kernels();
+    }
     return result;
+}
+
+uint32_t call_correlation_id(void) {
+    return call.correlation_id;
+}
+
+bool in_resource_callback(void) {
+    return in_callback && in_callback != CUPTI_CB_DOMAIN_DRIVER_API;
 }
 
 void announce_context(CUpti_CallbackIdResource event, CUcontext context) {
@@ -103,14 +114,14 @@ void announce_context(CUpti_CallbackIdResource event, CUcontext context) {
         deliver(to, CUPTI_CB_DOMAIN_RESOURCE, event, &(CUpti_ResourceData){.context = context});
 }
 
-static void forbid_after_fork(void) {
+void forbid_after_fork(void) {
     if (forked_after_init())
         die("a forked child made a CUPTI call, which may hang on a GPU");
 }
 
 CUptiResult cuptiSubscribe(CUpti_SubscriberHandle *handle, CUpti_CallbackFunc callback,
                            void *userdata) {
-    forbid_after_fork();
+    CUPTI_ENTRY(0);
     if (!handle || !callback)
         return CUPTI_ERROR_INVALID_PARAMETER;
     CUpti_SubscriberHandle none = NULL, created = must_allocate(sizeof *created);
@@ -126,15 +137,36 @@ CUptiResult cuptiSubscribe(CUpti_SubscriberHandle *handle, CUpti_CallbackFunc ca
 
 CUptiResult cuptiUnsubscribe(CUpti_SubscriberHandle handle) {
     forbid_after_fork();
-    return handle && atomic_compare_exchange_strong(&subscriber, &handle, NULL)
-               ? CUPTI_SUCCESS
-               : CUPTI_ERROR_INVALID_PARAMETER;
+    if (!handle || !atomic_compare_exchange_strong(&subscriber, &handle, NULL))
+        return CUPTI_ERROR_INVALID_PARAMETER;
+    last_correlation_id = 0;
+    return CUPTI_SUCCESS;
 }
 
 CUptiResult cuptiFinalize(void) {
     forbid_after_fork();
     subscriber = NULL;
+    activity_finalize();
     return CUPTI_SUCCESS;
+}
+
+/* CUPTI 12.1 has no way to announce this. */
+void gpusim_fail_fatally(void) {
+#if CUPTI_API_VERSION >= 20
+    CUpti_SubscriberHandle to = listener(CUPTI_CB_DOMAIN_STATE, CUPTI_CBID_STATE_FATAL_ERROR);
+    if (to)
+        deliver(to, CUPTI_CB_DOMAIN_STATE, CUPTI_CBID_STATE_FATAL_ERROR,
+                &(CUpti_StateData){.notification.result = CUPTI_ERROR_UNKNOWN});
+#endif
+    cuptiFinalize();
+}
+
+void gpusim_withhold_correlation_ids(int withhold) {
+    ids_withheld = withhold;
+}
+
+void gpusim_mute_callbacks(int mute) {
+    callbacks_muted = mute;
 }
 
 static const char *api_name(CUpti_CallbackDomain domain, CUpti_CallbackId id) {
@@ -185,6 +217,7 @@ static CUptiResult set_enabled(bool enable, CUpti_SubscriberHandle handle,
 
 CUptiResult cuptiEnableCallback(uint32_t enable, CUpti_SubscriberHandle handle,
                                 CUpti_CallbackDomain domain, CUpti_CallbackId id) {
+    CUPTI_ENTRY(id);
     return is_callback(domain, id) ? set_enabled(enable, handle, domain, id, id + 1)
                                    : CUPTI_ERROR_INVALID_PARAMETER;
 }
@@ -195,7 +228,7 @@ CUptiResult cuptiEnableDomain(uint32_t enable, CUpti_SubscriberHandle handle,
 }
 
 CUptiResult cuptiGetDeviceId(CUcontext context, uint32_t *ordinal) {
-    forbid_after_fork();
+    CUPTI_ENTRY(0);
     if (!ordinal)
         return CUPTI_ERROR_INVALID_PARAMETER;
     if (!context)
@@ -209,29 +242,20 @@ CUptiResult cuptiGetDeviceId(CUcontext context, uint32_t *ordinal) {
     return CUPTI_ERROR_INVALID_CONTEXT;
 }
 
-CUptiResult cuptiGetVersion(uint32_t *version) {
-    if (!version)
-        return CUPTI_ERROR_INVALID_PARAMETER;
-    *version = CUPTI_API_VERSION;
-    return CUPTI_SUCCESS;
-}
-
-CUptiResult cuptiGetTimestamp(uint64_t *nanoseconds) {
-    if (!nanoseconds)
-        return CUPTI_ERROR_INVALID_PARAMETER;
-    struct timespec now;
-    clock_gettime(CLOCK_REALTIME, &now);
-    *nanoseconds = now.tv_sec * UINT64_C(1000000000) + now.tv_nsec;
-    return CUPTI_SUCCESS;
-}
-
 CUptiResult cuptiGetResultString(CUptiResult result, const char **text) {
 #define NAMED(code) [code] = #code
     static const char *const names[] = {
         NAMED(CUPTI_SUCCESS),
         NAMED(CUPTI_ERROR_INVALID_PARAMETER),
         NAMED(CUPTI_ERROR_INVALID_CONTEXT),
+        NAMED(CUPTI_ERROR_INVALID_OPERATION),
+        NAMED(CUPTI_ERROR_MAX_LIMIT_REACHED),
+        NAMED(CUPTI_ERROR_NOT_COMPATIBLE),
+        NAMED(CUPTI_ERROR_NOT_INITIALIZED),
+        NAMED(CUPTI_ERROR_INVALID_KIND),
         NAMED(CUPTI_ERROR_NOT_SUPPORTED),
+        NAMED(CUPTI_ERROR_INSUFFICIENT_PRIVILEGES),
+        NAMED(CUPTI_ERROR_UNKNOWN),
         NAMED(CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED),
     };
     if (!text || (size_t)result >= LENGTH(names) || !names[result])

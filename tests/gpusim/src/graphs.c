@@ -1,15 +1,27 @@
-/* Captured graphs. A replay is counted, but repeats nothing, not even copies. */
+/* Captured graphs. A replay is counted and has kernel records, but repeats no copy. */
 #include "sim.h"
 
 struct CUgraphExec_st {
-    size_t nodes;
+    uint32_t id;
+    size_t kernel_count;
+    const char *kernels[];
 };
+
+void graph_add_kernel(CUgraph graph, const char *name) {
+    graph->kernels = realloc(graph->kernels, (graph->kernel_count + 1) * sizeof *graph->kernels);
+    if (!graph->kernels)
+        die("the host is out of memory");
+    graph->kernels[graph->kernel_count++] = lasting_name(name);
+}
 
 static CUresult instantiate(CUgraphExec *executable, CUgraph graph) {
     if (!graph)
         return CUDA_ERROR_INVALID_VALUE;
-    *executable = must_allocate(sizeof **executable);
-    (*executable)->nodes = graph->nodes;
+    *executable = must_allocate(sizeof **executable + graph->kernel_count * sizeof *graph->kernels);
+    (*executable)->id = graph->capture_id;
+    (*executable)->kernel_count = graph->kernel_count;
+    for (size_t i = 0; i < graph->kernel_count; i++)
+        (*executable)->kernels[i] = graph->kernels[i];
     return CUDA_SUCCESS;
 }
 
@@ -26,8 +38,16 @@ CUresult cuGraphGetNodes(CUgraph graph, CUgraphNode *nodes, size_t *count) {
                        graph, nodes, count);
 }
 
+static CUresult destroy(CUgraph graph) {
+    if (!graph)
+        return CUDA_ERROR_INVALID_VALUE;
+    free(graph->kernels);
+    free(graph);
+    return CUDA_SUCCESS;
+}
+
 CUresult cuGraphDestroy(CUgraph graph) {
-    return DRIVER_CALL(cuGraphDestroy, (free(graph), CUDA_SUCCESS), graph);
+    return DRIVER_CALL(cuGraphDestroy, destroy(graph), graph);
 }
 
 CUresult cuGraphExecDestroy(CUgraphExec executable) {
@@ -39,8 +59,14 @@ static CUresult replay(CUgraphExec executable, CUstream stream) {
         return CUDA_ERROR_INVALID_CONTEXT;
     if (!executable)
         return CUDA_ERROR_INVALID_VALUE;
-    if (stream_submit(stream))
-        current_device()->counts.graph_launches++;
+    bool runs = stream_submit(stream);
+    current_device()->counts.graph_launches += runs;
+    for (size_t i = 0; i < executable->kernel_count; i++) {
+        if (runs)
+            record_kernel(executable->kernels[i], stream, executable->id, i);
+        else
+            graph_add_kernel(stream_captured_graph(stream), executable->kernels[i]);
+    }
     return CUDA_SUCCESS;
 }
 

@@ -23,8 +23,12 @@ static CUresult launch(CUfunction kernel, bool has_threads, CUstream stream) {
         return CUDA_ERROR_INVALID_HANDLE;
     if (!has_threads)
         return CUDA_ERROR_INVALID_VALUE;
-    if (stream_submit(stream))
+    if (stream_submit(stream)) {
         current_device()->counts.launches++;
+        record_kernel(kernel->name, stream, 0, 0);
+    } else {
+        graph_add_kernel(stream_captured_graph(stream), kernel->name);
+    }
     return CUDA_SUCCESS;
 }
 

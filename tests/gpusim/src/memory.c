@@ -50,8 +50,6 @@ CUresult free_device_memory(CUdeviceptr address) {
                                 region->kind == REGION_POOLED || region->kind == REGION_GRAPH);
     if (!allocated || region->base != address)
         return CUDA_ERROR_INVALID_VALUE;
-    if (region->pool)
-        region->pool->used_bytes -= region->bytes;
     region_destroy(region);
     return CUDA_SUCCESS;
 }

@@ -41,8 +41,9 @@ struct process_v2 {
 static atomic_int users;
 
 int nvmlInit_v2(void) {
-    users++;
-    return SUCCESS;
+    int result = forced_result("nvmlInit", 0);
+    users += result == SUCCESS;
+    return result;
 }
 
 int nvmlInit(void) {
@@ -74,13 +75,23 @@ static int check(const struct device *device) {
     return INVALID_ARGUMENT;
 }
 
+static int check_for(const char *function, const struct device *device) {
+    int result = check(device);
+    return result == SUCCESS ? forced_result(function, 0) : result;
+}
+
 int nvmlSystemGetCudaDriverVersion_v2(int *version) {
     *version = CUDA_VERSION;
     return SUCCESS;
 }
 
+int nvmlSystemGetCudaDriverVersion(int *version) {
+    return nvmlSystemGetCudaDriverVersion_v2(version);
+}
+
+/* The first release that supports this major version of CUDA. */
 int nvmlSystemGetDriverVersion(char *text, unsigned size) {
-    snprintf(text, size, "0.0");
+    snprintf(text, size, CUDA_VERSION >= 13000 ? "580.0" : "525.0");
     return users ? SUCCESS : UNINITIALIZED;
 }
 
@@ -124,7 +135,7 @@ int nvmlDeviceGetName(const struct device *device, char *text, unsigned size) {
 }
 
 int nvmlDeviceGetMemoryInfo(const struct device *device, struct memory *memory) {
-    int result = check(device);
+    int result = check_for("nvmlDeviceGetMemoryInfo", device);
     if (result != SUCCESS)
         return result;
     lock_driver();
@@ -147,7 +158,7 @@ int nvmlDeviceGetMemoryInfo_v2(const struct device *device, struct memory_v2 *me
 /* Writes entries of `stride` bytes: struct process, or the longer struct process_v2. */
 static int list_processes(const struct device *device, unsigned *count, void *entries,
                           size_t stride) {
-    int result = check(device);
+    int result = check_for("nvmlDeviceGetComputeRunningProcesses", device);
     if (result != SUCCESS)
         return result;
     struct process found[2];

@@ -4,19 +4,13 @@
 static CUresult allocate(CUdeviceptr *address, size_t bytes, CUmemoryPool pool, CUstream stream) {
     if (!pool)
         return CUDA_ERROR_INVALID_VALUE;
-    enum region_kind kind = stream_submit(stream) ? REGION_POOLED : REGION_GRAPH;
     struct region *region;
-    CUresult result = region_create(kind, pool->device, bytes, &region);
-    if (result != CUDA_SUCCESS)
-        return result;
-    *address = region->base;
-    if (kind == REGION_POOLED) {
-        region->pool = pool;
-        pool->used_bytes += bytes;
-        if (pool->used_bytes > pool->peak_bytes)
-            pool->peak_bytes = pool->used_bytes;
-    }
-    return CUDA_SUCCESS;
+    CUresult result = stream_submit(stream)
+                          ? region_create_in_pool(pool, bytes, &region)
+                          : region_create(REGION_GRAPH, pool->device, bytes, &region);
+    if (result == CUDA_SUCCESS)
+        *address = region->base;
+    return result;
 }
 
 static CUresult allocate_here(CUdeviceptr *address, size_t bytes, CUstream stream) {
@@ -82,6 +76,7 @@ static CUresult create_pool(CUmemoryPool *pool, const CUmemPoolProps *properties
         return CUDA_ERROR_INVALID_VALUE;
     *pool = must_allocate(sizeof **pool);
     (*pool)->device = device;
+    record_pool(*pool, CUPTI_ACTIVITY_MEMORY_POOL_OPERATION_TYPE_CREATED);
     return CUDA_SUCCESS;
 }
 
@@ -89,8 +84,23 @@ CUresult cuMemPoolCreate(CUmemoryPool *pool, const CUmemPoolProps *properties) {
     return DRIVER_CALL(cuMemPoolCreate, create_pool(pool, properties), pool, properties);
 }
 
+/* With no cache, destroying and trimming leave nothing to do but the record. */
+static CUresult announce(CUmemoryPool pool, CUpti_ActivityMemoryPoolOperationType operation) {
+    if (!pool)
+        return CUDA_ERROR_INVALID_VALUE;
+    record_pool(pool, operation);
+    return CUDA_SUCCESS;
+}
+
 CUresult cuMemPoolDestroy(CUmemoryPool pool) {
-    return DRIVER_CALL(cuMemPoolDestroy, pool ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE, pool);
+    return DRIVER_CALL(cuMemPoolDestroy,
+                       announce(pool, CUPTI_ACTIVITY_MEMORY_POOL_OPERATION_TYPE_DESTROYED), pool);
+}
+
+CUresult cuMemPoolTrimTo(CUmemoryPool pool, size_t kept_bytes) {
+    return DRIVER_CALL(cuMemPoolTrimTo,
+                       announce(pool, CUPTI_ACTIVITY_MEMORY_POOL_OPERATION_TYPE_TRIMMED), pool,
+                       kept_bytes);
 }
 
 static bool is_peak(CUmemPool_attribute attribute) {

@@ -63,6 +63,8 @@ struct region *region_adopt(enum region_kind kind, struct device *device, uintpt
         counts->allocations++;
         counts->live_bytes += bytes;
     }
+    if (kind != REGION_POOLED)
+        record_memory(region, CUPTI_ACTIVITY_MEMORY_OPERATION_TYPE_ALLOCATION);
     return region;
 }
 
@@ -86,12 +88,27 @@ CUresult region_create(enum region_kind kind, struct device *device, size_t byte
     return CUDA_SUCCESS;
 }
 
+CUresult region_create_in_pool(CUmemoryPool pool, size_t bytes, struct region **created) {
+    CUresult result = region_create(REGION_POOLED, pool->device, bytes, created);
+    if (result != CUDA_SUCCESS)
+        return result;
+    (*created)->pool = pool;
+    pool->used_bytes += bytes;
+    if (pool->used_bytes > pool->peak_bytes)
+        pool->peak_bytes = pool->used_bytes;
+    record_memory(*created, CUPTI_ACTIVITY_MEMORY_OPERATION_TYPE_ALLOCATION);
+    return CUDA_SUCCESS;
+}
+
 void region_destroy(struct region *region) {
     struct counts *counts = counts_for(region->kind, region->device);
     if (counts) {
         counts->frees++;
         counts->live_bytes -= region->bytes;
     }
+    if (region->pool)
+        region->pool->used_bytes -= region->bytes;
+    record_memory(region, CUPTI_ACTIVITY_MEMORY_OPERATION_TYPE_RELEASE);
     if (region_is_on_device(region))
         contents_discard(region->base, region->bytes);
     if (region->kind != REGION_REGISTERED && region->kind != REGION_MAPPING)

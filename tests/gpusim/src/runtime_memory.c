@@ -47,6 +47,10 @@ cudaError_t cudaMemPoolSetAttribute(cudaMemPool_t pool, enum cudaMemPoolAttr nam
     return RUNTIME_CALL(cuMemPoolSetAttribute(pool, (CUmemPool_attribute)name, value));
 }
 
+cudaError_t cudaMemPoolTrimTo(cudaMemPool_t pool, size_t kept_bytes) {
+    return RUNTIME_CALL(cuMemPoolTrimTo(pool, kept_bytes));
+}
+
 /* Graphs take no memory here. */
 cudaError_t cudaDeviceGetGraphMemAttribute(int ordinal, enum cudaGraphMemAttributeType name,
                                            void *value) {

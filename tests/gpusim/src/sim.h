@@ -110,6 +110,8 @@ struct region {
 /* Takes new addresses and charges the device, which may be NULL for want of a context. */
 CUresult region_create(enum region_kind kind, struct device *device, size_t bytes,
                        struct region **created);
+/* The same for stream-ordered memory, which also charges the pool. */
+CUresult region_create_in_pool(CUmemoryPool pool, size_t bytes, struct region **created);
 /* Records addresses that the caller already has. NULL if they overlap a region. */
 struct region *region_adopt(enum region_kind kind, struct device *device, uintptr_t base,
                             size_t bytes);
@@ -132,12 +134,19 @@ void contents_discard(uintptr_t address, size_t bytes);
 struct CUgraph_st {
     unsigned long long capture_id;
     size_t nodes;
+    const char **kernels; /* owns the array; the names are from lasting_name */
+    size_t kernel_count;
 };
 
 CUstream per_thread(CUstream stream); /* what a _ptsz call means by the stream; needs no lock */
+uint32_t stream_id(CUstream stream);  /* as in activity records */
 CUgraph stream_captured_graph(CUstream stream); /* NULL unless it is being captured */
 /* Whether work put on the stream runs now. If not, it becomes a node of the captured graph. */
 bool stream_submit(CUstream stream);
+
+/* ---- graphs.c ---- */
+
+void graph_add_kernel(CUgraph graph, const char *name);
 
 /* ---- kernels.c ---- */
 
@@ -155,6 +164,18 @@ bool call_enter(CUpti_CallbackId id, const void *params, CUfunction kernel);
 /* Drops the lock and fires the EXIT callback. Returns `result`. */
 CUresult call_exit(CUresult result);
 void announce_context(CUpti_CallbackIdResource event, CUcontext context);
+uint32_t call_correlation_id(void); /* of this thread's driver call; the lock may be held */
+bool in_resource_callback(void);
+void forbid_after_fork(void);
+
+/* Opens a CUPTI function that faults.c can make fail. */
+#define CUPTI_ENTRY(argument)                                                                      \
+    do {                                                                                           \
+        forbid_after_fork();                                                                       \
+        int forced = forced_result(__func__, argument);                                            \
+        if (forced)                                                                                \
+            return forced;                                                                         \
+    } while (0)
 
 /* Evaluates `work` between the callbacks of the driver call `name`, and has its value. The other
  * arguments fill the call's params struct. */
@@ -166,6 +187,42 @@ void announce_context(CUpti_CallbackIdResource event, CUcontext context);
     call_exit(call_enter(CUPTI_DRIVER_TRACE_CBID_##name, &(name##_params){__VA_ARGS__}, NULL)      \
                   ? (work)                                                                         \
                   : CUDA_ERROR_NOT_INITIALIZED)
+
+/* ---- faults.c: any thread, no lock ---- */
+
+/* The error that a test wants from the function, or 0. */
+int forced_result(const char *function, int argument);
+
+/* ---- activity_clock.c: any thread, no lock ---- */
+
+uint64_t cupti_now(void);
+uint64_t cupti_ticks(uint64_t nanoseconds);
+
+/* ---- activity_records.c ---- */
+
+/* A copy that is shared and never freed. */
+const char *lasting_name(const char *name);
+/* These do nothing unless their kind is enabled. `position` is the kernel's place in its graph. */
+void record_kernel(const char *name, CUstream stream, uint32_t graph_id, size_t position);
+void record_memory(const struct region *region, CUpti_ActivityMemoryOperationType operation);
+void record_pool(CUmemoryPool pool, CUpti_ActivityMemoryPoolOperationType operation);
+
+/* These need no lock. */
+size_t record_bytes(CUpti_ActivityKind kind); /* 0 for a kind that is not simulated */
+bool record_is_kernel(const CUpti_Activity *record);
+void record_erase_times(CUpti_Activity *record);
+
+/* ---- activity.c ---- */
+
+bool activity_is_enabled(CUpti_ActivityKind kind);
+/* A zeroed record for the caller to fill, or NULL if the kind is off. This thread's queue owns it.
+ */
+void *activity_queue(CUpti_ActivityKind kind);
+
+/* Call these without the lock. */
+void activity_write_queued(void);
+void activity_finish_kernels(void);
+void activity_finalize(void);
 
 /* ---- runtime_devices.c: call without the lock ---- */
 

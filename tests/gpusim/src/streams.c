@@ -11,6 +11,7 @@ struct capture {
 
 struct CUstream_st {
     int priority;
+    uint32_t id; /* 0 until it is asked for */
     struct capture *capture;
 };
 
@@ -30,6 +31,15 @@ static CUstream resolve(CUstream stream) {
     if (!stream || stream == CU_STREAM_LEGACY)
         return &legacy_stream;
     return stream == CU_STREAM_PER_THREAD ? &thread_stream : stream;
+}
+
+/* Traces from GPUs commonly show the default stream as 7. */
+uint32_t stream_id(CUstream stream) {
+    static uint32_t last_id = 7;
+    stream = resolve(stream);
+    if (!stream->id)
+        stream->id = stream == &legacy_stream ? 7 : ++last_id;
+    return stream->id;
 }
 
 CUgraph stream_captured_graph(CUstream stream) {

@@ -1,13 +1,14 @@
-#include "capture/cupti_calls.h"
+#include "capture/cupti/calls.h"
 
-#include "capture/cupti_arrays.h"
-#include "capture/cupti_blocks.h"
-#include "capture/cupti_library.h"
-#include "capture/cupti_pools.h"
-#include "capture/cupti_streams.h"
+#include "capture/cupti/arrays.h"
+#include "capture/cupti/blocks.h"
+#include "capture/cupti/crosscheck.h"
+#include "capture/cupti/launches.h"
+#include "capture/cupti/library.h"
+#include "capture/cupti/pools.h"
+#include "capture/cupti/streams.h"
 
 static const char GRAPH_REPLAY[] = "<CUDA graph>";
-static const char UNKNOWN_KERNEL[] = "<unknown kernel>";
 
 /* Borrowed from the callback. */
 struct call {
@@ -133,6 +134,8 @@ static void on_retain(const struct call *call) {
 static void on_map(const struct call *call) {
     const struct abi_map *params = call->params;
     cupti_blocks_map(params->address, params->handle);
+    /* CUPTI does not say whether it would record the handle or the mapping. */
+    cupti_crosscheck_callback(params->address, params->bytes);
 }
 
 static void on_array_2d(const struct call *call) {
@@ -155,7 +158,7 @@ static void on_array_mipmapped(const struct call *call) {
                    cupti_array_bytes(params->shape, params->levels));
 }
 
-/* ---- Frees: see cupti_blocks.h for the ticket that they carry from entry to exit ---- */
+/* ---- Frees: see blocks.h for the ticket that they carry from entry to exit ---- */
 
 static void follow_free(const struct call *call, enum cupti_keys keys, enum driver_memory kind) {
     uint64_t *ticket = call->data->correlation_data;
@@ -203,11 +206,16 @@ static void on_unmap(const struct call *call) {
 
 /* ---- Launches ---- */
 
+static void report_launch(const struct call *call, int device, const char *name) {
+    uint32_t token = call->sink->launched(device, name);
+    cupti_launches_note(call->data->correlation_id, token, name == GRAPH_REPLAY);
+}
+
 static void report_kernel(const struct call *call, uint64_t stream) {
     if (is_captured(call, stream))
         return;
     const char *name = call->data->context ? call->data->symbol_name : NULL;
-    call->sink->launched(current_device(call), name ? name : UNKNOWN_KERNEL);
+    report_launch(call, current_device(call), name ? name : CUPTI_UNKNOWN_KERNEL);
 }
 
 static void on_launch(const struct call *call) {
@@ -230,13 +238,13 @@ static void on_launch_grid_async(const struct call *call) {
 static void on_launch_multi_device(const struct call *call) {
     const struct abi_launch_multi_device *params = call->params;
     for (unsigned i = 0; i < params->count; i++)
-        call->sink->launched(-1, UNKNOWN_KERNEL);
+        report_launch(call, -1, CUPTI_UNKNOWN_KERNEL);
 }
 
 static void on_graph_launch(const struct call *call) {
     const struct abi_key_on_stream *params = call->params;
     if (!is_captured(call, params->stream))
-        call->sink->launched(current_device(call), GRAPH_REPLAY);
+        report_launch(call, current_device(call), GRAPH_REPLAY);
 }
 
 /* ---- Stream capture ---- */
@@ -277,6 +285,7 @@ static void on_stream_wait(const struct call *call) {
 
 #define PTSZ 1U   /* the null stream is the calling thread's own */
 #define ALWAYS 2U /* also at entry and after a failure, not only after success */
+#define LAUNCH 4U
 
 static const struct handler {
     void (*handle)(const struct call *call);
@@ -312,18 +321,18 @@ static const struct handler {
     [CALL_cuArrayDestroy] = {on_array_destroy, ALWAYS},
     [CALL_cuMipmappedArrayCreate] = {on_array_mipmapped, 0},
     [CALL_cuMipmappedArrayDestroy] = {on_array_destroy, ALWAYS},
-    [CALL_cuLaunchKernel] = {on_launch, 0},
-    [CALL_cuLaunchKernel_ptsz] = {on_launch, PTSZ},
-    [CALL_cuLaunchKernelEx] = {on_launch_ex, 0},
-    [CALL_cuLaunchKernelEx_ptsz] = {on_launch_ex, PTSZ},
-    [CALL_cuLaunchCooperativeKernel] = {on_launch, 0},
-    [CALL_cuLaunchCooperativeKernel_ptsz] = {on_launch, PTSZ},
-    [CALL_cuLaunchCooperativeKernelMultiDevice] = {on_launch_multi_device, 0},
-    [CALL_cuLaunch] = {on_launch_without_stream, 0},
-    [CALL_cuLaunchGrid] = {on_launch_without_stream, 0},
-    [CALL_cuLaunchGridAsync] = {on_launch_grid_async, 0},
-    [CALL_cuGraphLaunch] = {on_graph_launch, 0},
-    [CALL_cuGraphLaunch_ptsz] = {on_graph_launch, PTSZ},
+    [CALL_cuLaunchKernel] = {on_launch, LAUNCH},
+    [CALL_cuLaunchKernel_ptsz] = {on_launch, LAUNCH | PTSZ},
+    [CALL_cuLaunchKernelEx] = {on_launch_ex, LAUNCH},
+    [CALL_cuLaunchKernelEx_ptsz] = {on_launch_ex, LAUNCH | PTSZ},
+    [CALL_cuLaunchCooperativeKernel] = {on_launch, LAUNCH},
+    [CALL_cuLaunchCooperativeKernel_ptsz] = {on_launch, LAUNCH | PTSZ},
+    [CALL_cuLaunchCooperativeKernelMultiDevice] = {on_launch_multi_device, LAUNCH},
+    [CALL_cuLaunch] = {on_launch_without_stream, LAUNCH},
+    [CALL_cuLaunchGrid] = {on_launch_without_stream, LAUNCH},
+    [CALL_cuLaunchGridAsync] = {on_launch_grid_async, LAUNCH},
+    [CALL_cuGraphLaunch] = {on_graph_launch, LAUNCH},
+    [CALL_cuGraphLaunch_ptsz] = {on_graph_launch, LAUNCH | PTSZ},
     [CALL_cuStreamBeginCapture] = {on_begin_capture, 0},
     [CALL_cuStreamBeginCapture_ptsz] = {on_begin_capture, PTSZ},
     [CALL_cuStreamBeginCapture_v2] = {on_begin_capture, 0},
@@ -340,6 +349,10 @@ static const struct handler {
     [CALL_cuStreamWaitEvent] = {on_stream_wait, 0},
     [CALL_cuStreamWaitEvent_ptsz] = {on_stream_wait, PTSZ},
 };
+
+bool cupti_calls_is_launch(uint32_t id) {
+    return id < sizeof handlers / sizeof *handlers && handlers[id].flags & LAUNCH;
+}
 
 void cupti_calls_handle(const struct driver_sink *sink, uint32_t id,
                         const struct abi_callback *data) {

@@ -7,7 +7,7 @@
  */
 #pragma once
 
-#include "capture/cupti.h"
+#include "capture/cupti/cupti.h"
 
 #include <stdbool.h>
 

@@ -1,7 +1,7 @@
-#include "capture/cupti_streams.h"
+#include "capture/cupti/streams.h"
 
 #include "base/map.h"
-#include "capture/cupti_abi.h"
+#include "capture/cupti/abi.h"
 
 #include <pthread.h>
 #include <stdatomic.h>

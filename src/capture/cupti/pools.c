@@ -1,4 +1,4 @@
-#include "capture/cupti_pools.h"
+#include "capture/cupti/pools.h"
 
 #include "base/map.h"
 

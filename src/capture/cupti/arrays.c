@@ -1,4 +1,4 @@
-#include "capture/cupti_arrays.h"
+#include "capture/cupti/arrays.h"
 
 #include <stdbool.h>
 

@@ -1,10 +1,10 @@
-#include "capture/cupti_library.h"
+#include "capture/cupti/library.h"
 
 #include <dlfcn.h>
-#include <stdbool.h>
 #include <stdio.h>
 
 struct cupti_library cupti_library;
+atomic_bool cupti_library_failed;
 
 /* Some versions of CUPTI crash on any call when there is no driver. Asking for the number of
  * devices does not initialise CUDA: it fails if nothing else has, and in a forked child. */
@@ -39,14 +39,7 @@ static void *open_cupti(int cuda_major) {
 
 #define FIND(field, symbol) (found.field = (__typeof__(found.field))dlsym(handle, symbol))
 
-const char *cupti_library_load(int cuda_major) {
-    if (!driver_works())
-        return "The CUDA driver is not initialised in this process, or has no device.";
-    if (cupti_library.subscribe)
-        return NULL;
-    void *handle = open_cupti(cuda_major);
-    if (!handle)
-        return "libcupti is not loaded and is not on the library path.";
+const char *cupti_library_bind(void *handle) {
     struct cupti_library found;
     FIND(subscribe, "cuptiSubscribe");
     FIND(unsubscribe, "cuptiUnsubscribe");
@@ -57,6 +50,31 @@ const char *cupti_library_load(int cuda_major) {
     if (!found.subscribe || !found.unsubscribe || !found.enable_callback ||
         !found.get_callback_name || !found.get_device_id || !found.get_result_string)
         return "This libcupti lacks part of the callback API.";
+    FIND(get_version, "cuptiGetVersion");
+    FIND(get_timestamp, "cuptiGetTimestamp");
+    FIND(register_buffer_callbacks, "cuptiActivityRegisterCallbacks");
+    FIND(enable_activity, "cuptiActivityEnable");
+    FIND(disable_activity, "cuptiActivityDisable");
+    FIND(flush_activity, "cuptiActivityFlushAll");
+    FIND(get_next_record, "cuptiActivityGetNextRecord");
+    FIND(get_dropped_records, "cuptiActivityGetNumDroppedRecords");
+    found.has_activity = found.get_version && found.get_timestamp &&
+                         found.register_buffer_callbacks && found.enable_activity &&
+                         found.disable_activity && found.flush_activity && found.get_next_record &&
+                         found.get_dropped_records;
     cupti_library = found;
     return NULL;
+}
+
+const char *cupti_library_load(int cuda_major) {
+    if (cupti_library_failed)
+        return "CUPTI has shut itself down in this process, after a fatal error.";
+    if (!driver_works())
+        return "The CUDA driver is not initialised in this process, or has no device.";
+    if (cupti_library.subscribe)
+        return NULL;
+    void *handle = open_cupti(cuda_major);
+    if (!handle)
+        return "libcupti is not loaded and is not on the library path.";
+    return cupti_library_bind(handle);
 }

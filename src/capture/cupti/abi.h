@@ -83,7 +83,20 @@ enum {
     ABI_CUPTI_CB_DOMAIN_DRIVER_API = 1,
     ABI_CUPTI_CB_DOMAIN_RESOURCE = 3,
     ABI_CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING = 2,
+    ABI_CUPTI_CB_DOMAIN_STATE = 6,
+    ABI_CUPTI_CBID_STATE_FATAL_ERROR = 1,
     ABI_CUPTI_API_ENTER = 0,
+
+    ABI_CUPTI_ACTIVITY_FLAG_FLUSH_FORCED = 1,
+    ABI_CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL = 10,
+    ABI_CUPTI_ACTIVITY_KIND_MEMORY2 = 49,
+    ABI_CUPTI_ACTIVITY_KIND_MEMORY_POOL = 50,
+    ABI_CUPTI_ACTIVITY_MEMORY_OPERATION_TYPE_RELEASE = 2,
+    ABI_CUPTI_ACTIVITY_MEMORY_KIND_PINNED = 2,
+    ABI_CUPTI_ACTIVITY_MEMORY_KIND_DEVICE = 3,
+    ABI_CUPTI_ACTIVITY_MEMORY_KIND_MANAGED = 5,
+    ABI_CUPTI_ACTIVITY_MEMORY_POOL_TYPE_LOCAL = 1,
+    ABI_CUPTI_ACTIVITY_MEMORY_POOL_OPERATION_TYPE_DESTROYED = 2,
 
     ABI_CUDA_SUCCESS = 0,
     ABI_CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD = 908,
@@ -296,4 +309,56 @@ struct abi_stream_wait {
     unsigned flags;
 };
 
+/* Activity records. Each version of CUPTI has only added fields after these. */
+
+struct abi_kernel_record {
+    int kind;
+    uint32_t unused_configuration[3];
+    uint64_t start; /* both are 0 if the kernel had not finished */
+    uint64_t end;
+    uint64_t unused_completed[1];
+    uint32_t device;
+    uint32_t unused_context[1];
+    uint32_t stream;
+    uint32_t unused_shape[10];
+    uint32_t correlation_id;
+    uint64_t unused_grid[1];
+    const char *name; /* CUPTI's, and may be NULL */
+    uint32_t unused_launch[11];
+    uint32_t graph_id; /* 0 outside a graph */
+};
+
+struct abi_memory_record {
+    int kind;
+    int operation;
+    int memory_kind;
+    uint32_t correlation_id;
+    uint64_t address;
+    uint64_t bytes;
+    uint64_t timestamp;
+    uint32_t unused_caller[3];
+    uint32_t device;
+    uint32_t unused_stream[6];
+    int pool_type;
+    uint64_t pool_address;
+    uint64_t unused_threshold[1];
+    uint64_t pool_bytes; /* of a local pool only */
+};
+
+struct abi_pool_record {
+    int kind;
+    int operation;
+    int pool_type;
+    uint32_t unused_caller[2];
+    uint32_t device;
+    uint64_t unused_kept[1];
+    uint64_t address;
+    uint64_t bytes; /* of a local pool only */
+    uint64_t unused_threshold[1];
+    uint64_t timestamp;
+};
+
+typedef void abi_buffer_wanted(uint8_t **buffer, size_t *bytes, size_t *most_records);
+typedef void abi_buffer_filled(void *context, uint32_t stream, uint8_t *buffer, size_t bytes,
+                               size_t valid_bytes);
 typedef void abi_callback_function(void *userdata, int domain, uint32_t id, const void *data);

@@ -1,6 +1,7 @@
-#include "capture/cupti_blocks.h"
+#include "capture/cupti/blocks.h"
 
 #include "base/map.h"
+#include "capture/cupti/crosscheck.h"
 
 #include <pthread.h>
 
@@ -73,6 +74,7 @@ static void report_free_locked(const struct driver_sink *sink, struct block *blo
     block->references = 0;
     const struct block freed = *block;
     pthread_mutex_unlock(&lock);
+    cupti_crosscheck_callback(freed.key, CROSSCHECK_FREE);
     sink->freed(freed.kind, freed.key);
     pthread_mutex_lock(&lock);
     remove_locked(freed.keys, freed.key);
@@ -99,6 +101,7 @@ void cupti_blocks_add(const struct driver_sink *sink, struct cupti_allocation al
                                                 .kind = allocation.kind,
                                                 .context = allocation.context});
     pthread_mutex_unlock(&lock);
+    cupti_crosscheck_callback(allocation.key, allocation.bytes);
     /* A block whose free might be missed would look like a leak. */
     if (tracked)
         sink->allocated(allocation.kind, allocation.device, allocation.key, allocation.bytes);
@@ -167,6 +170,7 @@ void cupti_blocks_unmap(const struct driver_sink *sink, uint64_t address, uint64
                         uint64_t ticket) {
     pthread_mutex_lock(&lock);
     for (struct mapping mapping; take_mapping_locked(address, bytes, ticket, &mapping);) {
+        cupti_crosscheck_callback(mapping.address, CROSSCHECK_FREE);
         struct block *block = find_older_locked(KEYS_HANDLES, mapping.handle, mapping.serial);
         if (block)
             drop_reference_locked(sink, block);
