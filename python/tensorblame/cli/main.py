@@ -4,14 +4,15 @@ import argparse
 import os
 import sys
 
-from tensorblame.cli import report, run
+from tensorblame.cli import explain, report, run
 from tensorblame.cli.output import BAD_INPUT
 from tensorblame.errors import TensorblameError, say
 
 _EXAMPLES = """examples:
   tensorblame run train.py --epochs 3
   tensorblame run --fail-on-leak --json report.json -m project.train
-  tensorblame report train-4242.tbt"""
+  tensorblame report train-4242.tbt
+  tensorblame explain slurm-4242.out"""
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -22,7 +23,7 @@ def _parser() -> argparse.ArgumentParser:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     verbs = parser.add_subparsers(required=True, metavar="VERB")
-    for name, verb in (("run", run), ("report", report)):
+    for name, verb in (("run", run), ("report", report), ("explain", explain)):
         options = verbs.add_parser(
             name, help=verb.SUMMARY, description=verb.SUMMARY, allow_abbrev=False
         )
