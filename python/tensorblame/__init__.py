@@ -2,12 +2,21 @@
 
 TYPE_CHECKING = False  # spares the import of typing
 if TYPE_CHECKING:
-    from tensorblame.api import Run, holders, profile, step
+    from tensorblame.api import Run, holders, install_postmortem, profile, step
     from tensorblame.diagnose.findings import Finding
     from tensorblame.errors import TensorblameError
     from tensorblame.report import Report
 
-__all__ = ["Finding", "Report", "Run", "TensorblameError", "holders", "profile", "step"]
+__all__ = [
+    "Finding",
+    "Report",
+    "Run",
+    "TensorblameError",
+    "holders",
+    "install_postmortem",
+    "profile",
+    "step",
+]
 
 _MODULES = {"Finding": "diagnose.findings", "Report": "report", "TensorblameError": "errors"}
 

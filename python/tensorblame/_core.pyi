@@ -21,17 +21,28 @@ def malloc_usage() -> tuple[int, int] | None:
 def stop() -> int:
     """Returns the errno with which recording gave up early, or 0."""
 
-def start_cupti(cuda_major: int, /) -> str | None:
-    """Returns why CUPTI cannot be used, if it cannot."""
+def start_cupti(
+    cuda_major: int, kernels: bool, uncached: bool, beside_profiler: bool, /
+) -> str | None:
+    """Returns why CUPTI cannot be used, if it cannot. With `uncached`, what PyTorch's allocator
+    takes from the driver is also recorded as tensor blocks."""
 
-def adopt(device: int, address: int, size: int, /) -> None:
-    """List a block made before recording began. The CPU is device -1."""
+def stop_cupti(activity_only: bool, /) -> None: ...
+def cupti_totals() -> tuple[str | None, int, int, int, int, int]:
+    """After a flush: why there are no activity records, and the counts of kernel records, dropped
+    records, unjoined records, memory records and memory records that disagree."""
+
+def pool_bytes(device: int, /) -> int:
+    """What the device's stream-ordered pools hold, by CUPTI's latest records."""
+
+def adopt(pool: int, device: int, address: int, size: int, /) -> None:
+    """List a block made before recording began."""
 
 def mark_step() -> None: ...
 def optimizer_step(optimizer: object, /) -> None: ...
 def note(key: str, content: bytes, /) -> None: ...
-def on_pause(callback: Callable[[bool], object], /) -> None:
-    """Set what a pause calls. Its argument tells whether the paused thread is in autocast."""
+def on_pause(callback: Callable[[int], object], /) -> None:
+    """Set what a pause calls. Its argument has the bits of live.pause.Reason."""
 
 def watch(tick: int, tensor_bytes: int, host_bytes: int, /) -> None:
     """Pause at each step from `tick` on at which either total is reached."""
@@ -39,8 +50,12 @@ def watch(tick: int, tensor_bytes: int, host_bytes: int, /) -> None:
 def progress() -> tuple[bool, int, int, int, int, int, int]:
     """Recording or not, ticks, steps, step kind, nanoseconds, tensor bytes, host bytes."""
 
-def live_bytes(device: int, /) -> int | None:
-    """Of the tensors on a CUDA device, or with -1 on the CPU."""
+def live_bytes(pool: int, device: int, /) -> int | None: ...
+def live_sites() -> list[tuple[int, int]]:
+    """Each site that has tensor blocks live, with their bytes."""
+
+def numbered_modules() -> list[tuple[int, int]]:
+    """The id() of each module and of its type, from number 1 on."""
 
 def find_block(address: int, /) -> tuple[int, int] | None:
     """The size and site of the recorded tensor block at the address."""
@@ -56,14 +71,14 @@ def decode(
     int,  # 0 whole, 1 in part, 2 bad checksum
     list[str],
     list[tuple[int, int, int, int]],  # frames: caller, file, function, line
-    # sites: stack, space, kernel, live bytes, live blocks, calls, total bytes, bytes at the peak
-    list[tuple[int, int, int, int, int, int, int, int]],
-    list[int],  # peak bytes by space
+    # sites: stack, space, module, kernel, stream, then the totals in the order of trace.model.Site
+    list[tuple[int, ...]],
+    # spaces: the fields of trace.model.Peak, and those of trace.model.Refusal
+    list[tuple[tuple[int, int, int], tuple[int, int, int, int, int]]],
     # samples: step, nanoseconds, host bytes, kind, loop, tensor bytes ever, end of its changes
     list[tuple[int, int, int, int, int, int, int]],
     list[tuple[int, int, int]],  # changes: site, live bytes, live blocks
     list[tuple[int, bytes]],  # notes: key, content
-    tuple[int, int, int],  # refusals: count, last site, last size
 ]: ...
 
 # Scanning
@@ -71,12 +86,12 @@ def decode(
 # kind, folded text, type, object, file of a root
 RawHop: TypeAlias = tuple[int, str, type | None, object, str | None]
 # parent, hop, shared texts, cycle, members, items, bytes in view, host bytes, array bytes,
-# autograd nodes, parameter bytes, gradient bytes
+# autograd nodes
 RawGroup: TypeAlias = tuple[
-    int, RawHop, list[str], list[RawHop] | None, int, int, int, int, int, int, int, int
+    int, RawHop, list[str], list[RawHop] | None, int, int, int, int, int, int
 ]
 
-def call_paused(callback: Callable[[bool], object], /) -> bool:
+def call_paused(callback: Callable[[int], object], /) -> bool:
     """Call it on a fresh thread while the program is held. False if that was not safe."""
 
 def find_instances(types: tuple[type, ...], frozen: bool, /) -> list[object]: ...
@@ -91,6 +106,6 @@ def walk_heap(
     /,
 ) -> tuple[
     list[RawGroup],
-    list[tuple[int, int, int, int]],  # shares: group, site, bytes, blocks
+    list[tuple[int, int, int, int, int]],  # shares: group, site, bytes, blocks, roles
     list[tuple[int, int, list[list[RawHop]]]],  # cuts: group, bytes freed, other holders
 ]: ...

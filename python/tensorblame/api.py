@@ -9,11 +9,14 @@ from collections.abc import Callable
 from types import TracebackType
 from typing import ParamSpec, TypeVar
 
+from tensorblame import postmortem
+from tensorblame.conclude import finish
 from tensorblame.diagnose.inventory import inventory
 from tensorblame.errors import TensorblameError, say
 from tensorblame.extension import core
 from tensorblame.live.origins import apply_origin_rules
 from tensorblame.live.recording import DEFAULT_CAP, Recording
+from tensorblame.live.support import importing_torch_api
 from tensorblame.report import Holders, Report, report_on
 from tensorblame.trace.scan import stand_in_device
 
@@ -21,29 +24,18 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 
-def _finish(recording: Recording, error: BaseException | None) -> Report | None:
-    """Stops, prints the report, and never raises into the program."""
-    if not recording.is_running:
-        return None
-    try:
-        report = report_on(recording.stop(error))
-        say(str(report))
-    except Exception as fault:
-        say(f"tensorblame: could not make the report: {fault!r}")
-        return None
-    return report
-
-
 class Run:
     """A recording of one `with` block. Make one with profile()."""
 
-    def __init__(self, path: str | None, cap: int) -> None:
-        self._path, self._cap = path, cap
+    def __init__(self, path: str | None, cap: int, kernels: bool) -> None:
+        self._path, self._cap, self._kernels = path, cap, kernels
         self._recording: Recording | None = None
         self._report: Report | None = None
 
     def __enter__(self) -> "Run":
-        self._recording = Recording(self._path, started_by="profile()", cap=self._cap)
+        self._recording = Recording(
+            self._path, started_by="profile()", cap=self._cap, kernels=self._kernels
+        )
         self._report = None
         return self
 
@@ -54,7 +46,8 @@ class Run:
         traceback: TracebackType | None,
     ) -> None:
         if self._recording:
-            self._report = _finish(self._recording, error)
+            self._report = finish(self._recording, error)
+            postmortem.resume()
 
     def step(self) -> None:
         """Mark the end of a step."""
@@ -70,17 +63,20 @@ class Run:
         return self._report
 
 
-def profile(path: str | os.PathLike[str] | None = None, *, full: bool = False) -> Run:
+def profile(
+    path: str | os.PathLike[str] | None = None, *, full: bool = False, kernels: bool = True
+) -> Run:
     """Record a `with` block and print the report when it ends.
 
     With a `path` the trace is kept. `full` keeps every event in it, with no cap on its size.
+    `kernels=False` leaves kernel launches out.
     """
     if not isinstance(path, str | os.PathLike | None):
         raise TensorblameError(
             f"profile() takes the path of a trace, not a {type(path).__name__}. "
             "To decorate a function, use @tensorblame.step."
         )
-    return Run(None if path is None else os.fspath(path), 0 if full else DEFAULT_CAP)
+    return Run(None if path is None else os.fspath(path), 0 if full else DEFAULT_CAP, kernels)
 
 
 @functools.cache
@@ -94,9 +90,7 @@ def _record_until_exit() -> None:
         return
     # An interactive shell also leaves an error there, which the program has long outlived.
     atexit.register(
-        lambda: _finish(
-            recording, None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
-        )
+        lambda: finish(recording, None if hasattr(sys, "ps1") else getattr(sys, "last_value", None))
     )
 
 
@@ -118,7 +112,7 @@ def step(function: Callable[P, R]) -> Callable[P, R]:
         nonlocal recorded_before
         if not recorded_before:
             recorded_before = True
-            if not Recording.current:
+            if Recording.is_free():
                 _record_until_exit()
         try:
             return function(*args, **kwargs)
@@ -128,11 +122,17 @@ def step(function: Callable[P, R]) -> Callable[P, R]:
     return one_step
 
 
+def install_postmortem() -> None:
+    """Record in silence, and print the report only if an out-of-memory error is not caught."""
+    postmortem.install()
+
+
 def holders() -> Holders:
     """What holds tensor memory right now, largest first. No recording is needed."""
     if "torch" not in sys.modules:
         return Holders()
-    from tensorblame.live.heap import scan_once
+    with importing_torch_api():
+        from tensorblame.live.heap import scan_once
 
     if not Recording.current:
         apply_origin_rules()

@@ -2,7 +2,7 @@
 
 #include <sys/mman.h>
 
-enum { SMALLEST_MAPPING = 64 * 1024 };
+enum { SMALLEST_MAPPING = 64 * 1024, LARGE_MAPPING = 4 * 1024 * 1024 };
 
 bool pages_grow(struct pages *pages, size_t size) {
     if (size > SIZE_MAX / 2)
@@ -15,6 +15,8 @@ bool pages_grow(struct pages *pages, size_t size) {
                                       MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (start == MAP_FAILED)
         return false;
+    if (grown >= LARGE_MAPPING) /* a heap walk spends much of its time on page faults otherwise */
+        madvise(start, grown, MADV_HUGEPAGE);
     *pages = (struct pages){start, grown};
     return true;
 }

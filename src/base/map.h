@@ -1,4 +1,4 @@
-/* A hash table from nonzero 64-bit keys to a 32-bit id and a 64-bit amount.
+/* A hash table from nonzero 64-bit keys to an id, an amount and a stamp.
  * A zeroed map is empty and valid. Any insertion or removal invalidates entry pointers.
  */
 #pragma once
@@ -8,7 +8,7 @@
 struct map_entry {
     uint64_t key; /* 0 in an empty slot */
     uint64_t amount;
-    uint32_t id;
+    uint32_t id, stamp;
 };
 
 struct map {

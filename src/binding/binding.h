@@ -3,7 +3,10 @@
 
 #include "stack/cpython.h"
 
-extern PyMethodDef recording_methods[], decoding_methods[], scanning_methods[];
+#include "record/ledger.h"
+
+extern PyMethodDef recording_methods[], query_methods[], driver_methods[], decoding_methods[],
+    scanning_methods[];
 
 /* Steals `item`, which may be NULL after a failure. False if an exception is set. */
 static inline bool append_new(PyObject *list, PyObject *item) {
@@ -19,6 +22,13 @@ static inline PyObject *text_from(const char *bytes, size_t length) {
         return text;
     PyErr_Clear();
     return PyUnicode_DecodeUTF8(bytes, (Py_ssize_t)length, "replace");
+}
+
+static inline bool check_pool(int pool) {
+    bool known = pool >= 0 && pool < POOL_COUNT;
+    if (!known)
+        PyErr_Format(PyExc_ValueError, "there is no pool %d", pool);
+    return known;
 }
 
 /* For Py_BuildValue's "K". */

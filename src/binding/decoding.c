@@ -26,13 +26,20 @@ static PyObject *frame_at(const struct state *state, size_t index) {
 
 static PyObject *site_at(const struct state *state, size_t index) {
     const struct site *site = &state->ledger.sites.at[index];
-    return Py_BuildValue("IIIKKKKK", site->stack, site->space, site->kernel, U64(site->live_bytes),
-                         U64(site->live_blocks), U64(site->calls), U64(site->total_bytes),
-                         U64(ledger_bytes_at_peak(&state->ledger, site)));
+    const struct site_key *key = &site->key;
+    struct site_at_peak at_peak = ledger_site_at_peak(&state->ledger, site);
+    return Py_BuildValue("IIIIIKKKKKKK", key->stack, key->space, key->module, key->kernel,
+                         key->stream, U64(site->live_bytes), U64(site->live_blocks),
+                         U64(site->calls), U64(site->total), U64(at_peak.bytes),
+                         U64(at_peak.freed_by_backward), U64(site->bytes_at_refusal));
 }
 
-static PyObject *peak_at(const struct state *state, size_t index) {
-    return PyLong_FromUnsignedLongLong(state->ledger.spaces[index].peak_bytes);
+static PyObject *space_at(const struct state *state, size_t index) {
+    const struct space *space = &state->ledger.spaces[index];
+    const struct refusal *refusal = &space->refusal;
+    return Py_BuildValue("(KKK)(IKKKK)", U64(space->peak_bytes), U64(space->segments_at_peak),
+                         U64(space->outside_at_peak), refusal->site, U64(refusal->count),
+                         U64(refusal->size), U64(refusal->reserved_bytes), U64(refusal->time_ns));
 }
 
 static PyObject *sample_at(const struct state *state, size_t index) {
@@ -54,15 +61,13 @@ static PyObject *note_at(const struct state *state, size_t index) {
 }
 
 static PyObject *state_as_tuple(const struct state *state, enum decoding result) {
-    const struct refusals *refusals = &state->refusals;
     return Py_BuildValue(
-        "iNNNNNNN(KIK)", (int)result, list_of(state, interner_count(&state->strings), string_at),
+        "iNNNNNNN", (int)result, list_of(state, interner_count(&state->strings), string_at),
         list_of(state, interner_count(&state->frames), frame_at),
-        list_of(state, state->ledger.sites.count, site_at), list_of(state, SPACE_COUNT, peak_at),
+        list_of(state, state->ledger.sites.count, site_at), list_of(state, SPACE_COUNT, space_at),
         list_of(state, state->history.samples.count, sample_at),
         list_of(state, state->history.changes.count, change_at),
-        list_of(state, state->notes.count, note_at), U64(refusals->count), refusals->last_site,
-        U64(refusals->last_size));
+        list_of(state, state->notes.count, note_at));
 }
 
 static PyObject *decode(PyObject *module, PyObject *args) {

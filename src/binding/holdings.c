@@ -96,12 +96,11 @@ static PyObject *group_as_tuple(const struct groups *groups, const struct starts
                                 const struct group *group) {
     const struct paths *paths = groups->paths;
     return Py_BuildValue(
-        "iNNNIKKKKIKK", (int)group->parent,
+        "iNNNIKKKKI", (int)group->parent,
         hop_as_tuple(paths->graph, group->first, &groups->nodes.at[group->first].label),
         shared_texts(groups, group), cycle_of(paths, starts, group->first), group->members,
         U64(group->items), U64(group->bytes_in_view), U64(group->host_bytes),
-        U64(group->array_bytes), group->autograd_nodes, U64(group->parameter_bytes),
-        U64(group->gradient_bytes));
+        U64(group->array_bytes), group->autograd_nodes);
 }
 
 /* (group, bytes freed, trails to the other holders of what is not). */
@@ -177,8 +176,8 @@ static PyObject *shares_as_list(const struct groups *groups) {
     PyObject *list = PyList_New(0);
     for (size_t i = 0; list && i < groups->shares.count; i++) {
         const struct share *share = &groups->shares.at[i];
-        if (!append_new(list, Py_BuildValue("IiKK", share->group, (int)share->site,
-                                            U64(share->bytes), U64(share->blocks))))
+        if (!append_new(list, Py_BuildValue("IiKKI", share->group, (int)share->site,
+                                            U64(share->bytes), U64(share->blocks), share->roles)))
             Py_CLEAR(list);
     }
     return list;

@@ -10,6 +10,8 @@ static struct PyModuleDef definition = {
 PyMODINIT_FUNC PyInit__core(void) {
     PyObject *module = PyModule_Create(&definition);
     if (module && (PyModule_AddFunctions(module, recording_methods) < 0 ||
+                   PyModule_AddFunctions(module, query_methods) < 0 ||
+                   PyModule_AddFunctions(module, driver_methods) < 0 ||
                    PyModule_AddFunctions(module, decoding_methods) < 0 ||
                    PyModule_AddFunctions(module, scanning_methods) < 0))
         Py_CLEAR(module);

@@ -69,8 +69,11 @@ static void add_objects(struct graph *graph, PyObject *list, enum node_kind kind
 
 static void add_detours(struct graph *graph, PyObject *list) {
     add_objects(graph, list, NODE_PLAIN);
-    for (Py_ssize_t i = 0; i < PyList_GET_SIZE(list) && !graph->out_of_memory; i++)
-        graph->nodes.at[graph_find(graph, PyList_GET_ITEM(list, i))].detour = true;
+    for (Py_ssize_t i = 0; i < PyList_GET_SIZE(list) && !graph->out_of_memory; i++) {
+        struct node *node = &graph->nodes.at[graph_find(graph, PyList_GET_ITEM(list, i))];
+        node->detour = true;
+        node->referrers++; /* the list itself */
+    }
 }
 
 static void add_links(struct graph *graph, PyObject *links) {

@@ -12,6 +12,7 @@ static PyObject *run_backward(PyObject *engine, PyObject *args, PyObject *keywor
     PyObject *result = real_run_backward(engine, args, keywords);
     recorder_backward_ends();
     pause_backward_ends();
+    pause_if_requested();
     return result;
 }
 

@@ -61,12 +61,15 @@ static void patch_relocations(const struct library *library, int start_tag, int 
     }
 }
 
+static const char *file_name(const struct dl_phdr_info *info) {
+    const char *slash = strrchr(info->dlpi_name, '/');
+    return slash ? slash + 1 : info->dlpi_name;
+}
+
 static int patch_library(struct dl_phdr_info *info, size_t size, void *context) {
     (void)size;
     const struct request *request = context;
-    const char *slash = strrchr(info->dlpi_name, '/');
-    const char *name = slash ? slash + 1 : info->dlpi_name;
-    if (strncmp(name, request->prefix, strlen(request->prefix)) != 0)
+    if (strncmp(file_name(info), request->prefix, strlen(request->prefix)) != 0)
         return 0;
 
     struct library library = {.base = info->dlpi_addr};
@@ -90,6 +93,31 @@ static int patch_library(struct dl_phdr_info *info, size_t size, void *context) 
 
 void got_patch_libraries(const char *prefix, struct got_patch *patches, size_t count) {
     dl_iterate_phdr(patch_library, &(struct request){prefix, patches, count});
+}
+
+struct code_search {
+    const char *library;
+    struct address_range found;
+};
+
+static int find_code(struct dl_phdr_info *info, size_t size, void *context) {
+    (void)size;
+    struct code_search *search = context;
+    if (strcmp(file_name(info), search->library) != 0)
+        return 0;
+    for (size_t i = 0; i < info->dlpi_phnum; i++) {
+        const Elf64_Phdr *segment = &info->dlpi_phdr[i];
+        uintptr_t start = info->dlpi_addr + segment->p_vaddr;
+        if (segment->p_type == PT_LOAD && segment->p_flags & PF_X)
+            search->found = (struct address_range){start, start + segment->p_memsz};
+    }
+    return 1;
+}
+
+struct address_range got_find_code(const char *library) {
+    struct code_search search = {.library = library};
+    dl_iterate_phdr(find_code, &search);
+    return search.found;
 }
 
 void *got_find_symbol(const char *library, const char *symbol) {

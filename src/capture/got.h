@@ -2,6 +2,7 @@
 #pragma once
 
 #include <stddef.h>
+#include <stdint.h>
 
 struct got_patch {
     const char *symbol;
@@ -11,6 +12,13 @@ struct got_patch {
 
 /* Patches every loaded library whose file name starts with `prefix`. Safe to repeat. */
 void got_patch_libraries(const char *prefix, struct got_patch *patches, size_t count);
+
+struct address_range {
+    uintptr_t start, end;
+};
+
+/* Where the code of the loaded library with that file name lies. Empty if it is not loaded. */
+struct address_range got_find_code(const char *library);
 
 /* A symbol as a loaded library sees it, or NULL. Never loads anything. The slot itself cannot be
  * asked: under lazy binding it holds the resolver, and calling that would undo the patch. */

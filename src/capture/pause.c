@@ -14,17 +14,18 @@ static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
 /* Changed under the lock. */
 static atomic_bool paused, enabled;
 static unsigned backward_passes;
-static bool (*probe_thread)(void);
+static unsigned (*probe_thread)(void);
 static struct job {
     PyObject *callback; /* a reference that the job owns; NULL for `usual_callback` */
-    bool argument;
+    unsigned argument;
 } job;
 
+static atomic_bool refused;
 static PyObject *usual_callback; /* owned; guarded by the GIL */
 
 static _Thread_local struct {
-    bool requested, scanning;
-    unsigned backward_passes;
+    bool scanning;
+    unsigned reasons, backward_passes;
 } this_thread;
 
 static struct timespec in_seconds(int seconds) {
@@ -41,21 +42,29 @@ static void wait_for_pause_to_end(void) {
         ;
 }
 
+/* A collection would free the cycles that the scan is there to find. Nor may the scan's own
+ * objects bring the program's next collection forward. */
+static void call_unseen_by_gc(PyObject *callback) {
+    int collecting = PyGC_Disable();
+    int *young_count = cpython_young_count();
+    int count_before = young_count ? *young_count : 0;
+    PyObject *result = PyObject_CallFunction(callback, "I", job.argument);
+    if (!result)
+        PyErr_WriteUnraisable(callback);
+    Py_XDECREF(result);
+    if (young_count)
+        *young_count = count_before;
+    if (collecting)
+        PyGC_Enable();
+}
+
 static void *run_job(void *unused) {
     this_thread.scanning = true;
     PyGILState_STATE gil = PyGILState_Ensure();
     PyObject *callback = job.callback ? job.callback : Py_XNewRef(usual_callback);
-    if (callback) {
-        /* A collection would free the cycles that the scan is there to find. */
-        int collecting = PyGC_Disable();
-        PyObject *result = PyObject_CallOneArg(callback, job.argument ? Py_True : Py_False);
-        if (!result)
-            PyErr_WriteUnraisable(callback);
-        Py_XDECREF(result);
-        Py_DECREF(callback);
-        if (collecting)
-            PyGC_Enable();
-    }
+    if (callback)
+        call_unseen_by_gc(callback);
+    Py_XDECREF(callback);
     PyGILState_Release(gil);
     pthread_mutex_lock(&lock);
     paused = false;
@@ -82,26 +91,38 @@ static bool begin_pause(struct job next) {
     return started;
 }
 
-void pause_request(void) {
-    this_thread.requested = true;
+void pause_request(enum pause_reason reason) {
+    if (reason == PAUSE_REFUSAL)
+        refused = true;
+    else
+        this_thread.reasons |= reason;
+}
+
+/* Needs the lock. Other requests that cannot be met now will be made again. */
+static void begin_requested_pause(void) {
+    unsigned reasons = this_thread.reasons | (refused ? PAUSE_REFUSAL : 0);
+    this_thread.reasons = 0;
+    if (!enabled || (reasons && begin_pause((struct job){NULL, reasons | probe_thread()})))
+        if (reasons & PAUSE_REFUSAL)
+            refused = false;
 }
 
 void pause_point(void) {
-    if (!(this_thread.requested || paused) || this_thread.scanning)
+    if (!(this_thread.reasons || refused || paused) || this_thread.scanning)
         return;
     int saved_errno = errno;
     pthread_mutex_lock(&lock);
-    /* A request that cannot be met now is made again at the next step. */
-    if (this_thread.requested && enabled)
-        begin_pause((struct job){NULL, probe_thread()});
-    this_thread.requested = false;
     wait_for_pause_to_end();
+    bool was_paused = paused;
+    begin_requested_pause();
+    if (!was_paused)
+        wait_for_pause_to_end();
     pthread_mutex_unlock(&lock);
     errno = saved_errno;
 }
 
 void pause_if_requested(void) {
-    if (!this_thread.requested)
+    if (!this_thread.reasons && !refused)
         return;
     PyThreadState *thread = PyEval_SaveThread();
     pause_point();
@@ -114,7 +135,7 @@ static void wait_until_no_pause(void) {
         pthread_cond_wait(&changed, &lock);
 }
 
-bool pause_and_call(PyObject *callback, bool argument) {
+bool pause_and_call(PyObject *callback, unsigned argument) {
     Py_INCREF(callback);
     PyThreadState *thread = PyEval_SaveThread();
     pthread_mutex_lock(&lock);
@@ -143,12 +164,13 @@ static __attribute__((constructor)) void watch_forks(void) {
     pthread_atfork(NULL, NULL, reset_in_child);
 }
 
-void pause_set_callback(PyObject *callback, bool (*probe)(void)) {
+void pause_set_callback(PyObject *callback, unsigned (*probe)(void)) {
     Py_XSETREF(usual_callback, Py_XNewRef(callback));
     PyThreadState *thread = PyEval_SaveThread();
     pthread_mutex_lock(&lock);
     probe_thread = probe;
     enabled = callback != NULL;
+    refused = false;
     wait_until_no_pause();
     pthread_mutex_unlock(&lock);
     PyEval_RestoreThread(thread);

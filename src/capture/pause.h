@@ -9,12 +9,21 @@
 
 #include "stack/cpython.h"
 
-/* Needs the GIL. Sets what a requested pause calls; NULL waits out a running one and ends them.
- * `probe` runs on the paused thread, and its answer is the callback's one argument. */
-void pause_set_callback(PyObject *callback, bool (*probe)(void));
+/* The callback's one argument has these bits. python/tensorblame/live/pause.py lists them too. */
+enum pause_reason {
+    PAUSE_STEP = 1,
+    PAUSE_NEW_MODEL = 2,
+    PAUSE_REFUSAL = 4,     /* the allocator has refused a request */
+    PAUSE_IN_AUTOCAST = 8, /* no reason, but a fact about the paused thread */
+};
 
-/* From any thread, under any lock: this thread will pause at its next pause point. */
-void pause_request(void);
+/* Needs the GIL. Sets what a requested pause calls; NULL waits out a running one and ends them.
+ * `probe` runs on the paused thread, and returns further bits for the argument. */
+void pause_set_callback(PyObject *callback, unsigned (*probe)(void));
+
+/* From any thread, under any lock: this thread will pause at its next pause point. A refusal is
+ * taken up by whichever thread comes first once no backward pass runs. */
+void pause_request(enum pause_reason reason);
 
 /* Call without the GIL, and only where the thread goes on to take it. */
 void pause_point(void);
@@ -24,6 +33,6 @@ void pause_point(void);
 /* A pause point for a thread that holds the GIL. */
 void pause_if_requested(void);
 /* Calls `callback` in a pause, now. False if no thread could start or a backward pass goes on. */
-bool pause_and_call(PyObject *callback, bool argument);
+bool pause_and_call(PyObject *callback, unsigned argument);
 void pause_backward_begins(void);
 void pause_backward_ends(void);

@@ -23,10 +23,12 @@ static struct recording {
     struct host_gauge host;
     struct watch watch;
     uint64_t ticks, started_ns;
-    uint32_t backward_stack; /* of the latest backward pass */
+    struct modules modules;
+    unsigned backward_passes;
+    uint32_t backward_stack, parallel_stack; /* of the latest backward pass and DataParallel call */
 } now;
 
-enum thread_role { ROLE_UNKNOWN, ROLE_AUTOGRAD, ROLE_OTHER };
+enum thread_role { ROLE_UNKNOWN, ROLE_AUTOGRAD, ROLE_PARALLEL_WORKER, ROLE_OTHER };
 
 static _Thread_local struct thread_state {
     uint64_t operation;
@@ -76,6 +78,7 @@ static void watch_forks(void) {
 static void release_recording(void) {
     host_gauge_close(&now.host);
     steps_release(&now.steps);
+    modules_release(&now.modules);
     state_release(&now.state);
     memset(&now, 0, sizeof now);
 }
@@ -131,7 +134,7 @@ static bool end_step(void) {
     bool grown = now.state.ledger.tensor_bytes >= now.watch.tensor_bytes ||
                  step.host_bytes >= now.watch.host_bytes;
     if (++now.ticks >= now.watch.tick && grown)
-        pause_request();
+        pause_request(PAUSE_STEP);
     return true;
 }
 
@@ -141,29 +144,52 @@ static bool on_autograd_thread(struct thread_state *thread) {
     return thread->role == ROLE_AUTOGRAD;
 }
 
-/* The calling thread's stack, or NO_ID. Ends the step first if a loop has just gone round. */
-static uint32_t current_stack(void) {
+/* Threads that work for another are given the stack from which it set them going. */
+static bool capture(struct thread_state *thread, struct move *move) {
+    uint32_t base = on_autograd_thread(thread)             ? now.backward_stack
+                    : thread->role == ROLE_PARALLEL_WORKER ? now.parallel_stack
+                                                           : 0;
+    if (!stacks_capture(&now.state, base, move))
+        return false;
+    if (move->parallel_call)
+        now.parallel_stack = move->parallel_call;
+    else if (thread->role == ROLE_OTHER && move_traits(move) & TRAIT_IN_PARALLEL_WORKER) {
+        thread->role = ROLE_PARALLEL_WORKER;
+        return stacks_capture(&now.state, now.parallel_stack, move);
+    }
+    return true;
+}
+
+/* Where the calling thread is; the stack is NO_ID if there is no memory. Ends the step first if a
+ * loop has just gone round. */
+static struct site_key here(void) {
     struct thread_state *thread = &this_thread;
-    bool autograd = on_autograd_thread(thread);
     struct move move;
-    if (!stacks_capture(&now.state, autograd ? now.backward_stack : 0, &move))
-        return NO_ID;
-    if (autograd || thread->backward_depth > 0)
-        return move.stack;
+    if (!capture(thread, &move))
+        return (struct site_key){.stack = NO_ID};
+    struct site_key key = {.stack = move.stack};
+    /* Replicas are new objects at every call, so they go unnumbered. */
+    if (move.module && !(move_traits(&move) & TRAIT_IN_PARALLEL_WORKER))
+        key.module = modules_number(&now.modules,
+                                    (struct module_identity){move.module, move.module->ob_type});
+    if (thread->role != ROLE_OTHER || thread->backward_depth > 0)
+        return key;
+    if (move.model && !(move_traits(&move) & TRAIT_IN_CONSTRUCTOR) &&
+        modules_is_new_model(&now.modules, (const char *)move.model + !move.module))
+        pause_request(PAUSE_NEW_MODEL); /* once when it is moved, and once when it first runs */
     struct lap lap;
     bool lapped = loops_find_lap(&thread->call, &move, thread->operation, &lap);
-    return steps_move(&now.steps, &move, lapped ? &lap : NULL) && !end_step() ? NO_ID : move.stack;
+    if (steps_move(&now.steps, &move, lapped ? &lap : NULL) && !end_step())
+        key.stack = NO_ID;
+    return key;
 }
 
-static uint32_t site_at(uint32_t stack, enum pool pool, int device, uint32_t kernel) {
-    if (stack == NO_ID || kernel == NO_ID)
-        return NO_ID;
-    uint32_t space = space_of(pool == POOL_DRIVER_HANDLES ? POOL_DRIVER : pool, device);
-    return ledger_site(&now.state.ledger, stack, space, kernel);
+static uint32_t site_in(struct site_key key, enum pool pool, int device) {
+    key.space = space_of(pool == POOL_DRIVER_HANDLES ? POOL_DRIVER : pool, device);
+    return key.stack == NO_ID || key.kernel == NO_ID ? NO_ID : ledger_site(&now.state.ledger, &key);
 }
 
-static bool add_block(uint32_t stack, enum pool pool, int device, uint64_t address, uint64_t size) {
-    uint32_t site = site_at(stack, pool, device, 0);
+static bool add_block(uint32_t site, enum pool pool, uint64_t address, uint64_t size) {
     if (site == NO_ID || !ledger_allocate(&now.state.ledger, site, pool, address, size))
         return false;
     writer_allocated(&now.writer, site, pool, address, size);
@@ -174,17 +200,31 @@ static uint32_t string_id(const char *text) {
     return interner_add(&now.state.strings, text, strlen(text));
 }
 
+static void set_backward_passes(unsigned count) {
+    now.backward_passes = count;
+    if (now.state.ledger.in_backward != (count > 0)) {
+        now.state.ledger.in_backward = count > 0;
+        writer_backward_changed(&now.writer);
+    }
+}
+
 void recorder_allocated(enum pool pool, int device, uint64_t address, uint64_t size) {
     if (enter())
-        leave(add_block(current_stack(), pool, device, address, size));
+        leave(add_block(site_in(here(), pool, device), pool, address, size));
+}
+
+void recorder_reserved(enum pool pool, int device, uint64_t key, uint64_t size) {
+    if (enter())
+        leave(add_block(site_in(here(), POOL_SEGMENTS, device), pool, key, size));
 }
 
 void recorder_adopt(enum pool pool, int device, uint64_t address, uint64_t size) {
     if (!enter())
         return;
-    leave(
-        ledger_block(&now.state.ledger, pool, address) ||
-        add_block(stacks_marker(&now.state, 0, "<before recording>"), pool, device, address, size));
+    enum pool keyed_in = pool == POOL_SEGMENTS ? POOL_DRIVER : pool;
+    struct site_key key = {.stack = stacks_marker(&now.state, 0, "<before recording>")};
+    leave(ledger_block(&now.state.ledger, keyed_in, address) ||
+          add_block(site_in(key, pool, device), keyed_in, address, size));
 }
 
 void recorder_freed(enum pool pool, uint64_t address) {
@@ -195,25 +235,51 @@ void recorder_freed(enum pool pool, uint64_t address) {
     leave(true);
 }
 
-void recorder_refused(int device, uint64_t size) {
+void recorder_refused(enum pool pool, int device, uint64_t size, uint64_t reserved_bytes) {
     if (!enter())
         return;
-    uint32_t site = site_at(current_stack(), POOL_CUDA_TENSORS, device, 0);
-    if (site != NO_ID) {
-        now.state.refusals = (struct refusals){now.state.refusals.count + 1, size, site};
-        writer_refused(&now.writer);
+    struct refusal refusal = {.site = site_in(here(), pool, device),
+                              .count =
+                                  now.state.ledger.spaces[space_of(pool, device)].refusal.count + 1,
+                              .size = size,
+                              .reserved_bytes = reserved_bytes,
+                              .time_ns = host_time_ns() - now.started_ns};
+    if (refusal.site != NO_ID) {
+        ledger_refuse(&now.state.ledger, refusal);
+        writer_refused(&now.writer, &refusal);
+        pause_request(PAUSE_REFUSAL);
     }
-    leave(site != NO_ID);
+    leave(refusal.site != NO_ID);
 }
 
-void recorder_launched(int device, const char *kernel) {
+uint32_t recorder_launched(int device, const char *kernel) {
     if (!enter())
-        return;
-    uint32_t stack = current_stack();
-    uint32_t site = site_at(stack, POOL_KERNELS, device, string_id(kernel));
+        return NO_ID;
+    struct site_key key = here();
+    key.kernel = string_id(kernel);
+    uint32_t site = site_in(key, POOL_KERNELS, device);
     if (site != NO_ID) {
         now.state.ledger.sites.at[site].calls++;
         writer_launched(&now.writer, site);
+    }
+    leave(site != NO_ID);
+    return site;
+}
+
+void recorder_kernel_ran(uint32_t launch, const char *kernel, int device, uint32_t stream,
+                         uint64_t start_ns, uint64_t end_ns) {
+    if (!enter())
+        return;
+    struct ledger *ledger = &now.state.ledger;
+    struct site_key key =
+        launch < ledger->sites.count ? ledger->sites.at[launch].key : (struct site_key){0};
+    key.kernel = string_id(kernel);
+    key.stream = stream + 1; /* 0 is for launches, whose stream has no number yet */
+    uint32_t site = site_in(key, POOL_KERNELS, device);
+    if (site != NO_ID) {
+        uint64_t ns = end_ns > start_ns ? end_ns - start_ns : 0;
+        ledger->sites.at[site].total += ns;
+        writer_kernel_ran(&now.writer, site, start_ns - now.started_ns, ns);
     }
     leave(site != NO_ID);
 }
@@ -224,7 +290,8 @@ void recorder_operation_ended(void) {
 
 void recorder_backward_begins(void) {
     if (enter()) {
-        uint32_t stack = current_stack();
+        uint32_t stack = here().stack;
+        set_backward_passes(now.backward_passes + 1);
         /* A pass begun inside another keeps the outer stack, or stacks would nest without end. */
         if (stack != NO_ID && !on_autograd_thread(&this_thread))
             now.backward_stack = stack;
@@ -236,6 +303,11 @@ void recorder_backward_begins(void) {
 
 void recorder_backward_ends(void) {
     this_thread.backward_depth--;
+    if (!enter())
+        return;
+    if (now.backward_passes > 0) /* or it began before the recording */
+        set_backward_passes(now.backward_passes - 1);
+    leave(true);
 }
 
 void recorder_mark_step(void) {
@@ -247,7 +319,7 @@ void recorder_optimizer_step(const void *optimizer) {
     /* Optimizers that run inside backward step once for each parameter. */
     if (this_thread.backward_depth > 0 || on_autograd_thread(&this_thread) || !enter())
         return;
-    struct optimizer_call call = {optimizer, current_stack()};
+    struct optimizer_call call = {optimizer, here().stack};
     leave(call.stack != NO_ID && (!steps_optimizer(&now.steps, call) || end_step()));
 }
 
@@ -294,6 +366,16 @@ struct found_block recorder_find_tensor(uint64_t address) {
         found = (struct found_block){block->id, block->amount};
     leave(true);
     return found;
+}
+
+bool recorder_module(uint32_t number, struct module_identity *identity) {
+    if (!enter())
+        return false;
+    bool exists = number > 0 && number <= now.modules.all.count;
+    if (exists)
+        *identity = now.modules.all.at[number - 1];
+    leave(true);
+    return exists;
 }
 
 bool recorder_read(void (*read)(const struct state *state, void *context), void *context) {

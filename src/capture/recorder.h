@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "capture/modules.h"
 #include "stack/steps.h"
 
 /* Takes an empty file, which the caller closes after recorder_stop. Returns 0 or an errno. */
@@ -15,11 +16,20 @@ int recorder_stop(void);
 
 void recorder_allocated(enum pool pool, int device, uint64_t address, uint64_t size);
 void recorder_freed(enum pool pool, uint64_t address);
-void recorder_refused(int device, uint64_t size);
-void recorder_launched(int device, const char *kernel);
+void recorder_refused(enum pool pool, int device, uint64_t size, uint64_t reserved_bytes);
+
+/* Driver memory that PyTorch's allocator took. `pool` is that of its key. */
+void recorder_reserved(enum pool pool, int device, uint64_t key, uint64_t size);
+
+/* Returns the launch's site, or NO_ID, to be passed back when the kernel has run. */
+uint32_t recorder_launched(int device, const char *kernel);
+void recorder_kernel_ran(uint32_t launch, const char *kernel, int device, uint32_t stream,
+                         uint64_t start_ns, uint64_t end_ns);
+
 void recorder_operation_ended(void);
 
-/* Lists a block that was allocated before recording began, unless it is listed already. */
+/* Lists a block that was allocated before recording began, unless it is listed already.
+ * `pool` may be POOL_SEGMENTS. */
 void recorder_adopt(enum pool pool, int device, uint64_t address, uint64_t size);
 
 /* Brackets a backward pass. Autograd's own threads are given the stack that began it. */
@@ -50,6 +60,9 @@ struct found_block {
     uint64_t size; /* 0 if no recorded block starts at the address */
 };
 struct found_block recorder_find_tensor(uint64_t address);
+
+/* False past the last number. */
+bool recorder_module(uint32_t number, struct module_identity *identity);
 
 /* Runs `read` under the lock, so it must not allocate or free a tensor, nor call Python.
  * False if no recording runs. */

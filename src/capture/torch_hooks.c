@@ -11,9 +11,21 @@ static c10_report_usage real_report_usage;
 static c10_report_out_of_memory real_report_out_of_memory;
 static at_autocast_nesting autocast_enter, autocast_leave;
 
-/* The real function throws on failure, so nothing may be held across it. */
+struct cpu_request {
+    size_t size;
+    bool returned;
+};
+
+static void note_if_refused(const struct cpu_request *request) {
+    if (!request->returned)
+        recorder_refused(POOL_CPU_TENSORS, 0, request->size, 0);
+}
+
+/* The real function throws on failure, and the clean-up runs as that exception passes through. */
 static void *alloc_cpu(size_t size) {
+    struct cpu_request request __attribute__((cleanup(note_if_refused))) = {size, false};
     void *address = real_alloc_cpu(size);
+    request.returned = true;
     if (address)
         recorder_allocated(POOL_CPU_TENSORS, 0, (uintptr_t)address, size);
     return address;
@@ -43,7 +55,7 @@ static void report_usage(void *address, int64_t size, size_t allocated, size_t r
 static void report_out_of_memory(int64_t size, size_t allocated, size_t reserved,
                                  struct c10_device device) {
     if (device.type == C10_DEVICE_CUDA)
-        recorder_refused(device.index, (uint64_t)size);
+        recorder_refused(POOL_CUDA_TENSORS, device.index, (uint64_t)size, reserved);
     real_report_out_of_memory(size, allocated, reserved, device);
 }
 

@@ -170,6 +170,10 @@ static void expand(struct graph *graph, uint32_t id) {
     graph->nodes.at[id].edges_end = (uint32_t)graph->edges.count;
 }
 
+static int count_tracked(PyObject *object, void *count) {
+    return ++*(size_t *)count > 0;
+}
+
 static int visit_tracked(PyObject *object, void *graph) {
     return find_or_add(graph, object) != NO_ID;
 }
@@ -193,6 +197,9 @@ static void reverse_edges(struct graph *graph) {
 
 void graph_complete(struct graph *graph) {
     graph_check(graph, ARRAY_RESERVE(graph->edges, 1));
+    size_t tracked = 0;
+    cpython_visit_tracked(count_tracked, &tracked);
+    graph_check(graph, map_reserve(&graph->by_address, tracked + tracked / 8));
     cpython_visit_tracked(visit_tracked, graph);
     for (uint32_t node = 0; node < graph->nodes.count && !graph->out_of_memory; node++)
         expand(graph, node);

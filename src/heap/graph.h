@@ -30,12 +30,10 @@ struct node {
     uint32_t referrers; /* references to it that gc can see */
     uint32_t first_link;
     uint8_t kind;
-    uint8_t roles; /* of a block: ROLE_ bits */
+    uint8_t roles; /* of a block: bits that the Python side gives it */
     bool linked;   /* C++ is known to refer to it */
     bool detour;   /* paths should avoid it if they can */
 };
-
-enum { ROLE_PARAMETER = 1, ROLE_GRADIENT = 2 };
 
 /* A reference that gc cannot see. */
 struct link {

@@ -121,15 +121,13 @@ static bool enter_group(struct groups *groups, uint32_t parent_group, uint32_t i
 }
 
 static bool add_block(struct groups *groups, uint32_t group_id, const struct node *block) {
-    struct group *group = &groups->all.at[group_id];
-    group->block_bytes_below += block->bytes;
-    group->parameter_bytes += block->roles & ROLE_PARAMETER ? block->bytes : 0;
-    group->gradient_bytes += block->roles == ROLE_GRADIENT ? block->bytes : 0;
-    uint32_t key[] = {group_id, block->detail};
+    groups->all.at[group_id].block_bytes_below += block->bytes;
+    uint32_t key[] = {group_id, block->detail, block->roles};
     uint32_t share = interner_add(&groups->share_ids, key, sizeof key);
-    if (share == NO_ID ||
-        (share == groups->shares.count &&
-         !ARRAY_PUSH(groups->shares, (struct share){.group = group_id, .site = block->detail})))
+    if (share == NO_ID || (share == groups->shares.count &&
+                           !ARRAY_PUSH(groups->shares, (struct share){.group = group_id,
+                                                                      .site = block->detail,
+                                                                      .roles = block->roles})))
         return false;
     groups->shares.at[share].bytes += block->bytes;
     groups->shares.at[share].blocks++;

@@ -14,13 +14,12 @@ struct group {
     uint64_t items;         /* in those members that are containers */
     uint64_t bytes_in_view; /* of those members that are tensors or arrays */
     uint64_t host_bytes, array_bytes;
-    uint64_t parameter_bytes, gradient_bytes;
     uint64_t block_bytes_below; /* its own and those of all groups under it */
 };
 
-/* Blocks of one site in one group. */
+/* Blocks of one site, and with the same roles, in one group. */
 struct share {
-    uint32_t group, site;
+    uint32_t group, site, roles;
     uint64_t bytes, blocks;
 };
 

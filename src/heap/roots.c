@@ -9,6 +9,7 @@
 enum {
     COST_USER_GLOBALS = 0,
     COST_USER_FRAME = 1,
+    COST_OTHER_THREAD = 3,
     COST_PER_INNER_FRAME = 6,
     COST_INNERMOST_USER_FRAME = 19,
     COST_LIBRARY_FRAME = 30,
@@ -55,7 +56,8 @@ static size_t walk_whole_thread(struct graph *graph, PyThreadState *thread,
 }
 
 static void add_thread(struct graph *graph, PyThreadState *thread, position_array *frames) {
-    uint32_t user_cost = COST_USER_FRAME;
+    bool is_oldest = PyThreadState_Next(thread) == NULL;
+    uint32_t user_cost = is_oldest ? COST_USER_FRAME : COST_USER_FRAME + COST_OTHER_THREAD;
     for (size_t i = walk_whole_thread(graph, thread, frames); i-- > 0;) {
         PyCodeObject *code = frames->at[i].code;
         struct root root = {

@@ -84,12 +84,14 @@ static bool read_frame(struct decoder *decoder) {
 
 static bool read_site(struct decoder *decoder) {
     struct ledger *ledger = &decoder->state->ledger;
-    uint32_t stack = stack_id(decoder);
-    uint32_t space = id_below(decoder, SPACE_COUNT);
-    uint32_t kernel = string_id(decoder);
+    struct site_key key;
+    key.stack = stack_id(decoder);
+    key.space = id_below(decoder, SPACE_COUNT);
+    key.module = id_below(decoder, NO_ID);
+    key.kernel = string_id(decoder);
+    key.stream = (uint32_t)number(decoder);
     size_t expected = ledger->sites.count;
-    return decoder->malformed ||
-           check_new_id(decoder, ledger_site(ledger, stack, space, kernel), expected);
+    return decoder->malformed || check_new_id(decoder, ledger_site(ledger, &key), expected);
 }
 
 static bool read_allocation(struct decoder *decoder, enum pool pool) {
@@ -136,35 +138,58 @@ static bool read_note(struct decoder *decoder) {
     return decoder->malformed || state_set_note(decoder->state, key, bytes, length);
 }
 
-static bool read_refusals(struct decoder *decoder) {
-    struct refusals refusals;
-    refusals.last_site = site_id(decoder);
-    refusals.last_size = number(decoder);
-    refusals.count = number(decoder);
+static bool read_kernel_ran(struct decoder *decoder) {
+    uint32_t site = site_id(decoder);
+    number(decoder); /* when it began, which no total needs */
+    uint64_t ns = number(decoder);
     if (!decoder->malformed)
-        decoder->state->refusals = refusals;
+        decoder->state->ledger.sites.at[site].total += ns;
+    return true;
+}
+
+static bool read_backward(struct decoder *decoder) {
+    decoder->state->ledger.in_backward = id_below(decoder, 2);
+    return true;
+}
+
+static bool read_refusal(struct decoder *decoder) {
+    struct refusal refusal;
+    refusal.site = site_id(decoder);
+    refusal.size = number(decoder);
+    refusal.reserved_bytes = number(decoder);
+    refusal.time_ns = number(decoder);
+    refusal.count = number(decoder);
+    if (!decoder->malformed)
+        ledger_refuse(&decoder->state->ledger, refusal);
     return true;
 }
 
 static bool read_site_totals(struct decoder *decoder) {
     struct ledger *ledger = &decoder->state->ledger;
     uint32_t id = site_id(decoder);
-    uint64_t calls = number(decoder), total_bytes = number(decoder), at_peak = number(decoder);
-    if (!decoder->malformed) {
-        struct site *site = &ledger->sites.at[id];
-        site->calls = calls;
-        site->total_bytes = total_bytes;
-        site->bytes_at_peak = at_peak;
-        site->peak_serial = ledger->spaces[site->space].peak_serial;
-    }
+    if (decoder->malformed)
+        return true;
+    struct site site = ledger->sites.at[id];
+    site.calls = number(decoder);
+    site.total = number(decoder);
+    site.at_peak.bytes = number(decoder);
+    site.at_peak.freed_by_backward = number(decoder);
+    site.bytes_at_refusal = number(decoder);
+    site.peak_serial = ledger->spaces[site.key.space].peak_serial;
+    if (!decoder->malformed)
+        ledger->sites.at[id] = site;
     return true;
 }
 
 static bool read_space_peak(struct decoder *decoder) {
-    uint32_t space = id_below(decoder, SPACE_COUNT);
-    uint64_t peak = number(decoder);
-    if (!decoder->malformed)
-        decoder->state->ledger.spaces[space].peak_bytes = peak;
+    uint32_t id = id_below(decoder, SPACE_COUNT);
+    uint64_t peak = number(decoder), segments = number(decoder), outside = number(decoder);
+    if (!decoder->malformed) {
+        struct space *space = &decoder->state->ledger.spaces[id];
+        space->peak_bytes = peak;
+        space->segments_at_peak = segments;
+        space->outside_at_peak = outside;
+    }
     return true;
 }
 
@@ -197,7 +222,9 @@ static bool read_record(struct decoder *decoder) {
         [TAG_LAUNCH] = read_launch,
         [TAG_STEP] = read_step,
         [TAG_NOTE] = read_note,
-        [TAG_REFUSALS] = read_refusals,
+        [TAG_REFUSAL] = read_refusal,
+        [TAG_BACKWARD] = read_backward,
+        [TAG_KERNEL_RAN] = read_kernel_ran,
         [TAG_SITE_TOTALS] = read_site_totals,
         [TAG_SPACE_PEAK] = read_space_peak,
         [TAG_CHANGE] = read_change,

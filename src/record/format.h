@@ -31,12 +31,14 @@ enum tag {
     TAG_LAUNCH,
     TAG_STEP,
     TAG_NOTE,
-    TAG_REFUSALS,
+    TAG_REFUSAL,
     TAG_SITE_TOTALS,
     TAG_SPACE_PEAK,
     TAG_CHANGE,
     TAG_SAMPLE,
     TAG_BYTES_EVER,
+    TAG_BACKWARD,
+    TAG_KERNEL_RAN,
     TAG_ALLOCATE = 16, /* plus the pool */
     TAG_FREE = 24,     /* plus the pool */
 };

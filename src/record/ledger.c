@@ -15,16 +15,15 @@ static uint32_t add_site(struct ledger *ledger, uint64_t key, struct site site) 
     return entry->id;
 }
 
-uint32_t ledger_site(struct ledger *ledger, uint32_t stack, uint32_t space, uint32_t kernel) {
-    /* Sites with one key take successive odd keys. */
-    uint64_t key = (((uint64_t)stack << 32 | space << 1) ^ hash_mix(kernel)) | 1;
-    for (;; key += 2) {
-        const struct map_entry *entry = map_find(&ledger->site_ids, key);
+uint32_t ledger_site(struct ledger *ledger, const struct site_key *key) {
+    /* Sites with one hash take successive odd keys. */
+    uint64_t hash = ((uint64_t)key->stack << 32 | key->space << 1) ^
+                    hash_mix(((uint64_t)key->kernel << 32 | key->stream << 16) ^ key->module);
+    for (hash |= 1;; hash += 2) {
+        const struct map_entry *entry = map_find(&ledger->site_ids, hash);
         if (!entry)
-            return add_site(ledger, key,
-                            (struct site){.stack = stack, .space = space, .kernel = kernel});
-        const struct site *site = &ledger->sites.at[entry->id];
-        if (site->stack == stack && site->space == space && site->kernel == kernel)
+            return add_site(ledger, hash, (struct site){.key = *key});
+        if (memcmp(&ledger->sites.at[entry->id].key, key, sizeof *key) == 0)
             return entry->id;
     }
 }
@@ -37,25 +36,36 @@ void ledger_mark_changed(struct ledger *ledger, uint32_t site) {
 }
 
 /* A new peak copies nothing. Each site saves its own share just before its next change. */
-uint64_t ledger_bytes_at_peak(const struct ledger *ledger, const struct site *site) {
-    bool saved = site->peak_serial == ledger->spaces[site->space].peak_serial;
-    return saved ? site->bytes_at_peak : site->live_bytes;
+struct site_at_peak ledger_site_at_peak(const struct ledger *ledger, const struct site *site) {
+    bool saved = site->peak_serial == ledger->spaces[site->key.space].peak_serial;
+    return saved ? site->at_peak : (struct site_at_peak){.bytes = site->live_bytes};
+}
+
+bool ledger_was_live_at_peak(const struct ledger *ledger, const struct map_entry *block) {
+    return block->stamp != ledger->spaces[ledger->sites.at[block->id].key.space].peak_serial;
+}
+
+static void raise_peak(struct ledger *ledger, uint32_t id) {
+    struct space *space = &ledger->spaces[id];
+    int device = (int)(id % DEVICES_PER_POOL);
+    space->peak_bytes = space->live_bytes;
+    space->peak_serial++;
+    space->segments_at_peak = ledger->spaces[space_of(POOL_SEGMENTS, device)].live_bytes;
+    space->outside_at_peak = ledger->spaces[space_of(POOL_DRIVER, device)].live_bytes;
 }
 
 /* A free passes its amounts negated; unsigned sums wrap to the right value. */
 static void adjust(struct ledger *ledger, uint32_t id, uint64_t bytes, uint64_t blocks) {
     struct site *site = &ledger->sites.at[id];
-    struct space *space = &ledger->spaces[site->space];
-    site->bytes_at_peak = ledger_bytes_at_peak(ledger, site);
+    struct space *space = &ledger->spaces[site->key.space];
+    site->at_peak = ledger_site_at_peak(ledger, site);
     site->peak_serial = space->peak_serial;
     site->live_bytes += bytes;
     site->live_blocks += blocks;
     space->live_bytes += bytes;
-    if (space->live_bytes > space->peak_bytes) {
-        space->peak_bytes = space->live_bytes;
-        space->peak_serial++;
-    }
-    if (space_holds_tensors(site->space))
+    if (space->live_bytes > space->peak_bytes)
+        raise_peak(ledger, site->key.space);
+    if (space_holds_tensors(site->key.space))
         ledger->tensor_bytes += bytes;
     ledger_mark_changed(ledger, id);
 }
@@ -69,9 +79,10 @@ bool ledger_allocate(struct ledger *ledger, uint32_t site, enum pool pool, uint6
         adjust(ledger, block->id, -block->amount, -UINT64_C(1));
     block->id = site;
     block->amount = size;
+    block->stamp = ledger->spaces[ledger->sites.at[site].key.space].peak_serial;
     adjust(ledger, site, size, 1);
     ledger->sites.at[site].calls++;
-    ledger->sites.at[site].total_bytes += size;
+    ledger->sites.at[site].total += size;
     if (pool <= POOL_CUDA_TENSORS)
         ledger->tensor_bytes_ever += size;
     return true;
@@ -82,8 +93,18 @@ bool ledger_free(struct ledger *ledger, enum pool pool, uint64_t address) {
     if (!block)
         return false;
     adjust(ledger, block->id, -block->amount, -UINT64_C(1));
+    if (ledger->in_backward && ledger_was_live_at_peak(ledger, block))
+        ledger->sites.at[block->id].at_peak.freed_by_backward += block->amount;
     map_remove(&ledger->blocks, block);
     return true;
+}
+
+void ledger_refuse(struct ledger *ledger, struct refusal refusal) {
+    uint32_t space = ledger->sites.at[refusal.site].key.space;
+    ledger->spaces[space].refusal = refusal;
+    for (size_t id = 0; id < ledger->sites.count; id++)
+        if (ledger->sites.at[id].key.space == space)
+            ledger->sites.at[id].bytes_at_refusal = ledger->sites.at[id].live_bytes;
 }
 
 void ledger_release(struct ledger *ledger) {

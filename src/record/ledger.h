@@ -3,14 +3,16 @@
 
 #include "base/map.h"
 
-/* These values are part of the trace format. Each pool has keys of its own. */
+/* These values are part of the trace format. The first five each have keys of their own. */
 enum pool {
     POOL_CPU_TENSORS,
     POOL_CUDA_TENSORS,
-    POOL_DRIVER,         /* device memory from the driver, by address */
-    POOL_DRIVER_HANDLES, /* the same, by handle; counted in the space of POOL_DRIVER */
+    POOL_DRIVER,         /* device memory from the driver, keyed by address */
+    POOL_DRIVER_HANDLES, /* the same, keyed by handle; never a space */
     POOL_PINNED,
-    POOL_KERNELS, /* no memory: its sites count launches */
+    POOL_KERNELS,  /* no memory: its sites count launches */
+    POOL_SEGMENTS, /* the space of driver memory that PyTorch's allocator took; the rest is in the
+                      space of POOL_DRIVER */
     POOL_COUNT,
 };
 
@@ -30,26 +32,47 @@ static inline bool space_holds_tensors(uint32_t space) {
     return space / DEVICES_PER_POOL <= POOL_CUDA_TENSORS;
 }
 
-/* A site is one stack in one space, and for launches one kernel. */
+struct site_key {
+    uint32_t stack, space;
+    uint32_t module;         /* the innermost nn.Module, numbered from 1; or 0 */
+    uint32_t kernel, stream; /* for kernels: a string id, and one more than CUPTI's number */
+};
+
 struct site {
-    uint32_t stack, space, kernel;
+    struct site_key key;
     bool changed; /* listed in ledger.changed */
     uint64_t live_bytes, live_blocks;
-    uint64_t calls, total_bytes;
-    uint64_t bytes_at_peak, peak_serial; /* see ledger_bytes_at_peak */
+    uint64_t calls;
+    uint64_t total; /* bytes ever allocated, or for kernels nanoseconds on the GPU */
+    uint64_t bytes_at_refusal;
+    uint32_t peak_serial; /* of the peak that `at_peak` is about; see ledger_site_at_peak */
+    struct site_at_peak {
+        uint64_t bytes;
+        uint64_t freed_by_backward; /* tells saved activations, and gradients, from the rest */
+    } at_peak;
+};
+
+/* The latest request that the allocator turned down. */
+struct refusal {
+    uint64_t count, size, reserved_bytes, time_ns;
+    uint32_t site;
 };
 
 struct space {
-    uint64_t live_bytes, peak_bytes, peak_serial;
+    uint64_t live_bytes, peak_bytes;
+    uint64_t segments_at_peak, outside_at_peak; /* driver memory when CUDA tensors peaked */
+    uint32_t peak_serial;
+    struct refusal refusal;
 };
 
 struct ledger {
-    struct map blocks; /* pool and address -> site and size */
+    struct map blocks; /* pool and address -> site, size, and the peak serial at its birth */
     struct map site_ids;
     ARRAY(struct site) sites;
     id_array changed; /* sites whose live blocks changed since the last sample */
     struct space spaces[SPACE_COUNT];
     uint64_t tensor_bytes, tensor_bytes_ever;
+    bool in_backward;
 };
 
 enum { POOL_SHIFT = 61 };
@@ -64,8 +87,8 @@ static inline struct map_entry *ledger_block(const struct ledger *ledger, enum p
     return map_find(&ledger->blocks, block_key(pool, address));
 }
 
-/* Finds or adds a site. NO_ID if there is no memory. `kernel` is a string id, or 0. */
-uint32_t ledger_site(struct ledger *ledger, uint32_t stack, uint32_t space, uint32_t kernel);
+/* Finds or adds a site. NO_ID if there is no memory. */
+uint32_t ledger_site(struct ledger *ledger, const struct site_key *key);
 
 /* A block still listed at that address is freed first. False if there is no memory. */
 bool ledger_allocate(struct ledger *ledger, uint32_t site, enum pool pool, uint64_t address,
@@ -75,5 +98,10 @@ bool ledger_allocate(struct ledger *ledger, uint32_t site, enum pool pool, uint6
 bool ledger_free(struct ledger *ledger, enum pool pool, uint64_t address);
 
 void ledger_mark_changed(struct ledger *ledger, uint32_t site);
-uint64_t ledger_bytes_at_peak(const struct ledger *ledger, const struct site *site);
+
+/* Also notes what each site of that space has live. */
+void ledger_refuse(struct ledger *ledger, struct refusal refusal);
+
+struct site_at_peak ledger_site_at_peak(const struct ledger *ledger, const struct site *site);
+bool ledger_was_live_at_peak(const struct ledger *ledger, const struct map_entry *block);
 void ledger_release(struct ledger *ledger);

@@ -32,5 +32,4 @@ void state_release(struct state *state) {
     for (size_t i = 0; i < state->notes.count; i++)
         free(state->notes.at[i].bytes);
     ARRAY_RELEASE(state->notes);
-    state->refusals = (struct refusals){0};
 }

@@ -18,19 +18,12 @@ struct note {
     char *bytes; /* owned by the state */
 };
 
-/* Requests that PyTorch's allocator turned down. */
-struct refusals {
-    uint64_t count, last_size;
-    uint32_t last_site;
-};
-
 struct state {
     struct interner strings;
     struct interner frames;
     struct ledger ledger;
     struct history history;
     ARRAY(struct note) notes;
-    struct refusals refusals;
 };
 
 /* Takes a zeroed state. These two return false if there is no memory. */

@@ -40,9 +40,9 @@ static void put_note(struct writer *writer, uint32_t key, const void *bytes, siz
     sink_write(&writer->sink, bytes, length);
 }
 
-static void put_refusals(struct writer *writer) {
-    const struct refusals *refusals = &writer->state->refusals;
-    PUT(writer, TAG_REFUSALS, refusals->last_site, refusals->last_size, refusals->count);
+static void put_refusal(struct writer *writer, const struct refusal *refusal) {
+    PUT(writer, TAG_REFUSAL, refusal->site, refusal->size, refusal->reserved_bytes,
+        refusal->time_ns, refusal->count);
 }
 
 /* An upper bound on the bytes that put_definitions would write. */
@@ -70,30 +70,43 @@ static void put_definitions(struct writer *writer) {
         PUT(writer, TAG_FRAME, frame->caller, frame->file, frame->function, frame->line);
     }
     for (; writer->sites < state->ledger.sites.count; writer->sites++) {
-        const struct site *site = &state->ledger.sites.at[writer->sites];
-        PUT(writer, TAG_SITE, site->stack, site->space, site->kernel);
+        const struct site_key *key = &state->ledger.sites.at[writer->sites].key;
+        PUT(writer, TAG_SITE, key->stack, key->space, key->module, key->kernel, key->stream);
     }
 }
 
-/* Replaying the live blocks disturbs the totals and peaks, so those come after them. */
-static void put_ledger(struct writer *writer, const struct ledger *ledger) {
+static void put_blocks(struct writer *writer, const struct ledger *ledger, bool live_at_peak) {
     for (size_t i = 0; i < ledger->blocks.slots.count; i++) {
         /* An odd stride: in table order the blocks would pile up in the reader's table. */
         const struct map_entry *block =
             &ledger->blocks.slots.at[i * 0x9E3779B1U & (ledger->blocks.slots.count - 1)];
-        if (block->key)
+        if (block->key && ledger_was_live_at_peak(ledger, block) == live_at_peak)
             put_allocation(writer, block->id, (enum pool)((block->key >> POOL_SHIFT) - 1),
                            block->key & ADDRESS_MASK, block->amount);
     }
-    for (size_t space = 0; space < SPACE_COUNT; space++)
-        if (ledger->spaces[space].peak_bytes)
-            PUT(writer, TAG_SPACE_PEAK, space, ledger->spaces[space].peak_bytes);
+}
+
+/* The order lets a reader replay it like any other records: blocks older than a peak come before
+ * it, and the totals, which all the rest disturbs, come last. */
+static void put_ledger(struct writer *writer, const struct ledger *ledger) {
+    put_blocks(writer, ledger, true);
+    for (size_t id = 0; id < SPACE_COUNT; id++) {
+        const struct space *space = &ledger->spaces[id];
+        if (space->peak_bytes)
+            PUT(writer, TAG_SPACE_PEAK, id, space->peak_bytes, space->segments_at_peak,
+                space->outside_at_peak);
+        if (space->refusal.count)
+            put_refusal(writer, &space->refusal);
+    }
+    put_blocks(writer, ledger, false);
     for (size_t id = 0; id < ledger->sites.count; id++) {
         const struct site *site = &ledger->sites.at[id];
-        uint64_t at_peak = ledger_bytes_at_peak(ledger, site);
-        PUT(writer, TAG_SITE_TOTALS, id, site->calls, site->total_bytes, at_peak);
+        struct site_at_peak at_peak = ledger_site_at_peak(ledger, site);
+        PUT(writer, TAG_SITE_TOTALS, id, site->calls, site->total, at_peak.bytes,
+            at_peak.freed_by_backward, site->bytes_at_refusal);
     }
     PUT(writer, TAG_BYTES_EVER, ledger->tensor_bytes_ever);
+    PUT(writer, TAG_BACKWARD, ledger->in_backward);
 }
 
 static void put_history(struct writer *writer, const struct history *history) {
@@ -113,6 +126,7 @@ static void put_history(struct writer *writer, const struct history *history) {
 static void forget_definitions(struct writer *writer) {
     writer->strings = writer->frames = 1;
     writer->sites = 0;
+    writer->kernel_start_ns = 0;
     memset(writer->addresses, 0, sizeof writer->addresses);
 }
 
@@ -126,8 +140,6 @@ static void put_checkpoint(struct writer *writer) {
     for (size_t i = 0; i < state->notes.count; i++)
         put_note(writer, state->notes.at[i].key, state->notes.at[i].bytes,
                  state->notes.at[i].length);
-    if (state->refusals.count)
-        put_refusals(writer);
     sink_commit(&writer->sink);
     /* With less room than this, the job would spend its time on checkpoints. */
     if (!writer->sink.error && !sink_has_room(&writer->sink, writer->sink.slot_size / 8))
@@ -173,9 +185,23 @@ void writer_launched(struct writer *writer, uint32_t site) {
     sink_commit(&writer->sink);
 }
 
-void writer_refused(struct writer *writer) {
+void writer_kernel_ran(struct writer *writer, uint32_t site, uint64_t start_ns, uint64_t ns) {
+    if (begin_record(writer, 0)) {
+        PUT(writer, TAG_KERNEL_RAN, site, zigzag(start_ns - writer->kernel_start_ns), ns);
+        writer->kernel_start_ns = start_ns;
+    }
+    sink_commit(&writer->sink);
+}
+
+void writer_refused(struct writer *writer, const struct refusal *refusal) {
     if (begin_record(writer, 0))
-        put_refusals(writer);
+        put_refusal(writer, refusal);
+    sink_commit(&writer->sink);
+}
+
+void writer_backward_changed(struct writer *writer) {
+    if (begin_record(writer, 0))
+        PUT(writer, TAG_BACKWARD, writer->state->ledger.in_backward);
     sink_commit(&writer->sink);
 }
 

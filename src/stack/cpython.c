@@ -165,7 +165,7 @@ int cpython_line(const struct position *position) {
     return line < 0 ? position->code->co_firstlineno : line;
 }
 
-const void *cpython_first_argument(const struct position *position) {
+const PyObject *cpython_first_argument(const struct position *position) {
     return position->code->co_argcount ? local_of(position->frame, 0) : NULL;
 }
 
@@ -252,6 +252,23 @@ PyObject *cpython_visit_attributes(PyObject *object, named_visitor visit, void *
 #endif
     PyObject **dict = _PyObject_GetDictPtr(object);
     return dict ? *dict : NULL;
+}
+
+/* A new object goes to the end of the young list, so its successor is that list's head. This way
+ * in does not depend on the interpreter state's layout, which moves within a minor release. */
+int *cpython_young_count(void) {
+    struct young_generation {
+        uintptr_t next, previous;
+        int threshold, count;
+    };
+    PyObject *newest = PyList_New(0);
+    if (!newest) {
+        PyErr_Clear();
+        return NULL;
+    }
+    uintptr_t successor = ((const uintptr_t *)newest)[-2] & ~(uintptr_t)3;
+    Py_DECREF(newest);
+    return &((struct young_generation *)successor)->count;
 }
 
 void cpython_visit_tracked(int (*visit)(PyObject *object, void *context), void *context) {

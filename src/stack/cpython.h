@@ -19,7 +19,7 @@ struct position {
 /* The calling thread's frames, innermost first, at most `limit` of them. */
 size_t cpython_walk(struct position *positions, size_t limit);
 int cpython_line(const struct position *position);
-const void *cpython_first_argument(const struct position *position);
+const PyObject *cpython_first_argument(const struct position *position);
 /* Writes as much of a str as fits, as UTF-8 with a final NUL, and returns the length. */
 size_t cpython_utf8(PyObject *text, char *buffer, size_t size);
 
@@ -40,6 +40,9 @@ void *cpython_frame_of(PyObject *object);
 PyObject *cpython_visit_attributes(PyObject *object, named_visitor visit, void *context);
 
 PyObject *cpython_free_variable(PyCodeObject *code, Py_ssize_t index);
+
+/* The count of new objects that sets off the next collection, or NULL. */
+int *cpython_young_count(void);
 
 /* Every object that gc tracks, frozen ones too, while `visit` returns nonzero. */
 void cpython_visit_tracked(int (*visit)(PyObject *object, void *context), void *context);

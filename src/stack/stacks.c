@@ -8,7 +8,7 @@
 
 enum { CACHE_BITS = 13, LONGEST_NAME = 256 };
 
-#define INHERITED_TRAITS (TRAIT_INTERNAL | TRAIT_IN_MODULE | TRAIT_IN_CONSTRUCTOR)
+#define INHERITED_TRAITS (~(uint32_t)(TRAIT_INTERNAL - 1))
 
 /* Owned by its thread through `thread_key`. */
 struct thread_stack {
@@ -63,16 +63,30 @@ static struct thread_stack *this_thread(void) {
     return thread;
 }
 
+/* The functions of PyTorch that say something about what runs under them. */
+static const struct landmark {
+    const char *file, *function;
+    uint32_t traits;
+} landmarks[] = {
+    {"/nn/modules/module.py", "_wrapped_call_impl", TRAIT_MODULE_CALL | TRAIT_IN_MODULE},
+    {"/nn/modules/module.py", "to", TRAIT_MODULE_MOVE},
+    {"/nn/modules/module.py", "cuda", TRAIT_MODULE_MOVE},
+    {"/nn/parallel/data_parallel.py", "forward", TRAIT_PARALLEL_CALL},
+    {"/nn/parallel/data_parallel.py", "data_parallel", TRAIT_PARALLEL_CALL},
+    {"/nn/parallel/parallel_apply.py", "_worker", TRAIT_IN_PARALLEL_WORKER},
+};
+
 static uint32_t traits_of(const char *file, const char *function) {
     enum origin origin = origin_of(file);
     uint32_t traits = origin == ORIGIN_USER ? 0 : TRAIT_LIBRARY;
-    if (origin == ORIGIN_INTERNAL)
-        traits |= TRAIT_INTERNAL;
-    if (origin == ORIGIN_INTERNAL && strcmp(function, "_wrapped_call_impl") == 0)
-        traits |= TRAIT_MODULE_CALL | TRAIT_IN_MODULE;
     if (strcmp(function, "__init__") == 0)
         traits |= TRAIT_IN_CONSTRUCTOR | TRAIT_INTERNAL;
-    return traits;
+    if (origin != ORIGIN_INTERNAL)
+        return traits;
+    for (size_t i = 0; i < Py_ARRAY_LENGTH(landmarks); i++)
+        if (strcmp(function, landmarks[i].function) == 0 && strstr(file, landmarks[i].file))
+            traits |= landmarks[i].traits;
+    return traits | TRAIT_INTERNAL;
 }
 
 static uint32_t intern_frame(struct state *state, uint32_t caller, const char *file,
@@ -109,11 +123,16 @@ static struct level level_for(struct state *state, uint32_t caller, const struct
     return cached->level;
 }
 
-static const void *innermost_module(const struct thread_stack *thread) {
-    for (size_t i = thread->depth; i-- > 0 && thread->levels[i].traits & TRAIT_IN_MODULE;)
-        if (thread->levels[i].traits & TRAIT_MODULE_CALL)
-            return cpython_first_argument(&thread->walked[thread->depth - 1 - i]);
-    return NULL;
+static void find_modules(const struct thread_stack *thread, struct move *move) {
+    for (size_t i = thread->depth; i-- > 0 && thread->levels[i].traits & TRAIT_INTERNAL;) {
+        uint32_t traits = thread->levels[i].traits;
+        if (traits & (TRAIT_MODULE_CALL | TRAIT_MODULE_MOVE))
+            move->model = cpython_first_argument(&thread->walked[thread->depth - 1 - i]);
+        if (traits & TRAIT_MODULE_CALL && !move->module)
+            move->module = move->model;
+        if (traits & TRAIT_PARALLEL_CALL && !move->parallel_call)
+            move->parallel_call = thread->levels[i].stack;
+    }
 }
 
 bool stacks_capture(struct state *state, uint32_t base, struct move *move) {
@@ -147,6 +166,6 @@ bool stacks_capture(struct state *state, uint32_t base, struct move *move) {
     thread->base = base;
     thread->depth = caller.stack == NO_ID ? 0 : depth;
     move->stack = caller.stack;
-    move->module = innermost_module(thread);
+    find_modules(thread, move);
     return caller.stack != NO_ID;
 }

@@ -11,12 +11,15 @@
 enum { MOST_FRAMES = 256 }; /* a deeper stack keeps its innermost frames, under a marker */
 
 enum trait {
-    TRAIT_LIBRARY = 1,     /* this frame is not in the user's code */
-    TRAIT_MODULE_CALL = 2, /* this frame calls an nn.Module, which is its first argument */
+    TRAIT_LIBRARY = 1,       /* this frame is not in the user's code */
+    TRAIT_MODULE_CALL = 2,   /* this frame calls an nn.Module, which is its first argument */
+    TRAIT_MODULE_MOVE = 4,   /* likewise, but it moves or casts the module */
+    TRAIT_PARALLEL_CALL = 8, /* this frame is DataParallel's forward */
     /* The rest hold for every frame below the one that sets them. */
-    TRAIT_INTERNAL = 4, /* no loop here is the program's step */
-    TRAIT_IN_MODULE = 8,
-    TRAIT_IN_CONSTRUCTOR = 16,
+    TRAIT_INTERNAL = 16, /* no loop here is the program's step */
+    TRAIT_IN_MODULE = 32,
+    TRAIT_IN_CONSTRUCTOR = 64,
+    TRAIT_IN_PARALLEL_WORKER = 128,
 };
 
 struct level {
@@ -31,10 +34,16 @@ struct move {
     uint32_t stack;
     const struct level *levels; /* outermost first */
     size_t depth;
-    size_t fork;        /* the first level that differs, or `depth` */
-    struct level left;  /* what stood at `fork` before; no code if nothing did */
-    const void *module; /* the innermost nn.Module being called; only compared */
+    size_t fork;            /* the first level that differs, or `depth` */
+    struct level left;      /* what stood at `fork` before; no code if nothing did */
+    const PyObject *module; /* the innermost nn.Module being called, or NULL */
+    const PyObject *model;  /* the outermost one being called or moved, or NULL */
+    uint32_t parallel_call; /* the stack of the innermost DataParallel call, or 0 */
 };
+
+static inline uint32_t move_traits(const struct move *move) {
+    return move->depth ? move->levels[move->depth - 1].traits : 0;
+}
 
 /* Needs the GIL. Starts watching for code objects to die, as their addresses get reused. */
 bool stacks_install(void);

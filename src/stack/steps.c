@@ -33,6 +33,8 @@ static bool leads(const struct steps *steps, const struct source *source) {
 static void count_tick(const struct steps *steps, struct source *source) {
     if (source->round != steps->round) {
         source->in_last_round = source->round + 1 == steps->round ? source->in_round : 0;
+        if (steps->round == steps->first_round) /* all before it was one round, of set-up */
+            source->in_last_round = source->ticks;
         source->in_round = 0;
         source->round = steps->round;
     }
@@ -55,8 +57,10 @@ static bool tick_below_best(struct steps *steps, const struct source *source) {
 
 static bool tick_best(struct steps *steps, const struct source *source, uint64_t ticks) {
     /* What came before the first tick of a better source was set-up. */
-    if (source->kind > steps->best_kind)
+    if (source->kind > steps->best_kind) {
         steps->count = 0;
+        steps->first_round = steps->round + 1;
+    }
     steps->best_kind = source->kind;
     steps->round++;
     return take_lead(steps, source, ticks);
@@ -155,11 +159,18 @@ bool steps_move(struct steps *steps, const struct move *move, const struct lap *
     if (!loop)
         return false;
 
-    /* A loop that only builds objects is set-up, and so is a library's loop that runs no model. */
-    uint64_t work = level->traits & TRAIT_LIBRARY ? steps->forward_work : steps->user_work;
-    if (work == loop->work_seen)
+    /* A loop that only builds objects is set-up. One that runs no model is a chore, such as loading
+     * weights or summing metrics, if it is a library's or the run has other steps. */
+    bool has_other_steps = steps->count >= SETTLED_TICKS && !leads(steps, loop);
+    bool needs_model =
+        level->traits & TRAIT_LIBRARY ||
+        (steps->forward_work > 0 && (has_other_steps || steps->best_kind > STEP_LOOP));
+    bool worked =
+        needs_model ? steps->forward_work > loop->forward_work : steps->user_work > loop->user_work;
+    loop->forward_work = steps->forward_work;
+    loop->user_work = steps->user_work;
+    if (!worked)
         return false;
-    loop->work_seen = work;
 
     count_tick(steps, loop);
     return steps->best_kind > STEP_LOOP ? tick_below_best(steps, loop)

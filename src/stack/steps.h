@@ -14,7 +14,7 @@ struct source {
     uint64_t ticks;          /* in all */
     uint64_t waiting, since; /* its ticks since the lead's tick number `since` */
     uint64_t round, in_round, in_last_round;
-    uint64_t work_seen; /* steps.forward_work or .user_work at its last tick */
+    uint64_t forward_work, user_work; /* those of `struct steps` at its last pass */
 };
 
 struct optimizer_call {
@@ -27,7 +27,7 @@ struct steps {
     struct source lead;
 
     enum step_kind best_kind; /* the best seen so far; its ticks divide the run into rounds */
-    uint64_t round;
+    uint64_t round, first_round;
     uint64_t lead_ticks; /* by all leads together */
     uint64_t lead_steps; /* by this lead */
     size_t lead_depth;

@@ -45,13 +45,13 @@ class JsonOutput:
         except OSError as error:
             raise TensorblameError(f"cannot write {path}: {error.strerror}") from None
 
-    def write(self, report: "Report") -> None:
+    def write(self, text: str) -> None:
         try:
             if self._path is None:
-                print(report.to_json(), file=sys.__stdout__, flush=True)
+                print(text, file=sys.__stdout__, flush=True)
                 return
             with open(self._path, "w", encoding="ascii") as file:
-                print(report.to_json(), file=file)
+                print(text, file=file)
         except OSError as error:
             raise TensorblameError(f"cannot write {self._name}: {error.strerror}") from None
 

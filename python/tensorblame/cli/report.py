@@ -21,7 +21,7 @@ def execute(options: argparse.Namespace) -> int:
     json_output = output.JsonOutput(options.json) if options.json else None
     report = report_on(read_trace(options.trace))
     if json_output:
-        json_output.write(report)
+        json_output.write(report.to_json())
     if options.json != "-":
         print(encodable(str(report), sys.stdout.encoding), flush=True)
     return output.exit_status(report, fail_on_leak=options.fail_on_leak)

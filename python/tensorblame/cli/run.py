@@ -21,6 +21,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     output.add_options(parser)
     parser.add_argument("--full", action="store_true", help="keep every event, with no size cap")
+    parser.add_argument("--no-kernels", action="store_true", help="do not record kernel launches")
     parser.add_argument("-m", dest="is_module", action="store_true", help="run a module")
     parser.add_argument("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
 
@@ -42,7 +43,7 @@ def _report(
         report = report_on(recording.stop(ending))
         say(f"\n{report}")
         if json_output:
-            json_output.write(report)
+            json_output.write(report.to_json())
     except TensorblameError as error:
         say(f"tensorblame: {error}")
         return output.BAD_INPUT
@@ -68,6 +69,7 @@ def execute(options: argparse.Namespace) -> int:
         trace,
         started_by="`tensorblame run`",
         cap=0 if options.full else DEFAULT_CAP,
+        kernels=not options.no_kernels,
         program=target,
         users_path=program.users_path,
     )

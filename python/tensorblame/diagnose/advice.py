@@ -89,7 +89,7 @@ def _native_tensor(case: _Case) -> Advice | None:
     holding = case.holding
     if holding.root.via is not Via.NATIVE or holding.root.role not in ("tensor", "node"):
         return None
-    if not (holding.in_autocast and case.grows):
+    if not holding.is_in_autocast_cache:
         return UNKNOWN
     return Advice(
         "cache",
@@ -178,7 +178,7 @@ def _graph(case: _Case) -> Advice | None:
     holding, leaf = case.holding, case.holding.path.leaf
     if not holding.has_role("node"):
         return None
-    if not case.grows and leaf.parameter_bytes * 2 > sum(share[1] for share in leaf.shares):
+    if not case.grows and leaf.parameter_bytes * 2 > leaf.block_bytes:
         fix = (
             f"The graph behind {case.name} still reaches the weights of a model that is otherwise "
             f"gone. Compute it under torch.no_grad(), or keep {case.name}.detach()."
@@ -219,7 +219,7 @@ def _view(case: _Case) -> Advice | None:
     if level is None:
         return None
     views = path.groups[level]
-    held = sum(share[1] for share in path.leaf.shares) + path.leaf.array_bytes
+    held = path.leaf.block_bytes + path.leaf.array_bytes
     # The CUDA allocator rounds every block up, which makes a scalar look like a view.
     if held < 4 * views.bytes_in_view + 4096 * views.members:
         return None

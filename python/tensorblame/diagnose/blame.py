@@ -1,7 +1,7 @@
 """Shares out the growth of sites among the holders that scans found."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from tensorblame.diagnose.evidence import Evidence
@@ -19,17 +19,17 @@ class Blame:
     parts: dict[int, float] = field(default_factory=dict)  # its fraction of each site's growth
 
 
-def _held(view: ScanView | None, sites: Mapping[int, object]) -> Counter[tuple[Key, int]]:
+def _held(view: ScanView | None, sites: Collection[int]) -> Counter[tuple[Key, int]]:
     held: Counter[tuple[Key, int]] = Counter()
     for path in view.paths if view else ():
-        for site, size, _ in path.leaf.shares:
+        for site, size, _, _ in path.leaf.shares:
             if site in sites:
                 held[path.key, site] += size
     return held
 
 
 def _choose_scans(
-    evidence: Evidence, sites: Mapping[int, object], start: int
+    evidence: Evidence, sites: Collection[int], start: int
 ) -> tuple[ScanView | None, ScanView | None]:
     """The scan that sees most of the growth, and an earlier one that saw some of it."""
     views = [view for view in evidence.views if evidence.timeline.index_at(view.scan) >= start]
@@ -37,7 +37,7 @@ def _choose_scans(
     if not any(sizes):
         return None, None
     # The scan at the end finds the user's variables gone, and the memory under odder names.
-    running = [index for index, view in enumerate(views) if not view.scan.at_exit]
+    running = [index for index, view in enumerate(views) if view.scan.moment != "exit"]
     best = max(running or range(len(views)), key=lambda index: (sizes[index], index))
     if sizes[best] * 4 < max(sizes):
         best = sizes.index(max(sizes))
@@ -45,15 +45,15 @@ def _choose_scans(
     return views[best], views[earlier[-1]] if earlier else None
 
 
-def share_out(evidence: Evidence, series: Mapping[int, list[int]], start: int) -> list[Blame]:
-    """`series` has the live bytes of each growing site at every sample."""
-    view, earlier = _choose_scans(evidence, series, start)
+def share_out(evidence: Evidence, sites: Collection[int], start: int) -> list[Blame]:
+    """`start` is the sample at which the sites began to grow."""
+    view, earlier = _choose_scans(evidence, sites, start)
     if view is None:
-        return [Blame(None, dict.fromkeys(series, 1.0))]
-    gains = _held(view, series)
-    gains.subtract(_held(earlier, series))
-    now = evidence.timeline.index_at(view.scan)
-    before = evidence.timeline.index_at(earlier.scan) if earlier else None
+        return [Blame(None, dict.fromkeys(sites, 1.0))]
+    gains = _held(view, sites)
+    gains.subtract(_held(earlier, sites))
+    unheld = Counter(dict(view.scan.unheld))
+    unheld.subtract(dict(earlier.scan.unheld) if earlier else {})
 
     gain_by_path: Counter[Key] = Counter()
     for (key, _), gain in gains.items():
@@ -67,15 +67,17 @@ def share_out(evidence: Evidence, series: Mapping[int, list[int]], start: int) -
             causes[key] = holding.cause
             blames.setdefault(holding.cause, Blame(holding))
 
+    # What autocast has cast has no Python object at all, and goes with what it was cast from.
+    cached = (cause for cause, b in blames.items() if b.holding and b.holding.is_in_autocast_cache)
+    unseen = next(cached, None)
+
     by_site: dict[int, Counter[Key | None]] = defaultdict(Counter)
-    explained: Counter[int] = Counter()
     for (key, site), gain in gains.items():
-        explained[site] += gain
         if key in causes:
             by_site[site][causes[key]] += gain
-    for site, live in series.items():
+    for site in sites:
         parts = by_site[site]
-        parts[None] = live[now] - (0 if before is None else live[before]) - explained[site]
+        parts[unseen] += unheld[site]
         largest = max(parts.values())
         kept = {cause: gain for cause, gain in parts.items() if gain > largest * _SMALLEST_PART}
         for cause, gain in (kept or {None: 1}).items():

@@ -130,7 +130,9 @@ class Code:
     def joins_tensors(self, frame: Frame) -> bool | None:
         """None if the source is not at hand."""
         node = self._at(frame)
-        return node and any(last_name(call.func) in _JOINING for call in _calls(node))
+        if node is None:
+            return None
+        return any(last_name(call.func) in _JOINING for call in _calls(node))
 
     def extends_itself(self, frame: Frame) -> bool:
         """As in `total = torch.cat([total, new])`."""

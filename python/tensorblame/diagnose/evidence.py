@@ -2,14 +2,16 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from tensorblame.diagnose.advice import UNKNOWN, advise
 from tensorblame.diagnose.code import Code
+from tensorblame.diagnose.composition import Composer
 from tensorblame.diagnose.findings import Finding, Severity
 from tensorblame.diagnose.holding import Holding, ScanView
 from tensorblame.diagnose.lines import allocations
 from tensorblame.diagnose.timeline import Timeline
-from tensorblame.trace.model import Pool, Space, Trace
+from tensorblame.trace.model import Refusal, Trace, tensor_space
 from tensorblame.trace.scan import Via, stand_in_device
 
 
@@ -28,6 +30,16 @@ class Evidence:
         self.code = Code(trace)
         self.views = [ScanView(scan) for scan in trace.scans]
 
+    @cached_property
+    def composer(self) -> Composer:
+        return Composer(self.trace, self.timeline, self.views)
+
+    def view_at_failure(self, refusal: Refusal | None) -> ScanView | None:
+        """The first scan after the refusal, before the error has unwound if there was one then."""
+        if refusal is None:
+            return self.views[-1] if self.views else None
+        return next((view for view in self.views if view.scan.time_ns >= refusal.time_ns), None)
+
     def device_of(self, site: int) -> str:
         return stand_in_device(site) if site < 0 else self.trace.sites[site].space.device
 
@@ -37,8 +49,7 @@ class Evidence:
         if device not in trace.info.capacities or per_step <= 0:
             return None
         used = max(
-            trace.peaks.get(Space(Pool.CUDA_TENSORS, device), 0),
-            trace.peaks.get(Space(Pool.CPU_TENSORS, device), 0),
+            trace.peak_bytes(tensor_space(device)),
             max(sample.host_bytes for sample in trace.samples) if device == "cpu" else 0,
         )
         return max(int((trace.info.capacities[device] - used) / per_step), 0)

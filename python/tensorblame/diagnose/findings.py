@@ -21,6 +21,18 @@ Kind = Literal[
     "outside-pytorch",
     "unexplained",
 ]
+Cause = Literal[
+    "leak",
+    "retained",
+    "capacity",
+    "request-too-big",
+    "fragmentation",
+    "held-elsewhere",
+    "fraction-cap",
+    "free-but-refused",
+    "host-memory",
+    "unknown",
+]
 Severity = Literal["problem", "note"]
 
 
@@ -35,6 +47,7 @@ class Line:
 @dataclass(frozen=True)
 class Allocation(Line):
     bytes: int
+    module: str | None  # the one under which most of them were allocated
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,20 +69,83 @@ class Finding:
 
 
 @dataclass(frozen=True)
+class ModuleBytes:
+    module: str
+    bytes: int
+
+
+@dataclass(frozen=True)
+class Composition:
+    categories: dict[str, int]  # largest first; they add up to the whole
+    modules: tuple[ModuleBytes, ...]  # the largest, by where their blocks were allocated
+    lines: tuple[Allocation, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Accounts:
+    """Bytes on one device, in three sums. None stands for what is not known."""
+
+    used: int | None  # the sum of the next four
+    other_processes: int | None
+    context: int | None
+    outside_pytorch: int | None
+    reserved: int  # the sum of the next four
+    pending_frees: int | None = None  # where these two are not known, they count as cached
+    private_pools: int | None = None
+    cached: int
+    live: int  # the sum of the next three
+    held: int | None = None
+    pytorch_own: int | None
+    unexplained: int | None = None
+    driver_pools: int | None = None  # in no sum: stream-ordered pools, whoever uses them
+
+
+@dataclass(frozen=True)
+class Kernel:
+    name: str
+    launched_at: Line | None
+    module: str | None
+    launches: int
+    gpu_time_ns: int | None
+    streams: tuple[int, ...]
+
+
+@dataclass(frozen=True)
 class Device:
     name: str
     peak_bytes: int
     live_bytes: int
-    driver_peak_bytes: int | None = None  # these two are None without CUPTI
-    kernel_launches: int | None = None
+    peak: Composition | None = None
+    accounts_at_peak: Accounts | None = None
+    accounts_at_end: Accounts | None = None
+    refused_requests: int = 0  # whether or not the program caught the error
+    kernel_launches: int | None = None  # None if launches were not recorded
+    kernels: tuple[Kernel, ...] = ()
+
+
+@dataclass(frozen=True)
+class Host:
+    """Bytes of host memory at the last step or scan."""
+
+    limit: int  # the cgroup's, or else all that the machine has
+    resident: int
+    tensors: int
+    pinned: int
+    numpy_arrays: int
+    python_objects: int
+    autograd_nodes: int  # a count
+    malloc_free: int | None
+    workers: int
 
 
 @dataclass(frozen=True)
 class OutOfMemory:
-    device: str
-    requested_bytes: int
-    cause: str
-    advice: tuple[str, ...]
+    device: str | None
+    requested_bytes: int | None
+    cause: Cause
+    summary: str
+    details: tuple[str, ...]
+    advice: tuple[str, ...]  # best first
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,6 +155,7 @@ class Diagnosis:
     step_source: str | None
     ended: Ending
     devices: tuple[Device, ...]
+    host: Host | None = None
     findings: tuple[Finding, ...]
     oom: OutOfMemory | None
     limits: tuple[str, ...]

@@ -7,18 +7,22 @@ from dataclasses import replace
 from tensorblame.diagnose.evidence import Claim, Evidence
 from tensorblame.diagnose.holding import Holding, ScanView, reference_level
 from tensorblame.diagnose.paths import MODULE_ROLES, Key, Path
+from tensorblame.diagnose.trend import FEWEST_RISES
+from tensorblame.trace.model import tensor_space
 from tensorblame.trace.scan import Via
 from tensorblame.units import MIB, size
 
 _SMALLEST = MIB
 _SERIOUS_SHARE = 0.1  # of the device's peak
 
+_DELETED_MODEL_SHARE = 200
+
 _CHECKPOINT = "a checkpoint that has already been loaded"
 _GARBAGE = "garbage"
 
 
 def _was_loaded(evidence: Evidence, path: Path) -> bool:
-    sites = [evidence.trace.sites[site] for site, _, _ in path.leaf.shares if site >= 0]
+    sites = [evidence.trace.sites[site] for site, _, _, _ in path.leaf.shares if site >= 0]
     return any(
         frame.function in ("load", "load_file") and not evidence.trace.is_users(frame.file)
         for site in sites
@@ -39,14 +43,13 @@ def _checkpoint_level(evidence: Evidence, path: Path) -> int | None:
 
 
 def _is_finished_work(evidence: Evidence, path: Path) -> bool:
-    """Whether the lines that made these blocks have stopped running."""
-    sites = [evidence.trace.sites[site] for site, _, _ in path.leaf.shares if site >= 0]
-    last = len(evidence.timeline.samples) // 2
-    return bool(sites) and all(
-        max(evidence.timeline.changes.get(site, [0])) <= last
-        and evidence.trace.sites[site].calls <= 4 * blocks
-        for site, _, blocks in path.leaf.shares
-        if site >= 0
+    """Whether the lines that made these blocks stopped running some steps ago."""
+    timeline = evidence.timeline
+    shares = [share for share in path.leaf.shares if share.site >= 0]
+    return bool(shares) and all(
+        max(timeline.changes.get(share.site, [len(timeline.steps)])) < len(timeline.steps) - 2
+        and evidence.trace.sites[share.site].calls <= 4 * share.blocks
+        for share in shares
     )
 
 
@@ -57,8 +60,12 @@ def _suspicion(evidence: Evidence, path: Path) -> tuple[int, str] | None:
     if (level := path.first_level("exception")) is not None:
         return level, "the locals of a call that failed"
     if path.leaf.autograd_nodes and path.hops[0].via is not Via.NATIVE:
-        if path.leaf.parameter_bytes * 2 > sum(share[1] for share in path.leaf.shares):
-            return reference_level(path), "the weights of a deleted model"
+        # No model holds these parameters, or the scan would have found them there first.
+        if path.leaf.parameter_bytes * _DELETED_MODEL_SHARE > path.leaf.block_bytes:
+            is_weights = path.leaf.parameter_bytes * 2 > path.leaf.block_bytes
+            return reference_level(
+                path
+            ), f"a deleted model's {'weights' if is_weights else 'graph'}"
         if _is_finished_work(evidence, path):
             return reference_level(path), "an old autograd graph"
     if (level := _checkpoint_level(evidence, path)) is not None:
@@ -66,27 +73,29 @@ def _suspicion(evidence: Evidence, path: Path) -> tuple[int, str] | None:
     return None
 
 
-def _claims(evidence: Evidence, view: ScanView, earlier: ScanView | None) -> Iterator[Claim]:
+def _claims(
+    evidence: Evidence, view: ScanView, earlier: ScanView | None, *, lasts: bool
+) -> Iterator[Claim]:
     suspects: dict[tuple[Key, str], tuple[Holding, str, Counter[int]]] = {}
-    for path in sorted(view.paths, key=lambda path: -sum(s[1] for s in path.leaf.shares)):
+    for path in sorted(view.paths, key=lambda path: -path.leaf.block_bytes):
         suspicion = _suspicion(evidence, path) if path.leaf.shares else None
         if suspicion and (earlier is None or path.key in earlier.groups):
             holding = Holding(path, suspicion[0])
-            for site, count, _ in path.leaf.shares:
+            for site, count, _, _ in path.leaf.shares:
                 key = (holding.cause, evidence.device_of(site))
                 suspects.setdefault(key, (holding, suspicion[1], Counter()))[2][site] += count
 
-    peaks = {
-        space.device: peak for space, peak in evidence.trace.peaks.items() if space.holds_tensors
-    }
     for (_, device), (holding, what, sites) in suspects.items():
         if sites.total() < _SMALLEST:
             continue
-        lasts = earlier is not None and not evidence.belongs_to_library(holding)
-        serious = lasts and sites.total() >= _SERIOUS_SHARE * peaks.get(device, 0)
+        peak = evidence.trace.peak_bytes(tensor_space(device))
+        serious = lasts and sites.total() >= _SERIOUS_SHARE * peak
+        if what == _GARBAGE and view.scan.moment != "refusal":
+            # Left over once from setting up, it does little harm. Made at every step, it piles up.
+            serious = serious and holding.path.groups[0].members >= FEWEST_RISES
         claim = evidence.claim(
             holding,
-            severity="problem" if serious and what != _GARBAGE else "note",
+            severity="problem" if serious and not evidence.belongs_to_library(holding) else "note",
             device=device,
             summary=f"{device} holds {size(sites.total())} of {what}",
             size=sites.total(),
@@ -103,13 +112,19 @@ def _claims(evidence: Evidence, view: ScanView, earlier: ScanView | None) -> Ite
 
 
 def held_once(evidence: Evidence) -> Iterator[Claim]:
-    """Only what two scans in a row have seen is called a problem."""
-    views = [view for view in evidence.views if not view.scan.at_exit]
-    if len(views) >= 2:
-        yield from _claims(evidence, views[-1], views[-2])
-    elif views:
-        yield from _claims(evidence, views[-1], None)
+    """Only what two scans in a row have seen, or what was held when memory ran out, is
+    called a problem."""
+    views = [view for view in evidence.views if view.scan.moment == "step"]
+    if views:
+        earlier = views[-2] if len(views) > 1 else None
+        yield from _claims(evidence, views[-1], earlier, lasts=earlier is not None)
+    if evidence.trace.info.failure:
+        at_failure = map(evidence.view_at_failure, evidence.trace.refusals.values())
+        for view in dict.fromkeys(at_failure):
+            if view and view.scan.moment == "refusal":
+                yield from _claims(evidence, view, None, lasts=True)
     # After an error, the error's own traceback holds everything.
-    if evidence.views and evidence.views[-1].scan.at_exit and evidence.trace.ended == "finished":
-        claims = _claims(evidence, evidence.views[-1], None)
+    last = evidence.views[-1] if evidence.views else None
+    if last and last.scan.moment == "exit" and evidence.trace.ended == "finished":
+        claims = _claims(evidence, last, None, lasts=False)
         yield from (claim for claim in claims if claim.finding.kind != "cycle" or not views)

@@ -22,12 +22,12 @@ class Holding:
     level: int  # of the reference that should go
     piles_up: bool = False  # whether that level is the items of a container
     items_per_step: float | None = None
-    in_autocast: bool = False
+    scan: Scan | None = None  # that found it
 
     @property
     def cause(self) -> Key:
         """Shared by all the memory that one change would free."""
-        return self.path.key[: self.level + 1]
+        return self.path.key[: max(self.level + 1 - self.piles_up, 1)]
 
     @property
     def root(self) -> Hop:
@@ -56,12 +56,20 @@ class Holding:
     def cycle(self) -> list[Hop]:
         return self.path.groups[0].cycle
 
+    @property
+    def is_in_autocast_cache(self) -> bool:
+        """The cache is all C++. It shows as tensors with no holder, inside one long block."""
+        lone_tensor = self.root.via is Via.NATIVE and self.root.role == "tensor"
+        return lone_tensor and self.piles_up and self.scan is not None and self.scan.in_autocast
+
     def has_role(self, *roles: str) -> bool:
         return self.path.first_level(*roles) is not None
 
     def holder(self) -> str:
-        name = self.path.name()
-        return f"{name} in the cycle {spell_cycle(self.cycle)}" if self.cycle else name
+        if not self.cycle:
+            return self.path.name()
+        way_in = f"{self.path.name()} in " if len(self.path.groups) > 1 else ""
+        return f"{way_in}the cycle {spell_cycle(self.cycle)}"
 
     def freed_bytes(self) -> int | None:
         return self.path.groups[self.level].freed_bytes
@@ -73,15 +81,23 @@ class Holding:
     def details(self) -> tuple[str, ...]:
         hops, leaf = self.path.hops, self.path.leaf
         named = self.root.via in (Via.FRAME, Via.GLOBALS) and len(hops) > 1
-        details = [f"{self.path.name(int(named))} is {self.path.scope()}"]
+        variable = self.path.name(int(named))
+        if variable == "self":
+            variable += f", a {hops[1].type},"
+        details = [f"{variable} is {self.path.scope()}"]
+        when = f" at step {self.scan.step:,}" if self.scan and self.scan.step else ""
         if container := self.container:
-            count = container.items or self.path.groups[self.level].members
+            count = counted(container.items or self.path.groups[self.level].members, "item")
             rate = f", +{self.items_per_step:.3g} a step" if self.items_per_step else ""
-            details.append(f"{self.name}: {container.hop.type}, {counted(count, 'item')}{rate}")
+            owners = [hop for hop in hops[: self.level - 1] if hop.via is not Via.NAMESPACE]
+            is_attribute = container.hop.via is Via.ATTRIBUTE and len(owners) > 1
+            owner = f"{owners[-1].type}.{container.hop.text}: " if is_attribute else ""
+            details.append(f"{owner}{container.hop.type} of {count}{when}{rate}")
+            when = ""
         if leaf.autograd_nodes:
-            blocks = sum(share[2] for share in leaf.shares)
+            blocks = sum(share.blocks for share in leaf.shares)
             nodes, saved = counted(leaf.autograd_nodes, "node"), counted(blocks, "saved tensor")
-            details.append(f"autograd graph: {nodes}, {saved}")
+            details.append(f"autograd graph of {nodes}, {saved}{when}")
         return tuple(details)
 
 
@@ -93,7 +109,7 @@ def reference_level(path: Path) -> int:
 
 def growing_holding(path: Path, view: ScanView, earlier: ScanView | None) -> Holding:
     """Finds where on the path the members multiply, by comparing with an earlier scan."""
-    fan_outs, in_autocast = path.fan_outs(), view.scan.in_autocast
+    fan_outs = path.fan_outs()
     if earlier and path.key[:2] in earlier.groups:
         for level in fan_outs:
             before = earlier.groups.get(path.key[: level + 1])
@@ -101,7 +117,7 @@ def growing_holding(path: Path, view: ScanView, earlier: ScanView | None) -> Hol
             if added > 0 and (before or level == max(fan_outs)):
                 steps = view.scan.step - earlier.scan.step
                 rate = added / steps if before and steps > 0 else None
-                return Holding(path, level, True, rate, in_autocast)
+                return Holding(path, level, True, rate, view.scan)
     elif fan_outs:
-        return Holding(path, max(fan_outs, key=fan_outs.__getitem__), True, None, in_autocast)
-    return Holding(path, reference_level(path), in_autocast=in_autocast)
+        return Holding(path, max(fan_outs, key=fan_outs.__getitem__), True, None, view.scan)
+    return Holding(path, reference_level(path), scan=view.scan)

@@ -6,45 +6,31 @@ misleads: malloc keeps freed memory, and a few scans cannot tell a sawtooth from
 
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
-from itertools import pairwise
 
 from tensorblame.diagnose.evidence import Claim, Evidence
 from tensorblame.diagnose.holding import Holding, ScanView, growing_holding
 from tensorblame.diagnose.paths import Key, Path
+from tensorblame.diagnose.scan_growth import (
+    SCANS_COMPARED,
+    borrowed_bytes,
+    fastest_growing,
+    scan_rate,
+    views_in_steps,
+)
 from tensorblame.diagnose.timeline import Stretch
 from tensorblame.diagnose.trend import Trend, find_trend
-from tensorblame.trace.model import Pool, Space, StepKind
-from tensorblame.trace.scan import Group, Scan, stand_in_site
+from tensorblame.trace.model import Pool, Space
+from tensorblame.trace.scan import Group
 from tensorblame.units import KIB, MIB, size
 
-_SCANS_COMPARED = 3
+HEAP_ITSELF = "the heap itself"  # the cause of growth that no object accounts for
+
 _SLOWEST, _SMALLEST, _LARGE = 8 * KIB, MIB, 256 * MIB
 # With no holder to point at, warm-up in libraries and in malloc must be left well behind.
 _SLOWEST_UNHELD, _SMALLEST_UNHELD = 64 * KIB, 6 * MIB
 _NODE_BYTES = 512  # a low estimate; where malloc's figures are known, they are used instead
-
-
-def scan_rate(scans: Sequence[Scan], values: Sequence[int]) -> float:
-    """The growth for each step if it holds up from each scan to the next, or else 0."""
-    rates = [
-        (value - value_before) / (scan.step - before.step)
-        for (before, value_before), (scan, value) in pairwise(zip(scans, values, strict=True))
-    ]
-    if min(rates) <= 0 or rates[-1] < rates[0] / 3:
-        return 0
-    return (values[-1] - values[0]) / (scans[-1].step - scans[0].step)
-
-
-def views_in_steps(evidence: Evidence, end: int) -> list[ScanView]:
-    """The last few scans before that sample, each at a later step than the one before."""
-    views: list[ScanView] = []
-    for view in reversed(evidence.views):
-        in_time = 0 <= evidence.timeline.index_at(view.scan) < end and not view.scan.at_exit
-        if in_time and (not views or view.scan.step < views[0].scan.step):
-            views.insert(0, view)
-    return views[-_SCANS_COMPARED:]
 
 
 def _resident_trend(evidence: Evidence, stretch: Stretch) -> Trend | None:
@@ -65,10 +51,9 @@ def _resident_trend(evidence: Evidence, stretch: Stretch) -> Trend | None:
 def _host_bytes(group: Group | None) -> int:
     if group is None:
         return 0
-    borrowed = sum(share[1] for share in group.shares if share[0] == stand_in_site(-1))
     # A tensor that borrows an array's memory leaves that array with no Python holder.
     arrays = 0 if group.parent < 0 else group.array_bytes
-    return group.host_bytes + arrays + borrowed + group.autograd_nodes * _NODE_BYTES
+    return group.host_bytes + arrays + borrowed_bytes(group) + group.autograd_nodes * _NODE_BYTES
 
 
 def _growing_holders(views: list[ScanView]) -> list[tuple[Holding, float, int]]:
@@ -89,8 +74,8 @@ def _growing_holders(views: list[ScanView]) -> list[tuple[Holding, float, int]]:
 def _sites(holding: Holding, view: ScanView) -> Counter[int]:
     sites: Counter[int] = Counter()
     for path in view.paths:
-        if path.key[: holding.level + 1] == holding.cause:
-            sites.update({site: count for site, count, _ in path.leaf.shares})
+        if path.key[: len(holding.cause)] == holding.cause:
+            sites.update({site: count for site, count, _, _ in path.leaf.shares})
     return sites
 
 
@@ -148,25 +133,19 @@ def _native_claim(evidence: Evidence, rate: float, total: int) -> Claim:
         "lower ONEDNN_PRIMITIVE_CACHE_CAPACITY and LRU_CACHE_CAPACITY. Otherwise memray can show "
         "the native stack."
     )
-    return Claim(replace(claim.finding, kind="host-heap", fix=fix), "native heap")
+    return Claim(replace(claim.finding, kind="host-heap", fix=fix), HEAP_ITSELF)
 
 
 def _fragmentation_claim(
     evidence: Evidence, views: list[ScanView], rate: float, total: int
 ) -> Claim:
     """The blocks that stay, however small, are what keeps the freed space from being reused."""
-    scans = [view.scan for view in views]
 
     def kept_blocks(group: Group | None) -> int:
         shares = group.shares if group else []
-        return sum(blocks for site, _, blocks in shares if evidence.device_of(site) == "cpu")
+        return sum(blocks for site, _, blocks, _ in shares if evidence.device_of(site) == "cpu")
 
-    rates = {
-        path: scan_rate(scans, [kept_blocks(view.groups.get(path.key)) for view in views])
-        for path in views[-1].paths
-    }
-    path = max(rates, key=rates.__getitem__, default=None)
-    holding = growing_holding(path, views[-1], views[-2]) if path and rates[path] else None
+    holding = fastest_growing(views, kept_blocks)
     claim = evidence.claim(
         holding,
         severity="problem",
@@ -184,12 +163,12 @@ def _fragmentation_claim(
         else "The heap is fragmenting. To keep large blocks out of it,"
     )
     fix = f"{cause} set MALLOC_MMAP_THRESHOLD_=65536."
-    return Claim(replace(claim.finding, kind="host-heap", fix=fix, freed_bytes=None), "fragments")
+    return Claim(replace(claim.finding, kind="host-heap", fix=fix, freed_bytes=None), HEAP_ITSELF)
 
 
 def _claims(evidence: Evidence, stretch: Stretch) -> Iterator[Claim]:
     views, timeline = views_in_steps(evidence, stretch.end), evidence.timeline
-    trend = _resident_trend(evidence, stretch) if len(views) == _SCANS_COMPARED else None
+    trend = _resident_trend(evidence, stretch) if len(views) == SCANS_COMPARED else None
     if not trend:
         return
     scans, last = [view.scan for view in views], stretch.end - 1
@@ -220,9 +199,5 @@ def _claims(evidence: Evidence, stretch: Stretch) -> Iterator[Claim]:
 
 
 def host_growth(evidence: Evidence) -> Iterator[Claim]:
-    timeline = evidence.timeline
-    for stretch in timeline.stretches():
-        is_last = stretch.end == len(timeline.samples)
-        is_training = timeline.samples[stretch.end - 1].kind is not StepKind.LOOP
-        if not stretch.one_loop and (is_last or is_training):
-            yield from _claims(evidence, stretch)
+    for stretch in evidence.timeline.main_stretches():
+        yield from _claims(evidence, stretch)

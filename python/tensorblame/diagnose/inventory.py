@@ -39,9 +39,9 @@ def _shown_level(path: Path) -> int:
 def inventory(scan: Scan, device_of: Callable[[int], str]) -> list[Holder]:
     sizes: Counter[tuple[Key, str]] = Counter()
     holdings: dict[Key, Holding] = {}
-    for path in sorted(paths_of(scan), key=lambda path: -sum(s[1] for s in path.leaf.shares)):
+    for path in sorted(paths_of(scan), key=lambda path: -path.leaf.block_bytes):
         holding = Holding(path, _shown_level(path))
-        for site, count, _ in path.leaf.shares:
+        for site, count, _, _ in path.leaf.shares:
             sizes[holding.cause, device_of(site)] += count
             holdings.setdefault(holding.cause, holding)
 

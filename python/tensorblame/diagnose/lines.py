@@ -1,6 +1,7 @@
 """From sites to the lines that a user should look at."""
 
-from collections import Counter
+import re
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 
 from tensorblame.diagnose.findings import Allocation
@@ -15,16 +16,39 @@ def users_frame(trace: Trace, site: Site) -> Frame | None:
     return next((frame for frame in frames if trace.is_users(frame.file)), next(iter(frames), None))
 
 
+def fold_layers(module: str) -> str:
+    """`layers.3.mlp` becomes `layers.*.mlp`."""
+    return re.sub(r"(?<=\.)\d+(?=\.|$)", "*", module)
+
+
+def _main_module(modules: Counter[str]) -> str | None:
+    """The innermost module, or like-numbered layers, with more than half of the bytes."""
+    prefixes: Counter[str] = Counter()
+    for module, count in modules.items():
+        spellings = [module.split("."), fold_layers(module).split(".")]
+        names = {".".join(parts[: n + 1]) for parts in spellings for n in range(len(parts))}
+        prefixes.update(dict.fromkeys(names, count))
+    large = [name for name, count in prefixes.items() if name and count * 2 > modules.total()]
+    return max(large, key=lambda name: (name.count("."), -name.count("*")), default=None)
+
+
 def allocations(trace: Trace, bytes_by_site: Mapping[int, int]) -> tuple[Allocation, ...]:
-    totals: Counter[tuple[str, int, str]] = Counter()
+    lines: dict[tuple[str, int, str], Counter[str]] = defaultdict(Counter)
     for site, count in bytes_by_site.items():
         if site >= 0 and (frame := users_frame(trace, trace.sites[site])):
-            totals[frame.file, frame.line, frame.function] += count
+            lines[frame.file, frame.line, frame.function][trace.sites[site].module] += count
+    largest = sorted(lines.items(), key=lambda entry: -entry[1].total())[:_MOST_LINES]
     return tuple(
-        Allocation(file, line, function, trace.sources.line(file, line), count)
-        for (file, line, function), count in totals.most_common(_MOST_LINES)
+        Allocation(*place, trace.sources.line(*place[:2]), modules.total(), _main_module(modules))
+        for place, modules in largest
+    )
+
+
+def has_frame(site: Site, file_part: str, function: str | None = None) -> bool:
+    return any(
+        file_part in frame.file and function in (None, frame.function) for frame in site.frames()
     )
 
 
 def runs_in_module(site: Site) -> bool:
-    return any(frame.function == "_call_impl" for frame in site.frames())
+    return has_frame(site, "/torch/nn/", "_call_impl")

@@ -2,36 +2,30 @@
 
 import os
 from collections import Counter
-from collections.abc import Sequence
 
-from tensorblame.diagnose.findings import Device, Finding, OutOfMemory
+from tensorblame.diagnose.findings import Host
 from tensorblame.diagnose.trend import FEWEST_RISES
-from tensorblame.trace.model import Frame, Pool, Space, StepKind, Trace
+from tensorblame.trace.model import Frame, Pool, StepKind, Trace
 from tensorblame.units import counted
 
 
-def devices(trace: Trace) -> tuple[Device, ...]:
-    live: Counter[Space] = Counter()
-    calls: Counter[Space] = Counter()
-    for site in trace.sites:
-        live[site.space] += site.live_bytes
-        calls[site.space] += site.calls
-    with_cupti = any(space.pool in (Pool.DRIVER, Pool.KERNELS) for space in calls)
-    names = {space.device for space in calls} - {"cpu", "cuda"}
-    found = []
-    for name in sorted(names, key=lambda name: int(name.partition(":")[2])):
-        tensors = Space(Pool.CUDA_TENSORS, name)
-        found.append(
-            Device(
-                name,
-                trace.peaks.get(tensors, 0),
-                live[tensors],
-                trace.peaks.get(Space(Pool.DRIVER, name), 0) if with_cupti else None,
-                calls[Space(Pool.KERNELS, name)] if with_cupti else None,
-            )
-        )
-    cpu = Space(Pool.CPU_TENSORS, "cpu")
-    return (*found, Device("cpu", trace.peaks.get(cpu, 0), live[cpu]))
+def host(trace: Trace) -> Host | None:
+    scans = [scan for scan in trace.scans if scan.moment != "exit"] or trace.scans
+    if not scans or "cpu" not in trace.info.capacities:
+        return None
+    scan = scans[-1]
+    later = [sample.host_bytes for sample in trace.samples[-1:] if sample.time_ns > scan.time_ns]
+    return Host(
+        limit=trace.info.capacities["cpu"],
+        resident=later[0] if later else scan.host.resident + scan.host.scan_overhead,
+        tensors=scan.host.cpu_tensors,
+        pinned=sum(site.live_bytes for site in trace.sites if site.space.pool is Pool.PINNED),
+        numpy_arrays=sum(group.array_bytes for group in scan.groups),
+        python_objects=sum(group.host_bytes for group in scan.groups),
+        autograd_nodes=sum(group.autograd_nodes for group in scan.groups),
+        malloc_free=scan.host.malloc_free and max(scan.host.malloc_free, 0),
+        workers=sum(scan.host.workers.values()),
+    )
 
 
 def _loop_name(trace: Trace, loop: Frame | None) -> str:
@@ -59,22 +53,9 @@ def limits(trace: Trace) -> tuple[str, ...]:
     found = [*trace.damage, *trace.info.limits]
     if not trace.info.torch:
         return (*found,) or ("The program did not import torch, so nothing was recorded.",)
-    if not can_judge_growth(trace):
+    if not can_judge_growth(trace) and not trace.info.failure:
         found.append(
             f"With {counted(trace.steps, 'step')}, a leak cannot be told from warm-up. Run at "
             "least 10, and if they are not counted, mark them with @tensorblame.step."
         )
     return tuple(found)
-
-
-def out_of_memory(trace: Trace, findings: Sequence[Finding]) -> OutOfMemory | None:
-    if not (trace.info.out_of_memory and trace.refusals):
-        return None
-    device, requested = trace.refusals.last_site.space.device, trace.refusals.last_size
-    leaks = [
-        finding
-        for finding in findings
-        if finding.device == device and finding.bytes_per_step and finding.bytes >= requested
-    ]
-    advice = tuple(finding.fix for finding in leaks)
-    return OutOfMemory(device, requested, "leak" if leaks else "unknown", advice)

@@ -100,6 +100,8 @@ class Path:
         """The levels that have more members than the one above, and how many times more."""
         counts = [1, *(group.members for group in self.groups)]
         ratios = {level: counts[level + 1] / counts[level] for level in range(len(self.groups))}
+        if self.groups[0].hop.via is Via.FRAME:  # one function that runs in several threads
+            del ratios[0]
         return {level: ratio for level, ratio in ratios.items() if ratio > 1}
 
     def scope(self) -> str:

@@ -3,10 +3,15 @@
 from collections.abc import Callable, Iterable
 
 from tensorblame.diagnose import overview
+from tensorblame.diagnose.devices import devices
+from tensorblame.diagnose.driver_growth import driver_growth
 from tensorblame.diagnose.evidence import Claim, Evidence
 from tensorblame.diagnose.findings import Diagnosis, Finding
 from tensorblame.diagnose.held_once import held_once
-from tensorblame.diagnose.host_growth import host_growth
+from tensorblame.diagnose.host_growth import HEAP_ITSELF, host_growth
+from tensorblame.diagnose.imbalance import imbalance
+from tensorblame.diagnose.oom import out_of_memory
+from tensorblame.diagnose.stray_tensors import stray_tensors
 from tensorblame.diagnose.tensor_growth import tensor_growth
 from tensorblame.diagnose.worker_growth import worker_growth
 from tensorblame.trace.model import Trace
@@ -15,7 +20,10 @@ _RULES: list[Callable[[Evidence], Iterable[Claim]]] = [
     tensor_growth,
     host_growth,
     worker_growth,
+    driver_growth,
     held_once,
+    stray_tensors,
+    imbalance,
 ]
 
 
@@ -33,6 +41,9 @@ def _overlap(one: object, other: object) -> bool:
 
 def _repeats(claim: Claim, earlier: Claim) -> bool:
     finding, first = claim.finding, earlier.finding
+    # Any leak also strews small blocks over the host's heap.
+    if claim.cause == HEAP_ITSELF and first.bytes_per_step and first.severity == "problem":
+        return True
     if finding.device != first.device and finding.allocated_at:
         return False
     same_lines = bool(finding.allocated_at) and finding.bytes_per_step is None
@@ -61,7 +72,7 @@ def diagnose(trace: Trace) -> Diagnosis:
         except Exception as error:  # one broken rule must not cost the user the whole report
             faults.append(f"The rule {rule.__name__} failed, so findings may be missing: {error!r}")
     findings = _one_for_each_cause(claims)
-    oom = overview.out_of_memory(trace, findings)
+    oom = out_of_memory(evidence, findings)
     has_problem = oom is not None or any(finding.severity == "problem" for finding in findings)
     is_clear = overview.can_judge_growth(trace) and not faults and not trace.damage
     return Diagnosis(
@@ -69,7 +80,8 @@ def diagnose(trace: Trace) -> Diagnosis:
         steps=trace.steps,
         step_source=overview.step_source(trace),
         ended=trace.ended,
-        devices=overview.devices(trace),
+        devices=devices(evidence),
+        host=overview.host(trace),
         findings=findings,
         oom=oom,
         limits=(*overview.limits(trace), *faults),

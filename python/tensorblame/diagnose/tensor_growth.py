@@ -1,11 +1,11 @@
 """Rule: tensor memory that grows from step to step."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
 
 from tensorblame.diagnose.blame import Blame, share_out
 from tensorblame.diagnose.evidence import Claim, Evidence
 from tensorblame.diagnose.lines import runs_in_module
+from tensorblame.diagnose.site_growth import Growth, growing_sites
 from tensorblame.diagnose.timeline import Stretch
 from tensorblame.diagnose.trend import FEWEST_RISES, Trend, find_trend
 from tensorblame.trace.model import Space, StepKind
@@ -16,27 +16,7 @@ _SMALLEST_NOTE = 16 * KIB
 _SLOWEST_PROBLEM, _SMALLEST_PROBLEM, _LARGE = 8 * KIB, 128 * KIB, 64 * MIB
 
 
-@dataclass(frozen=True)
-class _Growth:
-    trend: Trend  # its start counts from the first sample of the run
-    live: list[int]
-    gains_blocks: bool
-
-
-def _growing_sites(evidence: Evidence, space: Space, stretch: Stretch) -> dict[int, _Growth]:
-    timeline, part = evidence.timeline, slice(stretch.start, stretch.end)
-    growing = {}
-    for site in timeline.sites_in(space):
-        if len(timeline.changes[site]) >= FEWEST_RISES:
-            live, blocks = timeline.series(site)
-            if trend := find_trend(timeline.steps[part], live[part]):
-                trend = replace(trend, start=trend.start + stretch.start)
-                gained_blocks = blocks[stretch.end - 1] - blocks[trend.start]
-                growing[site] = _Growth(trend, live, gained_blocks >= FEWEST_RISES - 1)
-    return growing
-
-
-def _scattered_growth(evidence: Evidence, space: Space, stretch: Stretch) -> dict[int, _Growth]:
+def _scattered_growth(evidence: Evidence, space: Space, stretch: Stretch) -> dict[int, Growth]:
     """Growth in which each step leaves memory at a new site, as generated code does."""
     timeline, last = evidence.timeline, stretch.end - 1
     trend = find_trend(timeline.steps[: stretch.end], timeline.total(space)[: stretch.end])
@@ -49,15 +29,15 @@ def _scattered_growth(evidence: Evidence, space: Space, stretch: Stretch) -> dic
             live, _ = timeline.series(site)
             rate = live[last] / max(timeline.steps[last] - timeline.steps[settled], 1)
             if rate:
-                growing[site] = _Growth(Trend(trend.start, live[last], rate), live, True)
+                growing[site] = Growth(Trend(trend.start, live[last], rate), live, True)
     is_steady = len({min(timeline.changes[site]) for site in growing}) >= FEWEST_RISES
     explains = sum(growth.trend.per_step for growth in growing.values()) > trend.per_step / 2
     return growing if is_steady and explains else {}
 
 
 def _without_changing_shapes(
-    evidence: Evidence, growing: dict[int, _Growth], last: int
-) -> dict[int, _Growth]:
+    evidence: Evidence, growing: dict[int, Growth], last: int
+) -> dict[int, Growth]:
     """A block that is replaced by a larger one at each step is either being appended to, or just
     follows the size of the batch. In the second case the step's temporaries grow with it."""
     replaced = [growth for growth in growing.values() if not growth.gains_blocks]
@@ -95,8 +75,6 @@ def _excuse(evidence: Evidence, blame: Blame, stretch: Stretch, rate: float) -> 
     if timeline.trains_after(stretch):
         return "in one loop between training steps"
     keeps_graph = holding is not None and holding.has_role("node")
-    if stretch.one_loop and not keeps_graph and finished:
-        return "in a loop whose earlier runs gave it back"
     is_output = any(runs_in_module(evidence.trace.sites[site]) for site in blame.parts)
     if stretch.end < len(timeline.samples) and not (keeps_graph or is_output):
         return "in a loop that has ended"
@@ -104,7 +82,7 @@ def _excuse(evidence: Evidence, blame: Blame, stretch: Stretch, rate: float) -> 
 
 
 def _claim(
-    evidence: Evidence, space: Space, stretch: Stretch, growing: dict[int, _Growth], blame: Blame
+    evidence: Evidence, space: Space, stretch: Stretch, growing: dict[int, Growth], blame: Blame
 ) -> Claim | None:
     rate = sum(growing[site].trend.per_step * part for site, part in blame.parts.items())
     sites = {
@@ -112,7 +90,12 @@ def _claim(
         for site, part in blame.parts.items()
     }
     total = sum(sites.values())
-    if total < _SMALLEST_NOTE:
+    # A loop that gives back what it collects is healthy, unless it collects graphs or dies.
+    keeps_graph = blame.holding is not None and blame.holding.has_role("node")
+    came_through = evidence.trace.ended == "finished" or stretch.end < len(
+        evidence.timeline.samples
+    )
+    if total < _SMALLEST_NOTE or (stretch.one_loop and came_through and not keeps_graph):
         return None
     serious = total >= _LARGE or (total >= _SMALLEST_PROBLEM and rate >= _SLOWEST_PROBLEM)
     excuse = _excuse(evidence, blame, stretch, rate)
@@ -129,7 +112,7 @@ def _claim(
 
 
 def _is_offset(
-    evidence: Evidence, space: Space, stretch: Stretch, growing: dict[int, _Growth]
+    evidence: Evidence, space: Space, stretch: Stretch, growing: dict[int, Growth]
 ) -> bool:
     """Whether other sites shrink as these grow, as when new entries push old ones out."""
     timeline, last = evidence.timeline, stretch.end - 1
@@ -149,15 +132,14 @@ def tensor_growth(evidence: Evidence) -> Iterator[Claim]:
     for space in evidence.trace.peaks:
         claimed: set[int] = set()
         for stretch in evidence.timeline.stretches() if space.holds_tensors else ():
-            growing = _growing_sites(evidence, space, stretch)
+            growing = growing_sites(evidence.timeline, space, stretch)
             growing = _without_changing_shapes(evidence, growing, stretch.end - 1)
             growing |= _scattered_growth(evidence, space, stretch)
             growing = {site: growth for site, growth in growing.items() if site not in claimed}
             if not growing or _is_offset(evidence, space, stretch, growing):
                 continue
             claimed.update(growing)
-            series = {site: growth.live for site, growth in growing.items()}
             start = min(growth.trend.start for growth in growing.values())
-            for blame in share_out(evidence, series, start):
+            for blame in share_out(evidence, growing, start):
                 if claim := _claim(evidence, space, stretch, growing, blame):
                     yield claim

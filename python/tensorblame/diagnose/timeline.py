@@ -78,6 +78,21 @@ class Timeline:
                 stretches.append(Stretch(start, end, one_loop=True))
         return stretches
 
+    def main_stretches(self) -> list[Stretch]:
+        """The whole run, and the run up to the end of training."""
+        return [
+            stretch
+            for stretch in self.stretches()
+            if not stretch.one_loop
+            and (
+                stretch.end == len(self.samples)
+                or self.samples[stretch.end - 1].kind is not StepKind.LOOP
+            )
+        ]
+
+    def has_optimizer_steps(self) -> bool:
+        return any(sample.kind is not StepKind.LOOP for sample in self.samples)
+
     def trains_after(self, stretch: Stretch) -> bool:
         return any(sample.kind is not StepKind.LOOP for sample in self.samples[stretch.end :])
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from tensorblame.diagnose.evidence import Claim, Evidence
 from tensorblame.diagnose.holding import Holding, ScanView
-from tensorblame.diagnose.host_growth import scan_rate, views_in_steps
+from tensorblame.diagnose.scan_growth import SCANS_COMPARED, scan_rate, views_in_steps
 from tensorblame.units import KIB, MIB, size
 
 _SLOWEST, _SMALLEST = 64 * KIB, 4 * MIB
@@ -19,13 +19,13 @@ def _dataset_objects(view: ScanView, at_least: float) -> Holding | None:
         if path.first_level("dataset") is not None and path.leaf.host_bytes >= at_least
     ]
     path = max(paths, key=lambda path: path.leaf.host_bytes, default=None)
-    return path and Holding(path, len(path.groups) - 1)
+    return Holding(path, len(path.groups) - 1) if path else None
 
 
 def worker_growth(evidence: Evidence) -> Iterator[Claim]:
     views = views_in_steps(evidence, len(evidence.timeline.samples))
     scans = [view.scan for view in views]
-    if len(scans) < 3:
+    if len(scans) < SCANS_COMPARED:
         return
     # Workers that were replaced in between have given their memory back.
     workers = set.intersection(*(set(scan.host.workers) for scan in scans))

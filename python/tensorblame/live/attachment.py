@@ -3,68 +3,93 @@
 from collections.abc import Callable
 
 from tensorblame.extension import core
-from tensorblame.live import cuda, host, torch_api
+from tensorblame.live import host, torch_api
+from tensorblame.live.cuda import CudaWatch
 from tensorblame.live.heap import adopt_cpu_tensors
 from tensorblame.live.journal import Journal
+from tensorblame.live.models import ModelWatch
+from tensorblame.live.pause import Reason
 from tensorblame.live.scanner import Scanner
+from tensorblame.live.support import torch_version
+from tensorblame.trace.notes import Failure
+from tensorblame.trace.scan import Moment
+
+_NEVER = 2**64 - 1
 
 
 class Attachment:
-    def __init__(self, journal: Journal, *, has_earlier_tensors: bool) -> None:
+    def __init__(self, journal: Journal, *, has_earlier_tensors: bool, kernels: bool) -> None:
         torch_api.install_hooks()
         self._journal = journal
-        self._counters = cuda.CounterCheck(devices=0)
         self._scanner = Scanner()
-        self._scans_failed = False
-        journal.info.torch = torch_api.version()
+        self._models = ModelWatch(journal.info)
+        self._failed: set[str] = set()
+        journal.info.torch = torch_version()
         journal.info.capacities["cpu"] = host.memory_limit()
         if not torch_api.can_read_saved_tensors():
             journal.limit(
                 "saved tensors",
-                f"PyTorch {torch_api.version()} gives no safe way to read a graph's saved tensors, "
+                f"PyTorch {torch_version()} gives no safe way to read a graph's saved tensors, "
                 "so their holders are unknown.",
             )
         if has_earlier_tensors:
-            core.call_paused(lambda _: self._guard(adopt_cpu_tensors))
-        cuda.when_cuda_starts(lambda: journal.guard("recording CUDA", self._join_cuda))
-        core.on_pause(lambda in_autocast: self._guard(lambda: self._on_step(in_autocast)))
+            core.call_paused(lambda _: self._scan(adopt_cpu_tensors))
+        self._cuda = CudaWatch(journal, kernels=kernels)
+        core.on_pause(self._on_pause)
         self._stop_counting = torch_api.count_optimizer_steps()
 
-    def scan_now(self, *, at_exit: bool) -> None:
-        def scan(in_autocast: bool) -> None:
-            self._scanner.scan(in_autocast, at_exit=at_exit)
-            self._after_scan()
+    def scan_now(self, moment: Moment) -> None:
+        def scan(reasons: int) -> None:
+            self._scan(lambda: self._scanner.scan(moment, Reason(reasons)))
+            self._look_around(after_refusal=False)
 
-        if not core.call_paused(lambda in_autocast: self._guard(lambda: scan(in_autocast))):
-            self._journal.limit(
-                "last scan", "The last heap scan was left out: a backward pass ran."
-            )
+        if not core.call_paused(scan):
+            message = "The last heap scan was left out, because a backward pass was running."
+            self._journal.limit("last scan", message)
 
-    def detach(self, error: BaseException | None) -> None:
-        self._journal.info.out_of_memory = error is not None and torch_api.is_out_of_memory(error)
+    def note_failure(self, message: str) -> None:
+        info = self._journal.info
+        info.failure = Failure(message, [], host.available_bytes())
+        if not torch_api.cuda_is_initialised():
+            return
+        if not info.usage_at_refusal or "Tried to allocate" not in message:
+            self._try("reading device memory", lambda: self._cuda.measure(after_refusal=True))
+        # DRIVER
+
+    def detach(self) -> None:
         self._stop_counting()
-        cuda.when_cuda_starts(None)
+        self._cuda.close()
 
-    def _guard(self, action: Callable[[], None]) -> None:
-        if not self._scans_failed and not self._journal.guard("scanning the heap", action):
-            self._scans_failed = True
-            core.watch(2**64 - 1, 0, 0)
+    def _try(self, activity: str, action: Callable[[], object]) -> None:
+        if activity not in self._failed and not self._journal.guard(activity, action):
+            self._failed.add(activity)
 
-    def _on_step(self, in_autocast: bool) -> None:
-        if self._scanner.scan_if_due(in_autocast):
-            self._after_scan()
+    def _scan(self, action: Callable[[], object]) -> None:
+        self._try("scanning the heap", action)
+        if "scanning the heap" in self._failed:
+            core.watch(_NEVER, 0, 0)
 
-    def _after_scan(self) -> None:
-        for device, message in self._counters.mismatches().items():
-            self._journal.limit(f"counters of {device}", message)
+    def _look_around(self, *, after_refusal: bool) -> None:
+        self._try("inspecting modules", self._models.inspect)
+        if not after_refusal:
+            self._try("reading device memory", self._cuda.measure)
         self._journal.save()
 
-    def _join_cuda(self) -> None:
-        capacities = torch_api.cuda_capacities()
-        for device, capacity in enumerate(capacities):
-            self._journal.info.capacities[f"cuda:{device}"] = capacity
-        self._counters = cuda.CounterCheck(len(capacities))
-        cuda.adopt_blocks()
-        if limit := cuda.start_cupti():
-            self._journal.limit("cupti", limit)
-        self._journal.save()
+    def _on_pause(self, bits: int) -> None:
+        reasons = Reason(bits)
+        if Reason.REFUSAL in reasons:
+            self._try("reading device memory", lambda: self._cuda.measure(after_refusal=True))
+            self._scan(lambda: self._on_refusal(reasons))
+        elif Reason.STEP in reasons:
+            self._scan(lambda: self._on_step(reasons))
+        else:
+            self._try("inspecting modules", self._models.inspect)
+            self._journal.save()
+
+    def _on_refusal(self, reasons: Reason) -> None:
+        if self._scanner.scan_at_refusal(reasons):
+            self._look_around(after_refusal=True)
+
+    def _on_step(self, reasons: Reason) -> None:
+        if self._scanner.scan_if_due(reasons):
+            self._look_around(after_refusal=False)

@@ -5,7 +5,8 @@ from tensorblame.extension import core
 from tensorblame.live import torch_api
 from tensorblame.live.hidden import collect_hidden, inherits
 from tensorblame.live.roles import array_type, describe
-from tensorblame.trace.scan import Group, Scan
+from tensorblame.trace.model import Pool
+from tensorblame.trace.scan import Group, Scan, Share
 
 _MOST_GROUPS = 2000
 _NODE_WEIGHT = 512  # about what an autograd node takes; it only orders groups
@@ -14,7 +15,7 @@ _NODE_WEIGHT = 512  # about what an autograd node takes; it only orders groups
 def _heaviest(groups: list[Group]) -> list[Group]:
     """Keeps the heaviest branches. The blocks of the others count towards their kept ancestor."""
     weights = [
-        sum(share[1] for share in group.shares)
+        group.block_bytes
         + (group.host_bytes + group.array_bytes + group.autograd_nodes * _NODE_WEIGHT)
         for group in groups
     ]
@@ -46,8 +47,8 @@ def walk_heap(*, with_sites: bool) -> list[Group]:
         group.exact = shared[::-1]
         group.cycle = [describe(step) for step in cycle or ()]
         groups.append(group)
-    for index, site, size, blocks in shares:
-        groups[index].shares.append((site, size, blocks))
+    for index, *share in shares:
+        groups[index].shares.append(Share(*share))
     for index, freed, trails in cuts:
         groups[index].freed_bytes = freed
         groups[index].other_holders = [[describe(hop) for hop in trail] for trail in trails]
@@ -59,7 +60,7 @@ def scan_once() -> Scan:
     torch_api.install_hooks()  # so that backward passes wait
     outcome: list[Scan | Exception] = []
 
-    def scan(_in_autocast: bool) -> None:
+    def scan(_reasons: int) -> None:
         try:
             outcome.append(Scan(walk_heap(with_sites=False)))
         except Exception as error:
@@ -80,4 +81,5 @@ def adopt_cpu_tensors() -> None:
         for tensor in tensors:
             address = torch_api.tensor_address(tensor)
             if address and torch_api.is_from_cpu_allocator(tensor):
-                core.adopt(-1, address, torch_api.storage_bytes(torch_api.storage_of(tensor)))
+                size = torch_api.storage_bytes(torch_api.storage_of(tensor))
+                core.adopt(Pool.CPU_TENSORS, 0, address, size)

@@ -2,15 +2,13 @@
 
 import gc
 from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 
 from tensorblame.extension import core
 from tensorblame.live import torch_api
-from tensorblame.trace.scan import stand_in_site
-
-# src/heap/graph.h has the same values.
-_PARAMETER, _GRADIENT = 1, 2
+from tensorblame.trace.scan import GRADIENT, PARAMETER, stand_in_site
 
 # Unlike issubclass and isinstance, this asks no metaclass and no object.
 inherits = type.__subclasscheck__
@@ -25,6 +23,15 @@ class Hidden:
     detours: list[object] = field(default_factory=list)
     links: list[object] = field(default_factory=list)
     blocks: list[object] = field(default_factory=list)
+
+
+def attributes_of(item: object) -> dict[str, Any]:
+    attributes: dict[str, Any] = object.__getattribute__(item, "__dict__")
+    return attributes
+
+
+def type_name(kind: type) -> str:
+    return str(vars(type)["__name__"].__get__(kind))
 
 
 def find_instances(*types: type) -> list[object]:
@@ -47,15 +54,18 @@ class _Collector:
         kind = type(item)
         if inherits(torch_api.TENSOR, kind):
             self.hidden.tensors.append(item)
-            self._add_block(item, _PARAMETER if inherits(torch.nn.Parameter, kind) else 0)
+            self._add_block(item, PARAMETER if inherits(torch.nn.Parameter, kind) else 0)
             self._link(item, torch_api.tensor_references(item))
         elif inherits(torch_api.STORAGE, kind):
             self.hidden.tensors.append(item)
             self._add_storage(item)
         elif inherits(torch.optim.Optimizer, kind):
             # A parameter should be shown under its model, though its optimizer is often nearer.
-            attributes = object.__getattribute__(item, "__dict__")
+            attributes = attributes_of(item)
             self.hidden.detours += [attributes.get(name, ()) for name in ("param_groups", "state")]
+        elif kind is torch_api.CHECKPOINT_FRAME:
+            saved_args = attributes_of(item).get("saved_args", [])
+            self._link(item, torch_api.checkpoint_references(saved_args))
         elif torch_api.is_node_type(kind):
             self.hidden.nodes.append(item)
             self._link(item, torch_api.node_references(item))
@@ -66,24 +76,24 @@ class _Collector:
                 self.hidden.links += (source, name, target)
                 self.add(target)
                 if name == "grad":
-                    self._add_block(target, _GRADIENT)
+                    self._add_block(target, GRADIENT)
 
     def _add_block(self, tensor: object, role: int) -> None:
         if address := torch_api.tensor_address(tensor):
-            block = self._recorded(address) or _unrecorded(torch_api.storage_of(tensor))
+            block = self._recorded(address) or unrecorded_block(torch_api.storage_of(tensor))
             in_view = torch_api.tensor_bytes_in_view(tensor)
             self.hidden.blocks += (tensor, address, in_view, role, *block)
 
     def _add_storage(self, storage: object) -> None:
         if address := torch_api.lone_storage_address(storage):
-            size, site = self._recorded(address) or _unrecorded(storage)
+            size, site = self._recorded(address) or unrecorded_block(storage)
             self.hidden.blocks += (storage, address, size, 0, size, site)
 
     def _recorded(self, address: int) -> tuple[int, int] | None:
         return core.find_block(address) if self._with_sites else None
 
 
-def _unrecorded(storage: object) -> tuple[int, int]:
+def unrecorded_block(storage: object) -> tuple[int, int]:
     """The size and stand-in site of a block, for when the recording does not know it."""
     device = torch_api.storage_device(storage)
     return (0, 0) if device is None else (torch_api.storage_bytes(storage), stand_in_site(device))
@@ -92,7 +102,11 @@ def _unrecorded(storage: object) -> tuple[int, int]:
 def collect_hidden(*, with_sites: bool) -> Hidden:
     collector = _Collector(with_sites)
     for item in find_instances(
-        torch_api.TENSOR, torch_api.STORAGE, torch_api.CUSTOM_NODE, torch.optim.Optimizer
+        torch_api.TENSOR,
+        torch_api.STORAGE,
+        torch_api.CUSTOM_NODE,
+        torch_api.CHECKPOINT_FRAME,
+        torch.optim.Optimizer,
     ):
         collector.add(item)
     with torch_api.plain_dispatch():

@@ -31,6 +31,10 @@ def memory_limit(
     return int(min(limits))
 
 
+def available_bytes() -> int:
+    return int(psutil.virtual_memory().available)
+
+
 def workers_private_bytes() -> dict[str, int]:
     """What each child process does not share with this one, by process id."""
     usage = {}

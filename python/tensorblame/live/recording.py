@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING, ClassVar
 
 from tensorblame.errors import TensorblameError
 from tensorblame.extension import core
+from tensorblame.live.failure import ThreadErrorHook, out_of_memory_message
 from tensorblame.live.import_hook import ImportWatch
 from tensorblame.live.journal import Journal
 from tensorblame.live.origins import apply_origin_rules
+from tensorblame.live.support import importing_torch_api
 from tensorblame.live.trace_file import create_trace_file
 from tensorblame.trace.model import Trace
 from tensorblame.trace.reader import read_open_trace
@@ -33,12 +35,17 @@ class Recording:
         *,
         started_by: str,
         cap: int = DEFAULT_CAP,
+        kernels: bool = True,
+        gives_way: bool = False,
         program: str | None = None,
         users_path: str | None = None,
     ) -> None:
-        self._started_by = started_by
+        self._started_by, self._kernels = started_by, kernels
+        self._gives_way = gives_way  # to a recording that the program asks for by name
         self._attachment: Attachment | None = None
         with Recording._starting:
+            if Recording.current and Recording.current._gives_way:
+                Recording.current.stop()
             if Recording.current:
                 raise TensorblameError(
                     f"{started_by} cannot start while {Recording.current._started_by} is "
@@ -50,6 +57,7 @@ class Recording:
             Recording.current = self
         self._had_torch = "torch" in sys.modules
         self._journal.save()
+        self._thread_hook = ThreadErrorHook(self._on_thread_error)
         self._torch_watch = ImportWatch("torch", self._attach)
 
     @property
@@ -57,16 +65,30 @@ class Recording:
         """False once stopped, and in a forked child."""
         return Recording.current is self
 
+    @staticmethod
+    def is_free() -> bool:
+        return Recording.current is None or Recording.current._gives_way
+
     def snapshot(self) -> Trace:
         if self._attachment:
-            self._attachment.scan_now(at_exit=False)
+            self._attachment.scan_now("step")
         return read_open_trace(self._fd, "the recording", running=True)
+
+    def note_error(self, error: BaseException | None) -> bool:
+        """Takes an error that nothing caught. True if it says that memory ran out."""
+        message = out_of_memory_message(error)
+        if message and self._attachment and not self._journal.info.failure:
+            self._attachment.note_failure(message)
+            self._journal.save()
+        return message is not None
 
     def stop(self, error: BaseException | None = None) -> Trace:
         try:
             self._journal.guard("ending the recording", lambda: self._finish(error))
         finally:
             self._torch_watch.cancel()
+            self._thread_hook.remove()
+            core.stop_cupti(False)
             core.stop()
             Recording.current = None
         try:
@@ -74,19 +96,27 @@ class Recording:
         finally:
             os.close(self._fd)
 
+    def _on_thread_error(self, error: BaseException | None) -> None:
+        if self.is_running:
+            self._journal.guard("noting an error", lambda: self.note_error(error))
+
     def _attach(self) -> None:
         def attach() -> None:
-            from tensorblame.live.attachment import Attachment
+            with importing_torch_api():
+                from tensorblame.live.attachment import Attachment
 
-            self._attachment = Attachment(self._journal, has_earlier_tensors=self._had_torch)
+            self._attachment = Attachment(
+                self._journal, has_earlier_tensors=self._had_torch, kernels=self._kernels
+            )
             self._journal.save()
 
         self._journal.guard("recording", attach)
 
     def _finish(self, error: BaseException | None) -> None:
+        self.note_error(error)
         if self._attachment:
-            self._attachment.detach(error)
-            self._attachment.scan_now(at_exit=True)
+            self._attachment.scan_now("exit")
+            self._attachment.detach()
         clean_exit = isinstance(error, SystemExit) and error.code in (None, 0)
         self._journal.info.finished = True
         self._journal.info.error = None if error is None or clean_exit else type(error).__name__

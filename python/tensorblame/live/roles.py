@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from tensorblame.live import torch_api
-from tensorblame.live.hidden import inherits
+from tensorblame.live.hidden import attributes_of, inherits, type_name
 from tensorblame.trace.scan import Hop, Via
 
 if TYPE_CHECKING:
@@ -42,15 +42,10 @@ def array_type() -> type | None:
     return kind
 
 
-def _attributes(item: object) -> dict[str, Any]:
-    attributes: dict[str, Any] = object.__getattribute__(item, "__dict__")
-    return attributes
-
-
 def _role(kind: type, item: object) -> str:
-    if kind is collections.OrderedDict and "_metadata" in _attributes(item):
+    if kind is collections.OrderedDict and "_metadata" in attributes_of(item):
         return "state_dict"
-    if inherits(torch.nn.Module, kind) and _attributes(item).get("_is_replica") is True:
+    if inherits(torch.nn.Module, kind) and attributes_of(item).get(torch_api.IS_REPLICA) is True:
         return "replica"
     if (array := array_type()) and inherits(array, kind):
         return "array"
@@ -64,7 +59,7 @@ def _bound(kind: type, item: Any) -> int | None:
     if inherits(collections.deque, kind):
         bound = vars(collections.deque)["maxlen"].__get__(item)
     elif inherits(queue.Queue, kind):
-        bound = _attributes(item).get("maxsize")
+        bound = attributes_of(item).get("maxsize")
     elif kind is type(functools.cache(len)):
         bound = item.cache_info().maxsize
     return bound if type(bound) is int and bound > 0 else None
@@ -74,5 +69,6 @@ def describe(raw: "RawHop") -> Hop:
     via, text, kind, item, file = raw
     if kind is None:
         return Hop(Via(via), text, file=file or "")
-    name = vars(type)["__name__"].__get__(kind)
-    return Hop(Via(via), text, name, _role(kind, item), bound=_bound(kind, item))
+    if via in (Via.NATIVE, Via.CYCLE):
+        text = text.rpartition("<locals>.")[2]
+    return Hop(Via(via), text, type_name(kind), _role(kind, item), bound=_bound(kind, item))

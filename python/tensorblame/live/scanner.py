@@ -1,50 +1,71 @@
 """Takes scans and keeps them in the trace. All of it runs inside a pause."""
 
+from collections import Counter
+
 from tensorblame.extension import core
 from tensorblame.live.heap import walk_heap
 from tensorblame.live.host import workers_private_bytes
-from tensorblame.live.progress import progress
+from tensorblame.live.pause import Reason
+from tensorblame.live.progress import Progress, progress
 from tensorblame.live.schedule import Schedule
 from tensorblame.trace import notes
-from tensorblame.trace.scan import HostUsage, Scan
+from tensorblame.trace.model import Pool
+from tensorblame.trace.scan import HostUsage, Moment, Scan
 
-_KEPT_FIRST, _KEPT_LATEST = 4, 12
+_KEPT_FIRST, _KEPT_LATEST, _KEPT_REFUSALS = 4, 12, 3
+
+
+def _packed_scan(now: Progress, moment: Moment, reasons: Reason, host: HostUsage) -> bytes:
+    groups = walk_heap(with_sites=True)
+    unheld = Counter(dict(core.live_sites()))
+    for group in groups:
+        for share in group.shares:
+            unheld[share.site] -= share.bytes
+    in_autocast = Reason.IN_AUTOCAST in reasons
+    return notes.pack(
+        Scan(groups, now.steps, now.time_ns, moment, in_autocast, [*(+unheld).items()], host)
+    )
 
 
 class Scanner:
     def __init__(self) -> None:
         self._schedule = Schedule()
-        self._count = 0
+        self._count = self._refusals = 0
         # What scans have added to the process, which must not pass for the program's growth.
         self._own_resident = self._own_in_use = self._own_free = 0
         core.watch(*self._schedule.watch)
 
-    def scan_if_due(self, in_autocast: bool) -> bool:
+    def scan_if_due(self, reasons: Reason) -> bool:
         before = progress()
         due = self._schedule.is_due(before)
         if due:
-            has_workers = self.scan(in_autocast, at_exit=False)
+            has_workers = self.scan("step", reasons)
             self._schedule.scanned(before, progress(), has_workers=has_workers)
         else:
             self._schedule.postpone(before)
         core.watch(*self._schedule.watch)
         return due
 
-    def scan(self, in_autocast: bool, *, at_exit: bool) -> bool:
+    def scan_at_refusal(self, reasons: Reason) -> bool:
+        """The program may well catch the error, and many more after it."""
+        before = progress()
+        due = self._schedule.is_due_at_refusal(before)
+        if due:
+            self.scan("refusal", reasons)
+            self._schedule.scanned_at_refusal(before, progress())
+        return due
+
+    def scan(self, moment: Moment, reasons: Reason) -> bool:
         """Returns whether the program has worker processes."""
         before, heap_before = progress(), core.malloc_usage()
         host = HostUsage(before.host_bytes - self._own_resident, self._own_resident)
-        host.cpu_tensors = core.live_bytes(-1) or 0
+        host.cpu_tensors = core.live_bytes(Pool.CPU_TENSORS, 0) or 0
         if heap_before:
             host.malloc_in_use = heap_before[0] - self._own_in_use
             host.malloc_free = heap_before[1] - self._own_free
         host.workers = workers_private_bytes()
 
-        scan = Scan(
-            walk_heap(with_sites=True), before.steps, before.time_ns, at_exit, in_autocast, host
-        )
-        core.note(self._next_key(), notes.pack(scan))
-        del scan
+        core.note(self._key(moment), _packed_scan(before, moment, reasons, host))
 
         self._own_resident += progress().host_bytes - before.host_bytes
         if heap_before and (heap_after := core.malloc_usage()):
@@ -52,7 +73,12 @@ class Scanner:
             self._own_free += heap_after[1] - heap_before[1]
         return bool(host.workers)
 
-    def _next_key(self) -> str:
+    def _key(self, moment: Moment) -> str:
+        if moment == "exit":
+            return notes.SCAN_PREFIX + moment
+        if moment == "refusal":  # several devices may each refuse on the way to one error
+            self._refusals += 1
+            return f"{notes.SCAN_PREFIX}{moment} {self._refusals % _KEPT_REFUSALS}"
         slot, self._count = self._count, self._count + 1
         if slot >= _KEPT_FIRST:
             slot = _KEPT_FIRST + (slot - _KEPT_FIRST) % _KEPT_LATEST

@@ -12,7 +12,7 @@ _HOST_GROWTH = 1 * MIB
 
 # Once the free scans are spent, scans may take this share of the time. Memory that has grown by
 # half since the last scan gets one anyway, as the job may not live much longer.
-_FREE_SCANS = 8
+_FREE_SCANS, _FREE_REFUSAL_SCANS = 8, 3
 _TIME_SHARE = 0.01
 _URGENT_GROWTH = 1.5
 
@@ -25,6 +25,10 @@ class Watch(NamedTuple):
     host_bytes: int = 0
 
 
+def _rested_at(before: Progress, after: Progress) -> int:
+    return after.time_ns + int((after.time_ns - before.time_ns) / _TIME_SHARE)
+
+
 class Schedule:
     def __init__(self) -> None:
         self.watch = Watch(tick=2)
@@ -32,6 +36,8 @@ class Schedule:
         self._scans = 0
         self._last: Progress | None = None
         self._rested_at_ns = 0
+        self._refusal_scans = 0
+        self._rested_from_refusal_at_ns = 0
 
     def is_due(self, now: Progress) -> bool:
         last = self._last
@@ -42,6 +48,14 @@ class Schedule:
             or now.tensor_bytes > last.tensor_bytes * _URGENT_GROWTH
             or now.host_bytes > last.host_bytes * _URGENT_GROWTH
         )
+
+    def is_due_at_refusal(self, now: Progress) -> bool:
+        is_free = self._refusal_scans < _FREE_REFUSAL_SCANS
+        return is_free or now.time_ns >= self._rested_from_refusal_at_ns
+
+    def scanned_at_refusal(self, before: Progress, after: Progress) -> None:
+        self._refusal_scans += 1
+        self._rested_from_refusal_at_ns = _rested_at(before, after)
 
     def postpone(self, now: Progress) -> None:
         self._gap += self._gap // 4 + 1
@@ -54,7 +68,7 @@ class Schedule:
         self._gap = self._gap * 2 if goes_on and not restarted else _FIRST_GAP
         self._scans += 1
         self._last = after
-        self._rested_at_ns = after.time_ns + int((after.time_ns - before.time_ns) / _TIME_SHARE)
+        self._rested_at_ns = _rested_at(before, after)
         tick = after.ticks + self._gap
         # The recorder does not see the memory of workers, so they are looked at regardless.
         if self._scans < _EARLY_SCANS or restarted or has_workers:

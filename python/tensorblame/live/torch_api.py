@@ -5,34 +5,24 @@ Importing this module imports torch. The readers here run no user code and chang
 
 import contextlib
 import functools
-import re
+import os
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
+import torch.utils.checkpoint
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
-from tensorblame.errors import TensorblameError
 from tensorblame.extension import core
-
-OLDEST_VERSION = (2, 4)
+from tensorblame.live.support import torch_release, unsupported
 
 _C: Any = torch._C
 _RAW_SAVED = "_raw_saved_"
 
 
-def version() -> str:
-    return str(torch.__version__)
-
-
 def install_hooks() -> None:
-    if tuple(map(int, re.findall(r"\d+", version())[:2])) < OLDEST_VERSION:
-        oldest = ".".join(map(str, OLDEST_VERSION))
-        raise TensorblameError(
-            f"PyTorch {version()} is too old: tensorblame needs {oldest} or newer"
-        )
     if missing := core.hook_torch(vars(_C._ImperativeEngine).get("run_backward")):
-        raise TensorblameError(f"PyTorch {version()} is not supported: cannot hook {missing}")
+        raise unsupported(f"cannot hook {missing}")
 
 
 def count_optimizer_steps() -> Callable[[], None]:
@@ -61,31 +51,81 @@ def when_cuda_is_initialised(callback: Callable[[], None]) -> None:
     torch.cuda._lazy_call(callback)  # type: ignore[no-untyped-call]
 
 
-def cuda_capacities() -> list[int]:
-    return [
-        torch.cuda.get_device_properties(index).total_memory
-        for index in range(_C._cuda_getDeviceCount())
-    ]
+def cuda_properties() -> list[Any]:
+    return [torch.cuda.get_device_properties(index) for index in range(_C._cuda_getDeviceCount())]
 
 
-def cuda_allocated_bytes(device: int) -> int:
-    return int(_C._cuda_memoryStats(device)["allocated_bytes"]["all"]["current"])
+def cuda_caches_blocks() -> bool:
+    """Only the native caching allocator reports its blocks, and it can be switched off."""
+    switched_off = os.environ.get("PYTORCH_NO_CUDA_MEMORY_CACHING", "0") != "0"
+    return torch.cuda.get_allocator_backend() == "native" and not switched_off
 
 
-def cuda_blocks() -> Iterator[tuple[int, int, int]]:
-    """The device, address and size of each block that the caching allocator has handed out."""
-    if torch.cuda.get_allocator_backend() != "native":
-        return
-    for segment in torch.cuda.memory_snapshot():
+def cuda_counters(device: int) -> tuple[int, int, int]:
+    """Bytes allocated and reserved, and requests refused."""
+    stats = _C._cuda_memoryStats(device)
+    allocated, reserved = (
+        stats[f"{name}_bytes"]["all"]["current"] for name in ("allocated", "reserved")
+    )
+    return allocated, reserved, stats["num_ooms"]
+
+
+def cuda_segments() -> list[dict[str, Any]]:
+    """As torch.cuda.memory_snapshot() gives them, with an address for each block."""
+    snapshot: Callable[[], list[dict[str, Any]]] = torch.cuda.memory_snapshot
+    segments = snapshot() if cuda_caches_blocks() else []
+    for segment in segments:
         address = segment["address"]
         for block in segment["blocks"]:
-            if block["state"] == "active_allocated":
-                yield segment["device"], address, block["size"]
+            block["address"] = address
             address += block["size"]
+    return segments
 
 
-def is_out_of_memory(error: BaseException) -> bool:
-    return isinstance(error, torch.cuda.OutOfMemoryError)
+def cuda_memory_fraction(device: int) -> float:
+    """1 where there is no cap, and where this PyTorch cannot tell."""
+    with contextlib.suppress(AttributeError, RuntimeError):
+        return float(_C._cuda_getMemoryFraction(device))
+    return 1
+
+
+def cuda_free_bytes(device: int) -> int:
+    """Call it only for a device in use, as it would make a context on any other."""
+    return int(torch.cuda.mem_get_info(device)[0])
+
+
+def profiler_is_running() -> bool:
+    return bool(torch.autograd.profiler._is_profiler_enabled)
+
+
+def profiler_needs_subscription() -> bool:
+    """Whether torch.profiler loses its CUDA data for good if CUPTI's one subscription is taken."""
+    return torch_release() < (2, 16)
+
+
+def before_profiler_starts(callback: Callable[[], object]) -> Callable[[], None]:
+    """Returns the function that undoes it."""
+    module: Any = torch.autograd.profiler
+    prepare = module._prepare_profiler
+
+    def notifying(*args: object, **kwargs: object) -> object:
+        callback()
+        return prepare(*args, **kwargs)
+
+    def undo() -> None:
+        if module._prepare_profiler is notifying:
+            module._prepare_profiler = prepare
+
+    module._prepare_profiler = notifying
+    return undo
+
+
+# Modules
+
+MODULE_CHILDREN, MODULE_PARAMETERS, MODULE_BUFFERS = "_modules", "_parameters", "_buffers"
+IS_REPLICA = "_is_replica"
+# Lists of parameters that PyTorch's base classes keep up to date themselves.
+MANAGED_LISTS = ("_flat_weights", "_module_parameters", "modules_buffers")
 
 
 # Tensors. The base classes' own descriptors are used, so that no subclass is asked.
@@ -131,6 +171,10 @@ def tensor_references(tensor: object) -> list[tuple[str, object]]:
         references.append(("_values()", _C._TensorBase._values(tensor)))
         references.append(("_indices()", _C._TensorBase._indices(tensor)))
     return references
+
+
+def is_trainable(tensor: object) -> bool:
+    return bool(_requires_grad(tensor))
 
 
 def tensor_address(tensor: object) -> int:
@@ -183,6 +227,15 @@ def can_read_saved_tensors() -> bool:
     """Without `.data`, reading a saved tensor would run its unpack hook: a whole forward pass,
     under checkpointing."""
     return hasattr(_C._autograd.SavedTensor, "data")
+
+
+CHECKPOINT_FRAME: type = torch.utils.checkpoint._CheckpointFrame
+
+
+def checkpoint_references(saved_args: list[object]) -> list[tuple[str, object]]:
+    """A checkpoint's inputs, where this PyTorch wraps them in objects that gc cannot see into."""
+    saved: list[Any] = [item for item in saved_args if type(item) is _C._autograd.SavedTensor]
+    return [("saved_args", item.data) for item in saved]
 
 
 def is_node_type(kind: type) -> bool:

@@ -1,16 +1,19 @@
 """The report for a terminal: the verdict first, in 80 columns."""
 
 import os
+import re
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 
-from tensorblame.diagnose.findings import Device, Diagnosis, Finding, Line
+from tensorblame.diagnose.findings import Device, Diagnosis, Finding, Line, OutOfMemory
 from tensorblame.diagnose.inventory import Holder
 from tensorblame.units import counted, size
 
 _WIDTH = 80
 _LABEL_WIDTH = 13
 _MOST_PROBLEMS, _MOST_NOTES, _MOST_LINES, _MOST_HOLDERS = 4, 2, 3, 15
+_BEFORE_UNIT, _GLUE = re.compile(r"(?<=\d) (?=[KMGT]iB|B\b|step)"), "\0"  # kept on one line
 _ENDINGS = {
     "error": "The run ended with an error.",
     "killed": "The process was killed, or left without shutting Python down.",
@@ -24,14 +27,15 @@ def _printable(text: str) -> str:
 
 
 def _wrapped(first: str, text: str) -> list[str]:
-    return textwrap.wrap(
-        _printable(text),
+    lines = textwrap.wrap(
+        _BEFORE_UNIT.sub(_GLUE, _printable(text)),
         _WIDTH,
         initial_indent=first,
         subsequent_indent=" " * len(first),
         break_long_words=False,
         break_on_hyphens=False,
     )
+    return [line.replace(_GLUE, " ") for line in lines]
 
 
 def _field(label: str, *texts: str) -> Iterator[str]:
@@ -47,40 +51,87 @@ def _place(line: Line, suffix: str = "") -> str:
 
 
 def _headline(finding: Finding) -> list[str]:
-    tag = "NOTE" if finding.severity == "note" else "LEAK" if finding.bytes_per_step else "HELD"
-    forecast = f", full within {counted(finding.steps_left, 'step')}" if finding.steps_left else ""
+    tag = "LEAK" if finding.bytes_per_step else "HELD"
+    if finding.severity == "note" or finding.kind == "unregistered-parameter":
+        tag = "NOTE" if finding.severity == "note" else "MODEL"
+    forecast = (
+        f", out of memory within {counted(finding.steps_left, 'step')}"
+        if finding.steps_left
+        else ""
+    )
     return _wrapped(f"{tag}  ", finding.summary + forecast)
 
 
 def _finding(finding: Finding) -> Iterator[str]:
     yield from _headline(finding)
-    yield from _field("held by", finding.holder or "unknown", *finding.holder_details)
+    if finding.kind not in ("device-imbalance", "unregistered-parameter"):
+        yield from _field("held by", finding.holder or "unknown", *finding.holder_details)
     if finding.also_held_by:
         others = ", ".join(finding.also_held_by)
         yield from _field("and by", f"{others} (all must let go before it is freed)")
     lines = [at for at in finding.allocated_at[:_MOST_LINES] if at.bytes * 20 >= finding.bytes]
     lines = lines or list(finding.allocated_at[:1])
-    yield from _field(
-        "allocated", *(_place(at, f"  ({size(at.bytes)})" if lines[1:] else "") for at in lines)
-    )
+    places = [_place(at, f"  ({size(at.bytes)})" if lines[1:] else "") for at in lines]
+    if lines and lines[0].module:
+        places.insert(1, f"  in {lines[0].module}")
+    yield from _field("allocated", *places)
     if finding.stored_at:
         yield from _field("stored", _place(finding.stored_at))
     yield from _field("fix", finding.fix)
 
 
-def _device(device: Device) -> str:
-    text = f"tensors: peak {size(device.peak_bytes)}, last {size(device.live_bytes)}"
-    if device.kernel_launches is not None:
-        text += f"; {device.kernel_launches:,} kernel launches"
-    return text
+def _parts(parts: Mapping[str, int | None], whole: int) -> str:
+    """Those that are a twentieth of the whole or more."""
+    shown = {name: count for name, count in parts.items() if count and count * 20 >= whole}
+    return ", ".join(f"{name} {size(count)}" for name, count in shown.items())
+
+
+def _busiest_line(device: Device) -> str:
+    lines: Counter[Line] = Counter()
+    for kernel in device.kernels:
+        if kernel.launched_at:
+            lines[kernel.launched_at] += kernel.gpu_time_ns or 0
+    line, time_ns = next(iter(lines.most_common()), (None, 0))
+    if not (line and time_ns):
+        return ""
+    return f", most GPU time at {os.path.basename(line.file)}:{line.line}"
+
+
+def _device(device: Device) -> Iterator[str]:
+    parts = _parts(device.peak.categories, device.peak_bytes) if device.peak else ""
+    yield f"tensors peak at {size(device.peak_bytes)}: {parts}".removesuffix(": ")
+    if (accounts := device.accounts_at_peak) and accounts.used:
+        rest = {
+            "cached": accounts.cached,
+            "outside PyTorch": accounts.outside_pytorch,
+            "context": accounts.context,
+            "other processes": accounts.other_processes,
+        }
+        yield f"{size(accounts.used)} in use then, with {_parts(rest, 0)}"
+    if device.kernel_launches:
+        yield f"{device.kernel_launches:,} kernel launches{_busiest_line(device)}"
+    if device.refused_requests:
+        yield f"{counted(device.refused_requests, 'request')} refused"
+
+
+def _oom(oom: OutOfMemory) -> Iterator[str]:
+    request = "" if oom.requested_bytes is None else f"{size(oom.requested_bytes)} refused"
+    device = f"on {oom.device}" if oom.device else ""
+    yield f"OUT OF MEMORY  {_printable(f'{request} {device}'.strip())}".rstrip()
+    yield from _field("cause", f"{oom.cause}: {oom.summary}", *oom.details)
+    for number, advice in enumerate(oom.advice, 1):
+        yield from _wrapped(
+            f"  {'advice' if number == 1 else ''}".ljust(_LABEL_WIDTH) + "- ", advice
+        )
+
+
+def render_oom(oom: OutOfMemory) -> str:
+    return "\n".join(_oom(oom))
 
 
 def _verdict(diagnosis: Diagnosis) -> list[str]:
-    if oom := diagnosis.oom:
-        cause = "the leak below filled it" if oom.cause == "leak" else "the cause is unknown"
-        return _wrapped(
-            "OUT OF MEMORY  ", f"{oom.device} refused {size(oom.requested_bytes)}: {cause}"
-        )
+    if diagnosis.oom:
+        return list(_oom(diagnosis.oom))
     if diagnosis.verdict == "healthy":
         return [f"OK  no leak found in {counted(diagnosis.steps, 'step')}"]
     return ["UNKNOWN  this run cannot show whether memory leaks"] * (diagnosis.verdict == "unknown")
@@ -91,8 +142,13 @@ def _overview(diagnosis: Diagnosis) -> Iterator[str]:
     ending = _ENDINGS.get(diagnosis.ended, "")
     yield from _wrapped("", f"{counted(diagnosis.steps, 'step')}{source}. {ending}")
     for device in diagnosis.devices:
-        if device.peak_bytes:
-            yield from _field(device.name, _device(device))
+        if device.peak_bytes or device.refused_requests:
+            yield from _field(device.name, *_device(device))
+    if (host := diagnosis.host) and (diagnosis.ended == "killed" or host.resident * 2 > host.limit):
+        workers = f", and {size(host.workers)} in workers" if host.workers else ""
+        yield from _field(
+            "host", f"{size(host.resident)} resident{workers}; the limit is {size(host.limit)}"
+        )
     for limit in diagnosis.limits:
         yield from _field("limit", limit)
 

@@ -22,6 +22,7 @@ class Pool(IntEnum):
     DRIVER_HANDLES = 3
     PINNED = 4
     KERNELS = 5
+    SEGMENTS = 6
 
 
 class StepKind(IntEnum):
@@ -58,18 +59,30 @@ class Space:
         return self.pool <= Pool.CUDA_TENSORS
 
 
+def tensor_space(device: str) -> Space:
+    return Space(Pool.CPU_TENSORS if device == "cpu" else Pool.CUDA_TENSORS, device)
+
+
 @dataclass(frozen=True)
 class Site:
-    """One stack in one space."""
+    """One stack in one space, under one module."""
 
     stack: Frame | None
     space: Space
-    kernel: str
+    module: str  # its path, or "" if there is none or it is not known
+    kernel: str  # mangled
+    stream: int | None  # set where kernels ran; their launches are counted at a site without one
     live_bytes: int
     live_blocks: int
     calls: int
-    total_bytes: int
+    total: int  # bytes ever allocated, or for kernels nanoseconds on the GPU
     bytes_at_peak: int
+    freed_by_backward: int  # of the bytes at the peak
+    bytes_at_refusal: int
+
+    @property
+    def gpu_time_ns(self) -> int:
+        return self.total if self.space.pool is Pool.KERNELS else 0
 
     def frames(self) -> Iterator[Frame]:
         """Innermost first."""
@@ -90,10 +103,21 @@ class Sample:
 
 
 @dataclass(frozen=True)
-class Refusals:
+class Peak:
+    bytes: int
+    segments: int  # these two are the driver's memory on the device at that moment
+    outside: int
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """The latest request that an allocator turned down."""
+
+    site: int
     count: int
-    last_site: Site
-    last_size: int
+    size: int
+    reserved: int
+    time_ns: int
 
 
 @dataclass(frozen=True)
@@ -101,10 +125,10 @@ class Trace:
     info: RunInfo
     ended: Ending
     sites: list[Site]
-    peaks: dict[Space, int]
+    peaks: dict[Space, Peak]
     samples: list[Sample]
     scans: list[Scan]  # oldest first
-    refusals: Refusals | None
+    refusals: dict[str, Refusal]  # by device
     sources: Sources
     damage: list[str]
 
@@ -114,6 +138,9 @@ class Trace:
         if not self.samples:
             return 0
         return self.samples[-1].step + (self.samples[-1].kind is StepKind.LOOP)
+
+    def peak_bytes(self, space: Space) -> int:
+        return self.peaks[space].bytes if space in self.peaks else 0
 
     def is_users(self, file: str) -> bool:
         return is_users(file, self.info.origins)

@@ -3,12 +3,65 @@
 import json
 import zlib
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 RUN_KEY = "run"
 SCAN_PREFIX = "scan/"
 
 _LARGEST_NOTE = 64 << 20
+
+
+@dataclass
+class DeviceUsage:
+    """One CUDA device at one moment, in bytes. None stands for what could not be read."""
+
+    total: int
+    allocated: int = 0
+    reserved: int = 0
+    refusals: int = 0  # a count
+    pending: int = 0  # freed, but still in use by another stream
+    private_pools: int = 0  # free, but kept for CUDA graphs and the like
+    largest_free_block: int = 0
+    free_in_whole_pages: int = 0  # what expandable segments could give back
+    expandable: bool = False
+    cap: int | None = None  # from set_per_process_memory_fraction
+    outside: int | None = None  # taken from the driver by this process, but not by the allocator
+    driver_pools: int | None = None  # stream-ordered, whoever uses them
+    used: int | None = None  # by all processes
+    free: int | None = None
+    other_processes: dict[str, int] | None = None  # by process id
+
+
+@dataclass
+class StrayTensors:
+    """Tensors that a module keeps in a plain container, where PyTorch does not look."""
+
+    module: str
+    attribute: str
+    container: str
+    holds: Literal["modules", "parameters", "tensors"]
+    registered_elsewhere: bool
+    untrained: bool  # some require grad, and no optimizer has them
+    replicated: bool  # by DataParallel
+    left_behind: bool  # on the CPU, while the registered parameters are on a GPU
+    device: str
+    shares: list[tuple[int, int]]  # site, bytes
+
+    @property
+    def replacement(self) -> str:
+        if self.holds == "tensors":
+            return "register_buffer() for each"
+        shape = "Dict" if "dict" in self.container.lower() else "List"
+        return f"nn.{'Module' if self.holds == 'modules' else 'Parameter'}{shape}"
+
+
+@dataclass
+class Failure:
+    """An out-of-memory error that the program did not catch."""
+
+    message: str
+    driver_problems: list[str] = field(default_factory=list)
+    host_available: int | None = None
 
 
 @dataclass
@@ -19,10 +72,27 @@ class RunInfo:
     origins: list[tuple[str, int]] = field(default_factory=list)
     fingerprints: dict[str, int] = field(default_factory=dict)  # CRC-32 of each source file
     capacities: dict[str, int] = field(default_factory=dict)  # bytes by device
+    modules: dict[str, str] = field(default_factory=dict)  # paths by module number
+    strays: list[StrayTensors] = field(default_factory=list)
+    records_driver: bool = False
+    records_kernels: bool = False
+    usage: dict[str, DeviceUsage] = field(default_factory=dict)  # at the last scan
+    usage_at_refusal: dict[str, DeviceUsage] = field(default_factory=dict)
     limits: list[str] = field(default_factory=list)
     finished: bool = False
     error: str | None = None  # the type of the exception that ended the run
-    out_of_memory: bool = False
+    failure: Failure | None = None
+
+
+def run_info_from_json(fields: dict[str, Any]) -> RunInfo:
+    info = RunInfo(**fields)
+    info.strays = [StrayTensors(**stray) for stray in fields["strays"]]
+    info.failure = fields["failure"] and Failure(**fields["failure"])
+    info.usage, info.usage_at_refusal = (
+        {device: DeviceUsage(**usage) for device, usage in fields[name].items()}
+        for name in ("usage", "usage_at_refusal")
+    )
+    return info
 
 
 def pack(value: object) -> bytes:

@@ -12,8 +12,9 @@ from tensorblame.trace.header import Header, Status, is_being_written, read_head
 from tensorblame.trace.model import (
     Ending,
     Frame,
+    Peak,
     Pool,
-    Refusals,
+    Refusal,
     Sample,
     Site,
     Space,
@@ -70,13 +71,14 @@ def _read_notes(
     for key, content in contents.items():
         try:
             if key == notes.RUN_KEY:
-                info = notes.RunInfo(**notes.unpack(content))
+                info = notes.run_info_from_json(notes.unpack(content))
             elif key.startswith(notes.SCAN_PREFIX):
                 scan = scan_from_json(notes.unpack(content))
-                if any(share[0] >= site_count for group in scan.groups for share in group.shares):
+                shares = [*scan.unheld, *(share for group in scan.groups for share in group.shares)]
+                if any(share[0] >= site_count for share in shares):
                     raise ValueError("unknown site")
                 scans.append(scan)
-        except (ValueError, TypeError, KeyError):
+        except (ValueError, TypeError, KeyError, AttributeError):
             damage.append(f"The trace's note {key!r} is damaged and was left out.")
     return info, sorted(scans, key=lambda scan: scan.time_ns)
 
@@ -89,40 +91,46 @@ def _ending(info: notes.RunInfo, header: Header, running: bool) -> Ending:
     return "running" if running else "killed"
 
 
-def _build(decoded: Any, header: Header, running: bool) -> Trace:
-    outcome, strings, raw_frames, raw_sites, peaks, raw_samples, changes, raw_notes, refused = (
-        decoded
-    )
-    frames: list[Frame | None] = [None]
-    for caller, file, function, line in raw_frames[1:]:
-        frames.append(Frame(strings[file], strings[function], line, frames[caller]))
-    sites = [
-        Site(frames[stack], _space(space), strings[kernel], *totals)
-        for stack, space, kernel, *totals in raw_sites
-    ]
+def _samples(rows: Any, changes: Any, frames: list[Frame | None]) -> list[Sample]:
     samples, start = [], 0
-    for step, time_ns, host_bytes, kind, loop, ever, end in raw_samples:
-        samples.append(
-            Sample(
-                step, time_ns, host_bytes, StepKind(kind), frames[loop], ever, changes[start:end]
-            )
-        )
+    for step, time_ns, host_bytes, kind, loop, ever, end in rows:
+        own = changes[start:end]
+        samples.append(Sample(step, time_ns, host_bytes, StepKind(kind), frames[loop], ever, own))
         start = end
+    return samples
 
+
+def _build(decoded: Any, header: Header, running: bool) -> Trace:
+    outcome, strings, frame_rows, site_rows, space_rows, sample_rows, changes, note_rows = decoded
     damage = [_DAMAGE[outcome]] if outcome else []
     if header.status == Status.ABANDONED:
         damage.append("Recording stopped before the program did, so the end of the run is missing.")
-    contents = {strings[key]: content for key, content in raw_notes}
-    info, scans = _read_notes(contents, len(sites), damage)
-    count, last_site, last_size = refused
+    contents = {strings[key]: content for key, content in note_rows}
+    info, scans = _read_notes(contents, len(site_rows), damage)
+
+    frames: list[Frame | None] = [None]
+    for caller, file, function, line in frame_rows[1:]:
+        frames.append(Frame(strings[file], strings[function], line, frames[caller]))
+    sites = [
+        Site(
+            frames[stack],
+            _space(space),
+            info.modules.get(str(module), ""),
+            strings[kernel],
+            stream - 1 if stream else None,
+            *totals,
+        )
+        for stack, space, module, kernel, stream, *totals in site_rows
+    ]
+    spaces = list(enumerate(space_rows))
     return Trace(
         info=info,
         ended=_ending(info, header, running),
         sites=sites,
-        peaks={_space(number): peak for number, peak in enumerate(peaks) if peak},
-        samples=samples,
+        peaks={_space(number): Peak(*peak) for number, (peak, _) in spaces if peak[0]},
+        samples=_samples(sample_rows, changes, frames),
         scans=scans,
-        refusals=Refusals(count, sites[last_site], last_size) if count else None,
+        refusals={_space(number).device: Refusal(*row) for number, (_, row) in spaces if row[1]},
         sources=Sources(info.fingerprints),
         damage=damage,
     )

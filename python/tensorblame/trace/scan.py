@@ -2,7 +2,12 @@
 
 from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import Any
+from typing import Any, Literal, NamedTuple
+
+Moment = Literal["step", "refusal", "exit"]
+
+# The bits of Share.roles.
+PARAMETER, GRADIENT = 1, 2
 
 
 class Via(IntEnum):
@@ -31,6 +36,15 @@ class Hop:
     bound: int | None = None  # the most items that the container will ever take
 
 
+class Share(NamedTuple):
+    """Blocks of one site."""
+
+    site: int
+    bytes: int
+    blocks: int
+    roles: int
+
+
 @dataclass
 class Group:
     """Objects whose paths differ only in keys and indexes. Amounts leave out the groups below."""
@@ -43,13 +57,19 @@ class Group:
     host_bytes: int = 0
     array_bytes: int = 0
     autograd_nodes: int = 0
-    parameter_bytes: int = 0
-    gradient_bytes: int = 0
-    shares: list[tuple[int, int, int]] = field(default_factory=list)  # site, bytes, blocks
+    shares: list[Share] = field(default_factory=list)
     exact: list[str] = field(default_factory=list)  # unfolded texts of the hops that all share
     freed_bytes: int | None = None  # if the references into the group went; None if not measured
     other_holders: list[list[Hop]] = field(default_factory=list)
     cycle: list[Hop] = field(default_factory=list)
+
+    @property
+    def block_bytes(self) -> int:
+        return sum(share.bytes for share in self.shares)
+
+    @property
+    def parameter_bytes(self) -> int:
+        return sum(share.bytes for share in self.shares if share.roles & PARAMETER)
 
 
 @dataclass
@@ -69,8 +89,9 @@ class Scan:
     groups: list[Group]
     step: int = 0
     time_ns: int = 0
-    at_exit: bool = False
+    moment: Moment = "step"
     in_autocast: bool = False
+    unheld: list[tuple[int, int]] = field(default_factory=list)  # site, bytes with no holder
     host: HostUsage = field(default_factory=HostUsage)
 
 
@@ -92,7 +113,7 @@ def _group(index: int, fields: dict[str, Any]) -> Group:
         raise ValueError("a group must come after its parent")
     converted = {
         "hop": _hop(fields["hop"]),
-        "shares": [tuple(share) for share in fields["shares"]],
+        "shares": [Share(*share) for share in fields["shares"]],
         "other_holders": [[_hop(hop) for hop in trail] for trail in fields["other_holders"]],
         "cycle": [_hop(hop) for hop in fields["cycle"]],
     }
@@ -101,4 +122,7 @@ def _group(index: int, fields: dict[str, Any]) -> Group:
 
 def scan_from_json(fields: dict[str, Any]) -> Scan:
     groups = [_group(index, group) for index, group in enumerate(fields["groups"])]
-    return Scan(**{**fields, "groups": groups, "host": HostUsage(**fields["host"])})
+    unheld = [(site, count) for site, count in fields["unheld"]]
+    return Scan(
+        **{**fields, "groups": groups, "unheld": unheld, "host": HostUsage(**fields["host"])}
+    )

@@ -1,0 +1,49 @@
+"""Rule: growth in what comes straight from the driver, past PyTorch's device allocator."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from tensorblame.diagnose.evidence import Claim, Evidence
+from tensorblame.diagnose.scan_growth import borrowed_bytes, fastest_growing, views_in_steps
+from tensorblame.diagnose.site_growth import growing_sites
+from tensorblame.diagnose.timeline import Stretch
+from tensorblame.trace.model import Pool, Space
+from tensorblame.units import KIB, MIB, size
+
+_SLOWEST, _SMALLEST = 8 * KIB, MIB
+
+_OUTSIDE_FIX = (
+    "This line takes device memory through a library or extension other than PyTorch's allocator, "
+    "and nothing gives it back. Free it with that library's own call, or create it once outside "
+    "the loop. torch.cuda.empty_cache() cannot release it."
+)
+
+
+def _claim(evidence: Evidence, space: Space, stretch: Stretch) -> Claim | None:
+    growing = growing_sites(evidence.timeline, space, stretch)
+    sites = {site: growth.live[stretch.end - 1] for site, growth in growing.items()}
+    rate, total = sum(growth.trend.per_step for growth in growing.values()), sum(sites.values())
+    if rate < _SLOWEST or total < _SMALLEST:
+        return None
+    pinned = space.pool is Pool.PINNED
+    subject, part = ("pinned host memory", "") if pinned else (space.device, " outside PyTorch")
+    claim = evidence.claim(
+        fastest_growing(views_in_steps(evidence, stretch.end), borrowed_bytes) if pinned else None,
+        severity="problem",
+        device=space.device,
+        summary=f"{subject} grows {size(rate)} a step{part}: {size(total)} so far",
+        size=total,
+        per_step=rate,
+        sites=sites,
+    )
+    if pinned:
+        return replace(claim, finding=replace(claim.finding, kind="host-heap"))
+    return Claim(replace(claim.finding, kind="outside-pytorch", fix=_OUTSIDE_FIX), space)
+
+
+def driver_growth(evidence: Evidence) -> Iterator[Claim]:
+    for space in evidence.trace.peaks:
+        if space.pool in (Pool.DRIVER, Pool.PINNED):
+            claims = (_claim(evidence, space, part) for part in evidence.timeline.main_stretches())
+            if claim := next(filter(None, claims), None):
+                yield claim

@@ -1,0 +1,307 @@
+"""The post-mortem: why an out-of-memory error ended the run, and what would help."""
+
+import os
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from tensorblame.diagnose.composition import GROW_WITH_BATCH, OPTIMIZER, PARAMETERS
+from tensorblame.diagnose.evidence import Evidence
+from tensorblame.diagnose.findings import Cause, Composition, Finding, OutOfMemory
+from tensorblame.diagnose.inventory import inventory
+from tensorblame.diagnose.lines import users_frame
+from tensorblame.trace.model import Refusal, Trace, tensor_space
+from tensorblame.trace.notes import DeviceUsage, Failure
+from tensorblame.units import MIB, size
+
+_TELLING_SHARE = 0.1  # of the device; freeing less would only put the failure off a little
+_LARGE_SHARE = 0.25
+_ROUNDING = 20 * MIB  # the allocator asks the driver for up to this much more than the request
+_ALLOCATOR_MESSAGE = re.compile(r"[Tt]ried to allocate|Allocation on device")
+
+Verdict = tuple[Cause, str, list[str]]
+
+
+@dataclass(frozen=True)
+class _Scene:
+    device: str
+    request: int | None  # None if the error did not come from PyTorch's allocator
+    usage: DeviceUsage
+    live: int
+    composition: Composition
+    findings: list[Finding]  # the problems on this device
+    failure: Failure
+    other_devices: dict[str, DeviceUsage]
+
+    @property
+    def needed(self) -> int:
+        return self.request or 0
+
+    @property
+    def cached(self) -> int:
+        return max(self.usage.reserved - self.live - self.usage.private_pools, 0)
+
+    @property
+    def room(self) -> int:
+        """The most that PyTorch could have here."""
+        reachable = self.usage.reserved + (self.usage.free or 0)
+        return min(reachable, self.usage.cap or reachable)
+
+    def bytes_of(self, *categories: str) -> int:
+        return sum(self.composition.categories.get(name, 0) for name in categories)
+
+    def would_make_room(self, count: int) -> bool:
+        return count + self.cached + (self.usage.free or 0) >= self.needed and (
+            count >= _TELLING_SHARE * self.live
+        )
+
+
+def _drop_holders(findings: Sequence[Finding]) -> list[str]:
+    return [
+        f"Free {size(finding.bytes)} held by {finding.holder or 'an unknown holder'}. {finding.fix}"
+        for finding in findings
+    ]
+
+
+def _leak(scene: _Scene) -> Verdict | None:
+    leaks = [finding for finding in scene.findings if finding.bytes_per_step]
+    total = sum(finding.bytes for finding in leaks)
+    if not leaks or not scene.would_make_room(total):
+        return None
+    rate = sum(finding.bytes_per_step or 0 for finding in leaks)
+    advice = [*_drop_holders(leaks), "A smaller batch would only put the failure off."]
+    return "leak", f"memory grew {size(rate)} a step, to {size(total)}", advice
+
+
+def _retained(scene: _Scene) -> Verdict | None:
+    held = [
+        finding
+        for finding in scene.findings
+        if finding.bytes_per_step is None and finding.kind != "unregistered-parameter"
+    ]
+    total = sum(finding.bytes for finding in held)
+    if not held or not scene.would_make_room(total):
+        return None
+    return "retained", f"{size(total)} is held that this step does not use", _drop_holders(held)
+
+
+def _too_big(scene: _Scene) -> Verdict | None:
+    limit = scene.usage.total - scene.bytes_of(PARAMETERS, OPTIMIZER)
+    if scene.needed < max(limit, scene.usage.total / 2):
+        return None
+    factor = scene.needed / max(scene.room - scene.live, 1)
+    advice = [
+        f"Make this one tensor at least {factor:,.1f} times smaller, or compute it in chunks. "
+        "Check the shapes at this line: an unintended broadcast is a common cause.",
+        "Freeing other memory cannot help.",
+    ]
+    summary = f"one tensor alone does not fit the {size(scene.usage.total)} that there is"
+    return "request-too-big", summary, advice
+
+
+def _host(scene: _Scene) -> Verdict | None:
+    if scene.device != "cpu":
+        return None
+    advice = [*_shrink_batch(scene), "Ask the scheduler for more memory, or use fewer workers."]
+    return "host-memory", "the host had no memory left to give", advice
+
+
+def _capped(scene: _Scene) -> Verdict | None:
+    usage = scene.usage
+    if not usage.cap or scene.live + scene.needed <= usage.cap - _ROUNDING:
+        return None
+    if (usage.free or 0) < scene.needed:
+        return None
+    fraction = (usage.reserved + scene.needed) / usage.total
+    advice = (
+        f"Raise torch.cuda.set_per_process_memory_fraction above {fraction:.2f}, or remove it: "
+        f"{size(usage.free or 0)} of the device is free."
+    )
+    return "fraction-cap", f"this process is capped at {size(usage.cap)}", [advice]
+
+
+def _free_but_refused(scene: _Scene) -> Verdict | None:
+    free = scene.usage.free or 0
+    enough = scene.needed + _ROUNDING if scene.request else _LARGE_SHARE * scene.usage.total
+    if free < enough or scene.usage.cap:
+        return None
+    advice = list(scene.failure.driver_problems)
+    if (available := scene.failure.host_available) is not None:
+        advice.append(
+            f"The host had {size(available)} available. Pinned memory, and under WSL all device "
+            "memory, needs host memory too."
+        )
+    advice.append("Run `tensorblame doctor`. A smaller batch may not help.")
+    return "free-but-refused", f"the driver refused though {size(free)} was free", advice
+
+
+def _held_elsewhere(scene: _Scene) -> Verdict | None:
+    usage = scene.usage
+    elsewhere = usage.total - usage.reserved - (usage.free or 0)
+    if usage.free is None or elsewhere < max(_LARGE_SHARE * usage.total, scene.needed - usage.free):
+        return None
+    others = sorted((usage.other_processes or {}).items(), key=lambda entry: -entry[1])
+    advice = [f"End process {pid}, which holds {size(count)} here." for pid, count in others[:3]]
+    if (usage.outside or 0) >= _TELLING_SHARE * usage.total:
+        advice.append(
+            f"Other libraries in this process hold {size(usage.outside or 0)}. Release their pools."
+        )
+    advice = advice or ["Look for other processes with nvidia-smi, on the host if in a container."]
+    return "held-elsewhere", f"{size(elsewhere)} is in use outside PyTorch's allocator", advice
+
+
+def _fragmentation(scene: _Scene) -> Verdict | None:
+    usage = scene.usage
+    if not scene.request or scene.cached < max(
+        scene.needed - (usage.free or 0), _TELLING_SHARE * scene.room
+    ):
+        return None
+    regained = usage.free_in_whole_pages
+    if usage.expandable:
+        advice = "expandable_segments is already on."
+    elif regained + (usage.free or 0) >= scene.needed:
+        advice = (
+            "Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True. "
+            f"{size(regained)} of the free blocks are whole pages that it could reuse."
+        )
+    else:
+        advice = "expandable_segments will not help: the free blocks hold too few whole pages."
+    order = "Allocate what lasts before the temporaries, or copy it into one preallocated tensor."
+    summary = (
+        f"{size(scene.cached)} is free inside PyTorch's cache, but in blocks of at most "
+        f"{size(usage.largest_free_block)}"
+    )
+    return "fragmentation", summary, [advice, order] if "Set " in advice else [order, advice]
+
+
+def _shrink_batch(scene: _Scene) -> Iterator[str]:
+    scaling = scene.bytes_of(*GROW_WITH_BATCH)
+    spare = scene.room - (scene.live - scaling)
+    if scaling >= _TELLING_SHARE * scene.live and 0 < spare < scaling + scene.needed:
+        yield (
+            f"Shrink the batch: {size(scaling)} grows with it. At most "
+            f"{spare * 100 // (scaling + scene.needed)}% of it can fit, and less if the step had "
+            "far to go. Gradient accumulation keeps the effective batch size, and checkpointing "
+            "or autocast also cut activations."
+        )
+
+
+def _capacity(scene: _Scene) -> Verdict:
+    if scene.usage.free is None and not scene.request:
+        return (
+            "unknown",
+            "the error came from outside PyTorch's allocator",
+            ["Watch the device with nvidia-smi while it runs, and run `tensorblame doctor`."],
+        )
+    advice = list(_shrink_batch(scene))
+    if not scene.request and scene.cached >= _TELLING_SHARE * scene.usage.total:
+        advice.insert(
+            0,
+            f"Call torch.cuda.empty_cache() before this call: PyTorch caches {size(scene.cached)} "
+            "that other libraries cannot use.",
+        )
+    fixed = scene.live - scene.bytes_of(*GROW_WITH_BATCH)
+    if fixed > scene.live / 2:
+        advice.append(
+            f"{size(fixed)} does not depend on the batch. Use a smaller model, lower precision or "
+            "a lighter optimizer, or shard it with FSDP."
+        )
+    largest = next(iter(scene.composition.categories), "tensors")
+    return "capacity", f"the step does not fit, and {largest} take the most", advice
+
+
+_CAUSES: list[Callable[[_Scene], Verdict | None]] = [
+    _too_big,
+    _leak,
+    _retained,
+    _host,
+    _capped,
+    _free_but_refused,
+    _held_elsewhere,
+    _fragmentation,
+]
+
+
+def _general_advice(scene: _Scene, cause: Cause) -> Iterator[str]:
+    if scene.device == "cpu" or cause in ("unknown", "free-but-refused"):
+        return
+    for name, usage in scene.other_devices.items():
+        if not usage.reserved and (usage.free or 0) > max(scene.room, scene.needed) * 1.1:
+            yield f"{name} has more room: {size(usage.free or 0)} is free there."
+        elif not usage.reserved and (usage.free or 0) > 0.9 * usage.total:
+            yield f"{name} is idle, and could take part of the batch or the model."
+    if scene.request:
+        has_garbage = any(finding.kind == "cycle" for finding in scene.findings)
+        also = "" if has_garbage else " gc.collect() and"
+        yield f"Calling{also} torch.cuda.empty_cache() will not help."
+
+
+def _details(evidence: Evidence, scene: _Scene, refusal: Refusal | None) -> Iterator[str]:
+    trace, usage = evidence.trace, scene.usage
+    site = trace.sites[refusal.site] if refusal else None
+    if site and (frame := users_frame(trace, site)):
+        source = trace.sources.line(frame.file, frame.line) or f"in {frame.function}"
+        module = f"  (in {site.module})" if site.module else ""
+        yield f"requested at {os.path.basename(frame.file)}:{frame.line}  {source}{module}"
+    else:
+        yield f"the error: {scene.failure.message[:200]}"
+    parts = [f"{name} {size(count)}" for name, count in scene.composition.categories.items()]
+    yield f"tensors {size(scene.live)} of {size(usage.total)}: {', '.join(parts[:4]) or 'none'}"
+    if scene.device != "cpu":
+        facts = [f"cached {size(scene.cached)} (largest block {size(usage.largest_free_block)})"]
+        facts += [f"free {size(usage.free)}"] if usage.free is not None else []
+        if usage.other_processes:
+            facts.append(f"other processes {size(sum(usage.other_processes.values()))}")
+        yield ", ".join(facts)
+    if view := evidence.view_at_failure(refusal):
+        holders = [h for h in inventory(view.scan, evidence.device_of) if h.device == scene.device]
+        named = [f"{h.holder} {size(h.bytes)}" for h in holders[:3] if h.bytes * 20 > scene.live]
+        if named:
+            yield f"largest holders: {', '.join(named)}"
+
+
+def _failed_device(trace: Trace, message: str) -> tuple[str, Refusal | None]:
+    """Several devices may have refused at once, and the message names the one that escaped."""
+    if _ALLOCATOR_MESSAGE.search(message) and trace.refusals:
+        named = re.search(r"(?:GPU|device) (\d+)", message)
+        device = "cpu" if "CPUAllocator" in message else named and f"cuda:{named[1]}"
+        if device not in trace.refusals:
+            device = max(trace.refusals, key=lambda name: trace.refusals[name].time_ns)
+        return device, trace.refusals[device]
+    usage = trace.info.usage_at_refusal
+    if not usage or message.startswith("MemoryError"):
+        return "cpu", None
+    in_use = [name for name in usage if usage[name].reserved] or list(usage)
+    return min(in_use, key=lambda name: usage[name].free or 0), None
+
+
+def _scene(
+    evidence: Evidence, failure: Failure, findings: Sequence[Finding]
+) -> tuple[_Scene, Refusal | None]:
+    trace, composer = evidence.trace, evidence.composer
+    device, refusal = _failed_device(trace, failure.message)
+    composition = composer.at_refusal(device) if refusal else composer.at_peak(device)
+    live = sum(composition.categories.values())
+    others = dict(trace.info.usage_at_refusal)
+    usage = others.pop(device, None) or DeviceUsage(
+        trace.info.capacities.get(device, 0), live, live
+    )
+    if device == "cpu":
+        usage.free = failure.host_available
+    elif not refusal:
+        live = min(trace.peak_bytes(tensor_space(device)), usage.allocated)
+    problems = [f for f in findings if f.device == device and f.severity == "problem"]
+    request = refusal.size if refusal else None
+    return _Scene(device, request, usage, live, composition, problems, failure, others), refusal
+
+
+def out_of_memory(evidence: Evidence, findings: Sequence[Finding]) -> OutOfMemory | None:
+    failure = evidence.trace.info.failure
+    if failure is None:
+        return None
+    scene, refusal = _scene(evidence, failure, findings)
+    verdicts = filter(None, (judge(scene) for judge in _CAUSES))
+    cause, summary, advice = next(verdicts, None) or _capacity(scene)
+    details = tuple(_details(evidence, scene, refusal))
+    advice += _general_advice(scene, cause)
+    return OutOfMemory(scene.device, scene.request, cause, summary, details, tuple(advice))

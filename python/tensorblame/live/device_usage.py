@@ -1,0 +1,59 @@
+"""Reads how each CUDA device is filled, from the allocator, the recording and NVML."""
+
+from typing import Any
+
+from tensorblame.extension import core
+from tensorblame.live import nvml, torch_api
+from tensorblame.trace.model import Pool
+from tensorblame.trace.notes import DeviceUsage
+from tensorblame.units import MIB
+
+_PAGE = 20 * MIB  # the unit in which expandable segments map large blocks
+
+
+def _add_segment(usage: DeviceUsage, segment: dict[str, Any]) -> None:
+    usage.expandable |= bool(segment.get("is_expandable"))
+    is_private = any(segment.get("segment_pool_id", ()))
+    for block in segment["blocks"]:
+        if block["state"] == "active_allocated":
+            continue
+        if block["state"] != "inactive":
+            usage.pending += block["size"]
+        elif is_private:
+            usage.private_pools += block["size"]
+        else:
+            usage.largest_free_block = max(usage.largest_free_block, block["size"])
+            start = block["address"] - segment["address"]
+            pages = (start + block["size"]) // _PAGE + -start // _PAGE
+            usage.free_in_whole_pages += max(pages, 0) * _PAGE
+
+
+def _read_device(index: int, properties: Any, *, with_driver: bool) -> DeviceUsage:
+    usage = DeviceUsage(properties.total_memory, *torch_api.cuda_counters(index))
+    if not usage.reserved:  # with caching off, the allocator keeps no counts
+        usage.allocated = usage.reserved = core.live_bytes(Pool.CUDA_TENSORS, index) or 0
+    if with_driver:
+        usage.outside = core.live_bytes(Pool.DRIVER, index)
+        usage.driver_pools = core.pool_bytes(index)
+    if (fraction := torch_api.cuda_memory_fraction(index)) < 1:
+        usage.cap = int(fraction * usage.total)
+    uuid = getattr(properties, "uuid", None)
+    reading = nvml.read_device(
+        uuid and str(uuid), has_context=bool(usage.reserved or usage.outside)
+    )
+    usage.used, usage.free, usage.other_processes = reading
+    return usage
+
+
+def read_usage(*, with_driver: bool, after_refusal: bool) -> dict[str, DeviceUsage]:
+    devices = [
+        _read_device(index, properties, with_driver=with_driver)
+        for index, properties in enumerate(torch_api.cuda_properties())
+    ]
+    for segment in torch_api.cuda_segments():
+        _add_segment(devices[segment["device"]], segment)
+    for index, usage in enumerate(devices):
+        # Only then, as a CUDA call at any other time could spoil a graph that is being captured.
+        if after_refusal and usage.reserved and usage.free is None:
+            usage.free = torch_api.cuda_free_bytes(index)
+    return {f"cuda:{index}": usage for index, usage in enumerate(devices)}

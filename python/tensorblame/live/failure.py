@@ -1,0 +1,43 @@
+"""Recognises the errors that mean memory ran out. It needs no torch."""
+
+import re
+import threading
+from collections.abc import Callable
+
+_OUT_OF_MEMORY = re.compile(
+    r"out of memory|can't allocate memory|_ALLOC(?:ATION)?_FAILED|Allocation on device"
+    r"|Failed to CUDA calloc|Unable to find a valid cuDNN algorithm",
+    re.IGNORECASE,
+)
+_LONGEST_MESSAGE = 4000
+
+
+def out_of_memory_message(error: BaseException | None) -> str | None:
+    """The message of this error, or of the one that it was raised from, if memory ran out."""
+    for candidate in (error, error and error.__cause__):
+        if isinstance(candidate, MemoryError):
+            return f"MemoryError: {candidate}"[:_LONGEST_MESSAGE]
+        if isinstance(candidate, RuntimeError):
+            # DataParallel puts a whole traceback before the line that matters.
+            lines = [line for line in str(candidate).splitlines() if _OUT_OF_MEMORY.search(line)]
+            if lines:
+                return lines[-1][:_LONGEST_MESSAGE]
+    return None
+
+
+class ThreadErrorHook:
+    """Hears of each error that ends a thread, after the hook that was there before."""
+
+    def __init__(self, listener: Callable[[BaseException | None], None]) -> None:
+        self._listener: Callable[[BaseException | None], None] | None = listener
+        self._previous, threading.excepthook = threading.excepthook, self
+
+    def __call__(self, arguments: threading.ExceptHookArgs) -> None:
+        self._previous(arguments)
+        if self._listener:
+            self._listener(arguments.exc_value)
+
+    def remove(self) -> None:
+        self._listener = None
+        if threading.excepthook is self:
+            threading.excepthook = self._previous

@@ -1,0 +1,139 @@
+"""Finds parameters, modules and device tensors that a module keeps in a plain container."""
+
+import collections
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any, Literal
+
+import torch
+
+from tensorblame.extension import core
+from tensorblame.live import torch_api
+from tensorblame.live.hidden import (
+    attributes_of,
+    find_instances,
+    inherits,
+    type_name,
+    unrecorded_block,
+)
+from tensorblame.live.module_tree import Member, own_tensors, tree
+from tensorblame.trace.notes import StrayTensors
+from tensorblame.trace.scan import stand_in_device
+
+_CONTAINERS: tuple[Any, ...] = (dict, list, tuple, set, frozenset, collections.deque)
+_MOST_ITEMS = 20_000  # of one attribute; a larger container is data, not layers
+_BASE_ATTRIBUTES = {
+    torch_api.MODULE_CHILDREN,
+    torch_api.MODULE_PARAMETERS,
+    torch_api.MODULE_BUFFERS,
+    *torch_api.MANAGED_LISTS,
+}
+
+
+def _items(container: Any) -> list[object] | None:
+    base = next((base for base in _CONTAINERS if inherits(base, type(container))), None)
+    if base is None or base.__len__(container) > _MOST_ITEMS:
+        return None
+    return list(dict.values(container) if base is dict else base.__iter__(container))
+
+
+def _contents(container: object) -> Iterator[object]:
+    """What is not itself a container, at any depth."""
+    pending, seen = _items(container) or [], {id(container)}
+    while pending and len(seen) < _MOST_ITEMS:
+        item = pending.pop()
+        if id(item) not in seen:
+            seen.add(id(item))
+            inner = _items(item)
+            if inner is None:
+                yield item
+            else:
+                pending += inner
+
+
+def _parameters(module: object) -> list[object]:
+    table = torch_api.MODULE_PARAMETERS
+    return [tensor for member in tree(module) for tensor in own_tensors(member.module, table)]
+
+
+def _blocks(tensors: list[object]) -> tuple[Counter[int], str]:
+    """Bytes by site, with the gradients, and the device of the first."""
+    blocks, devices = {}, []
+    for tensor in tensors:
+        for part in (tensor, dict(torch_api.tensor_references(tensor)).get("grad")):
+            if part is not None and (address := torch_api.tensor_address(part)):
+                unrecorded = unrecorded_block(torch_api.storage_of(part))
+                blocks[address] = core.find_block(address) or unrecorded
+                devices.append(stand_in_device(unrecorded[1]) if unrecorded[0] else "cpu")
+    sites: Counter[int] = Counter()
+    for size, site in blocks.values():
+        sites[site] += size
+    return +sites, devices[0] if devices else "cpu"
+
+
+def _is_on_gpu(tensor: object) -> bool:
+    if not (inherits(torch_api.TENSOR, type(tensor)) and torch_api.tensor_address(tensor)):
+        return False
+    return torch_api.storage_device(torch_api.storage_of(tensor)) not in (-1, None)
+
+
+class _Inspector:
+    def __init__(self, members: list[Member], optimised: set[int]) -> None:
+        self._members, self._optimised = members, optimised
+        parameters = _parameters(members[0].module)
+        self._registered = {id(tensor) for tensor in parameters}
+        self._is_on_gpu = any(map(_is_on_gpu, parameters))
+        wrappers = [m for m in members if inherits(torch.nn.DataParallel, type(m.module))]
+        self._replicated = {id(inner.module) for m in wrappers for inner in tree(m.module)}
+
+    def strays(self) -> Iterator[StrayTensors]:
+        for member in self._members:
+            # PyTorch's own classes look after what they keep.
+            if not vars(type)["__module__"].__get__(type(member.module)).startswith("torch."):
+                for name, value in list(attributes_of(member.module).items()):
+                    if name not in _BASE_ATTRIBUTES and (found := self._check(member, name, value)):
+                        yield found
+
+    def _check(self, member: Member, name: str, value: object) -> StrayTensors | None:
+        contents = list(_contents(value))
+        # A list is also the usual way to refer to a parent without adopting it.
+        modules = [
+            item
+            for item in contents
+            if inherits(torch.nn.Module, type(item))
+            and all(inner.module is not member.module for inner in tree(item))
+        ]
+        tensors = [tensor for module in modules for tensor in _parameters(module)]
+        holds: Literal["modules", "parameters", "tensors"] = "modules" if tensors else "parameters"
+        tensors += [item for item in contents if inherits(torch.nn.Parameter, type(item))]
+        if not tensors:
+            holds, tensors = "tensors", list(filter(_is_on_gpu, contents))
+        unregistered = [tensor for tensor in tensors if id(tensor) not in self._registered]
+        sites, device = _blocks(unregistered or tensors)
+        if not sites:
+            return None
+        return StrayTensors(
+            module=type_name(type(member.module)),
+            attribute=name,
+            container=type_name(type(value)),
+            holds=holds,
+            registered_elsewhere=not unregistered,
+            untrained=holds != "tensors"
+            and any(
+                torch_api.is_trainable(t) and id(t) not in self._optimised for t in unregistered
+            ),
+            replicated=id(member.module) in self._replicated,
+            left_behind=device == "cpu" and self._is_on_gpu,
+            device=device,
+            shares=list(sites.items()),
+        )
+
+
+def find_strays(trees: list[list[Member]]) -> list[StrayTensors]:
+    optimised = {
+        id(item)
+        for optimizer in find_instances(torch.optim.Optimizer)
+        for item in _contents(attributes_of(optimizer).get("param_groups"))
+    }
+    with torch_api.plain_dispatch():
+        return [stray for members in trees for stray in _Inspector(members, optimised).strays()]
