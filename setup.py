@@ -26,7 +26,8 @@ core = Extension(
     define_macros=[("_GNU_SOURCE", "1")],
     libraries=["dl", "pthread"],
     # PyTorch's exceptions unwind through the allocator hooks, hence -fexceptions.
-    extra_compile_args=["-std=c11", "-O2", "-fexceptions", "-fvisibility=hidden"],
+    extra_compile_args=["-std=c11", "-O2", "-flto=auto", "-fexceptions", "-fvisibility=hidden"],
+    extra_link_args=["-O2", "-flto=auto", "-fexceptions"],
 )
 
 setup(ext_modules=[core])

@@ -13,9 +13,16 @@ uint32_t modules_number(struct modules *modules, struct module_identity identity
     return entry ? entry->id = (uint32_t)modules->all.count : 0;
 }
 
-bool modules_is_new_model(struct modules *modules, const void *model) {
-    return modules->models.used < MOST_MODELS && !map_find(&modules->models, (uintptr_t)model) &&
-           map_insert(&modules->models, (uintptr_t)model);
+bool modules_is_worth_a_look(struct modules *modules, const void *model, bool moving,
+                             uint64_t operation) {
+    uint64_t key = (uintptr_t)model | moving;
+    struct map_entry *entry = map_find(&modules->models, key);
+    if (!entry && modules->models.used < MOST_MODELS && (entry = map_insert(&modules->models, key)))
+        entry->amount = operation;
+    if (!entry || entry->stamp || (moving && entry->amount == operation))
+        return false;
+    entry->stamp = 1;
+    return true;
 }
 
 void modules_release(struct modules *modules) {

@@ -17,7 +17,9 @@ struct modules {
 /* 0 once a program has made too many, as one that builds modules at every step does. */
 uint32_t modules_number(struct modules *modules, struct module_identity identity);
 
-/* True the first time that an outermost module is seen, for the first few of them. */
-bool modules_is_new_model(struct modules *modules, const void *model);
+/* True once for each of the first few models: when it first runs, or for one that is being moved,
+ * once a tensor of it has arrived. `operation` numbers the thread's PyTorch calls. */
+bool modules_is_worth_a_look(struct modules *modules, const void *model, bool moving,
+                             uint64_t operation);
 
 void modules_release(struct modules *modules);

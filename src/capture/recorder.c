@@ -1,5 +1,6 @@
 #include "capture/recorder.h"
 
+#include "base/spinlock.h"
 #include "capture/host.h"
 #include "capture/pause.h"
 #include "record/writer.h"
@@ -8,7 +9,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static spinlock lock;
 
 /* Changed only under the lock, and read again there. The first read spares idle hooks the lock. */
 static atomic_bool active;
@@ -40,10 +41,10 @@ static _Thread_local struct thread_state {
 static bool enter(void) {
     if (!atomic_load_explicit(&active, memory_order_relaxed))
         return false;
-    pthread_mutex_lock(&lock);
+    spinlock_take(&lock);
     if (atomic_load_explicit(&active, memory_order_relaxed))
         return true;
-    pthread_mutex_unlock(&lock);
+    spinlock_release(&lock);
     return false;
 }
 
@@ -60,13 +61,13 @@ static __attribute__((cold)) void give_up(int error) {
 static void leave(bool had_memory) {
     if (!had_memory || now.writer.sink.error)
         give_up(had_memory ? now.writer.sink.error : ENOMEM);
-    pthread_mutex_unlock(&lock);
+    spinlock_release(&lock);
 }
 
 /* The child gives up the parent's recording as it stands; the lock may have been held. */
 static void abandon_in_child(void) {
     active = false;
-    lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    spinlock_release(&lock);
     if (now.open)
         memset(&now, 0, sizeof now);
 }
@@ -99,23 +100,23 @@ static int open_recording(int fd, uint64_t cap) {
 int recorder_start(int fd, uint64_t cap) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, watch_forks);
-    pthread_mutex_lock(&lock);
+    spinlock_take(&lock);
     int error = now.open ? EALREADY : open_recording(fd, cap);
     if (!now.open)
         release_recording();
-    pthread_mutex_unlock(&lock);
+    spinlock_release(&lock);
     return error;
 }
 
 int recorder_stop(void) {
-    pthread_mutex_lock(&lock);
+    spinlock_take(&lock);
     int error = now.error;
     if (now.open) {
         active = false;
         sink_close(&now.writer.sink, TRACE_CLOSED);
         release_recording();
     }
-    pthread_mutex_unlock(&lock);
+    spinlock_release(&lock);
     return error;
 }
 
@@ -175,8 +176,8 @@ static struct site_key here(void) {
     if (thread->role != ROLE_OTHER || thread->backward_depth > 0)
         return key;
     if (move.model && !(move_traits(&move) & TRAIT_IN_CONSTRUCTOR) &&
-        modules_is_new_model(&now.modules, (const char *)move.model + !move.module))
-        pause_request(PAUSE_NEW_MODEL); /* once when it is moved, and once when it first runs */
+        modules_is_worth_a_look(&now.modules, move.model, !move.module, thread->operation))
+        pause_request(PAUSE_NEW_MODEL);
     struct lap lap;
     bool lapped = loops_find_lap(&thread->call, &move, thread->operation, &lap);
     if (steps_move(&now.steps, &move, lapped ? &lap : NULL) && !end_step())

@@ -7,8 +7,6 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-enum { WINDOW_SIZE = 256 * 1024 };
-
 /* The space is allocated first: in a sparse file, a full disk would raise SIGBUS. */
 static void *map_range(struct sink *sink, uint64_t offset, size_t size) {
     do
@@ -28,22 +26,22 @@ static void *map_range(struct sink *sink, uint64_t offset, size_t size) {
 
 static void unmap_window(struct sink *sink) {
     if (sink->window)
-        munmap(sink->window, WINDOW_SIZE);
+        munmap(sink->window, SINK_WINDOW_SIZE);
     sink->window = NULL;
 }
 
 static bool slide_window(struct sink *sink, uint64_t position) {
     unmap_window(sink);
-    sink->window_start = position - position % WINDOW_SIZE;
-    sink->window = map_range(sink, sink->window_start, WINDOW_SIZE);
+    sink->window_start = position - position % SINK_WINDOW_SIZE;
+    sink->window = map_range(sink, sink->window_start, SINK_WINDOW_SIZE);
     return sink->window != NULL;
 }
 
 bool sink_open(struct sink *sink, int fd, uint64_t cap) {
     *sink = (struct sink){.fd = fd, .slot_start = TRACE_HEADER_SIZE};
     if (cap) {
-        uint64_t windows = cap < WINDOW_SIZE ? 1 : cap / WINDOW_SIZE;
-        sink->slot_size = (windows * WINDOW_SIZE - TRACE_HEADER_SIZE) / 2;
+        uint64_t windows = cap < SINK_WINDOW_SIZE ? 1 : cap / SINK_WINDOW_SIZE;
+        sink->slot_size = (windows * SINK_WINDOW_SIZE - TRACE_HEADER_SIZE) / 2;
     }
     sink->header = map_range(sink, 0, TRACE_HEADER_SIZE);
     if (!sink->header)
@@ -60,14 +58,13 @@ void sink_write(struct sink *sink, const void *bytes, size_t length) {
     const uint8_t *next = bytes;
     while (length > 0 && !sink->error) {
         uint64_t position = sink->slot_start + sink->length;
-        if ((!sink->window || position - sink->window_start >= WINDOW_SIZE) &&
+        if ((!sink->window || position - sink->window_start >= SINK_WINDOW_SIZE) &&
             !slide_window(sink, position))
             return;
         size_t offset = position - sink->window_start;
-        size_t part = length < WINDOW_SIZE - offset ? length : WINDOW_SIZE - offset;
+        size_t part = length < SINK_WINDOW_SIZE - offset ? length : SINK_WINDOW_SIZE - offset;
         memcpy(sink->window + offset, next, part);
-        checksum_add(&sink->checksum, next, part);
-        sink->length += part;
+        sink_advance(sink, next, part);
         next += part;
         length -= part;
     }

@@ -7,7 +7,8 @@ enum { MOST_FIELDS = 8, LONGEST_NUMBER = 10, LONGEST_RECORD = 1 + MOST_FIELDS * 
 
 static inline void put_record(struct writer *writer, unsigned tag, const uint64_t *fields,
                               size_t count) {
-    uint8_t record[LONGEST_RECORD];
+    uint8_t spare[LONGEST_RECORD], *place = sink_place(&writer->sink, LONGEST_RECORD);
+    uint8_t *record = place ? place : spare;
     size_t length = 0;
     record[length++] = (uint8_t)tag;
     for (size_t i = 0; i < count; i++) {
@@ -16,7 +17,10 @@ static inline void put_record(struct writer *writer, unsigned tag, const uint64_
             record[length++] = (uint8_t)(number | 0x80);
         record[length++] = (uint8_t)number;
     }
-    sink_write(&writer->sink, record, length);
+    if (place)
+        sink_advance(&writer->sink, place, length);
+    else
+        sink_write(&writer->sink, spare, length);
 }
 
 #define PUT(writer, tag, ...)                                                                      \

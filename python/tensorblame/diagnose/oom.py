@@ -177,12 +177,12 @@ def _fragmentation(scene: _Scene) -> Verdict | None:
 def _shrink_batch(scene: _Scene) -> Iterator[str]:
     scaling = scene.bytes_of(*GROW_WITH_BATCH)
     spare = scene.room - (scene.live - scaling)
-    if scaling >= _TELLING_SHARE * scene.live and 0 < spare < scaling + scene.needed:
+    if scaling >= _TELLING_SHARE * scene.live and spare > 0:
+        most = min(spare * 100 // (scaling + scene.needed), 99)
         yield (
-            f"Shrink the batch: {size(scaling)} grows with it. At most "
-            f"{spare * 100 // (scaling + scene.needed)}% of it can fit, and less if the step had "
-            "far to go. Gradient accumulation keeps the effective batch size, and checkpointing "
-            "or autocast also cut activations."
+            f"Shrink the batch: {size(scaling)} grows with it. At most {most}% of it can fit. The "
+            f"rest of the step needs room too, so try {max(most // 2, 1)}%. Gradient accumulation "
+            "keeps the effective batch size, and checkpointing or autocast also cut activations."
         )
 
 
@@ -226,9 +226,10 @@ def _general_advice(scene: _Scene, cause: Cause) -> Iterator[str]:
     if scene.device == "cpu" or cause in ("unknown", "free-but-refused"):
         return
     for name, usage in scene.other_devices.items():
-        if not usage.reserved and (usage.free or 0) > max(scene.room, scene.needed) * 1.1:
-            yield f"{name} has more room: {size(usage.free or 0)} is free there."
-        elif not usage.reserved and (usage.free or 0) > 0.9 * usage.total:
+        free, is_unused = usage.free or 0, usage.allocated < _TELLING_SHARE * usage.total
+        if is_unused and free > max(scene.room, scene.needed) * (1 + _TELLING_SHARE):
+            yield f"{name} has more room: {size(free)} is free there."
+        elif is_unused and free > (1 - _TELLING_SHARE) * usage.total:
             yield f"{name} is idle, and could take part of the batch or the model."
     if scene.request:
         has_garbage = any(finding.kind == "cycle" for finding in scene.findings)

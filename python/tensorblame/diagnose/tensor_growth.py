@@ -11,6 +11,7 @@ from tensorblame.diagnose.trend import FEWEST_RISES, Trend, find_trend
 from tensorblame.trace.model import Space, StepKind
 from tensorblame.units import KIB, MIB, size
 
+_STILL_THERE = 0.75
 _SMALLEST_NOTE = 16 * KIB
 # Slower growth, such as a list of scalars, is a problem only once it has added up.
 _SLOWEST_PROBLEM, _SMALLEST_PROBLEM, _LARGE = 8 * KIB, 128 * KIB, 64 * MIB
@@ -59,7 +60,9 @@ def _without_changing_shapes(
     return {site: g for site, g in growing.items() if g.gains_blocks or accumulates(site)}
 
 
-def _excuse(evidence: Evidence, blame: Blame, stretch: Stretch, rate: float) -> str | None:
+def _excuse(
+    evidence: Evidence, blame: Blame, stretch: Stretch, rate: float, total: int
+) -> str | None:
     """Why growth that is real may still be what the program means to do."""
     holding, timeline = blame.holding, evidence.timeline
     if holding and holding.bound:
@@ -67,7 +70,14 @@ def _excuse(evidence: Evidence, blame: Blame, stretch: Stretch, rate: float) -> 
         steps_to_fill = holding.bound / (holding.items_per_step or 1) - timeline.steps[-1]
         if steps_to_fill <= (evidence.steps_left(device, rate) or 0):
             return f"it will stop at {holding.bound:,} items"
-    finished = evidence.trace.ended == "finished"
+    trace = evidence.trace
+    if trace.info.failure and evidence.device_of(next(iter(blame.parts))) in trace.refusals:
+        at_failure = sum(
+            trace.sites[site].bytes_at_refusal * part for site, part in blame.parts.items()
+        )
+        if at_failure < total * _STILL_THERE:
+            return "but it had been given back when memory ran out"
+    finished = trace.ended == "finished"
     if holding and finished and evidence.belongs_to_library(holding):
         return f"only while {holding.root.text}() runs"
     if timeline.samples[stretch.end - 1].kind is not StepKind.LOOP:
@@ -98,7 +108,7 @@ def _claim(
     if total < _SMALLEST_NOTE or (stretch.one_loop and came_through and not keeps_graph):
         return None
     serious = total >= _LARGE or (total >= _SMALLEST_PROBLEM and rate >= _SLOWEST_PROBLEM)
-    excuse = _excuse(evidence, blame, stretch, rate)
+    excuse = _excuse(evidence, blame, stretch, rate, total)
     summary = f"{space.device} grows {size(rate)} a step: {size(total)} so far"
     return evidence.claim(
         blame.holding,
