@@ -1,0 +1,197 @@
+"""Recorded bytes and launches against PyTorch's counters and the simulator's."""
+
+import json
+import os
+
+import pytest
+import torch
+from torch import nn
+
+import leaks
+from support import MIB, device, python, record, run_script, script, source_of, traced
+from tensorblame.trace.model import Pool
+
+pytestmark = pytest.mark.filterwarnings("ignore:Attempting to run cuBLAS")
+
+
+def workload(kept):
+    model = nn.DataParallel(nn.Sequential(nn.Linear(300, 700), nn.GELU(), nn.Linear(700, 9)).cuda())
+    optimizer = torch.optim.Adam(model.parameters())
+    for rows in (10, 3001, 200):
+        optimizer.zero_grad()
+        model(torch.ones(rows, 300)).sum().backward()
+        optimizer.step()
+    side = torch.ones(MIB, device="cuda")
+    side.record_stream(torch.cuda.Stream())
+    kept += [model, optimizer]
+
+
+def test_live_and_peak_bytes_equal_pytorchs_on_every_device():
+    indexes = range(torch.cuda.device_count())
+    kept = [[torch.ones(777, device=index) for index in indexes]]
+    for index in indexes:
+        torch.cuda.reset_peak_memory_stats(index)
+    report = record(workload, kept)
+    for index in indexes:
+        found = device(report, f"cuda:{index}")
+        assert found.live_bytes == torch.cuda.memory_allocated(index) > 0
+        assert found.peak_bytes == torch.cuda.max_memory_allocated(index) > found.live_bytes
+        assert sum(found.peak.categories.values()) == found.peak_bytes
+    assert not [limit for limit in report.limits if "warm-up" not in limit]
+
+
+def test_blocks_of_autograd_and_dataparallel_threads_carry_the_users_line():
+    sites = [site for site in traced(workload, []).sites if site.space.pool is Pool.CUDA_TENSORS]
+    stacks = [[frame.function for frame in site.frames()] for site in sites]
+    stacks = [stack for stack in stacks if stack != [""]]  # made before the recording
+    assert all("workload" in stack for stack in stacks)
+    assert any("_worker" in stack for stack in stacks)
+    assert any(stack[0] == "_engine_run_backward" for stack in stacks)
+
+
+def test_kernels_are_listed_by_line_and_module():
+    def program():
+        model, inputs = nn.Sequential(nn.Identity(), nn.Tanh()), torch.empty(99, device="cuda")
+        for _ in range(7):
+            model(inputs)  # launches
+        torch.cuda.synchronize()
+
+    (kernel,) = device(record(program), "cuda:0").kernels
+    assert (kernel.launches, kernel.module, len(kernel.streams)) == (7, "Sequential.*", 1)
+    assert "at::native::" in kernel.name and "tanh" in kernel.name
+    assert source_of(kernel.launched_at).endswith("# launches")
+    assert kernel.gpu_time_ns > 0
+    without = device(record(program, kernels=False), "cuda:0")
+    assert (without.kernel_launches, without.kernels, without.peak_bytes > 0) == (None, (), True)
+
+
+COUNTED_PROGRAM = """
+    import ctypes, json, gpusim_oracle, torch
+    from tensorblame.live.recording import Recording
+    from tensorblame.report import report_on
+    from tensorblame.trace.model import Pool, Space
+
+    recording = Recording(None, started_by="a test")
+    model = torch.nn.DataParallel(torch.nn.Linear(512, 2048).cuda())
+    gpusim_oracle.hold_in_other_process(0, 100 << 20)
+    optimizer, kept = torch.optim.Adam(model.parameters()), []
+    for step in range(12):
+        model(torch.ones(64, 512).pin_memory()).sum().backward()
+        optimizer.step()
+        kept.append(torch.ones(1 << 20, device="cuda"))
+    torch.empty(50 << 20, device="cuda")
+    torch.cuda.empty_cache()
+    runtime = ctypes.CDLL("libcudart.so." + torch.version.cuda.split(".")[0])
+    runtime.cudaMalloc(ctypes.byref(ctypes.c_void_p()), ctypes.c_size_t(6 << 20))
+    trace = recording.stop()
+
+    def recorded(device, *pools):
+        sites = [s for s in trace.sites if s.space in [Space(pool, device) for pool in pools]]
+        calls, blocks = sum(s.calls for s in sites), sum(s.live_blocks for s in sites)
+        return calls, calls - blocks, sum(s.live_bytes for s in sites)
+
+    for index in range(2):
+        name, counts = f"cuda:{index}", gpusim_oracle.counts(index)
+        assert recorded(name, Pool.DRIVER, Pool.SEGMENTS) == counts[:3], (name, counts)
+        assert recorded(name, Pool.KERNELS)[0] == counts.launches > 0
+    assert recorded("cpu", Pool.PINNED) == gpusim_oracle.pinned_counts()[:3] > (0, 0, 0)
+    used = [total - free for free, total in map(torch.cuda.mem_get_info, range(2))]
+    print(json.dumps({**json.loads(report_on(trace).to_json()), "used": used}))
+"""
+
+
+@pytest.mark.simulator
+@pytest.mark.parametrize(
+    "setting",
+    [
+        {},
+        {"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"},
+        {"PYTORCH_CUDA_ALLOC_CONF": "backend:cudaMallocAsync"},
+        {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"},
+    ],
+    ids=["default", "expandable", "async", "uncached"],
+)
+def test_driver_events_equal_the_simulators_and_the_sums_close(tmp_path, setting):
+    done = python(script(tmp_path, COUNTED_PROGRAM), env={**os.environ, **setting})
+    assert done.returncode == 0, done.stderr
+    report = json.loads(done.stdout)
+    assert report["limits"] == []
+    leak = report["findings"][0]
+    assert (leak["holder"], leak["bytes_per_step"]) == ("kept[*]", 4 * MIB)
+    assert leak["allocated_at"][0]["source"].startswith("kept.append(")
+    for index, found in enumerate(report["devices"][:2]):
+        end, peak = found["accounts_at_end"], found["accounts_at_peak"]
+        # The simulator's context has this size, and it is worked out here as the remainder.
+        assert (end["used"], end["context"]) == (report["used"][index], 16 * MIB)
+        assert end["other_processes"] == (100 * MIB if index == 0 else 0)
+        assert (end["live"], end["unexplained"]) == (found["live_bytes"], 0)
+        assert end["live"] == end["held"] + end["pytorch_own"]
+        assert min(end["cached"], peak["cached"]) >= 0
+        assert peak["live"] == found["peak_bytes"]
+    assert report["devices"][0]["accounts_at_end"]["outside_pytorch"] >= 6 * MIB
+
+
+def kept_on_device():
+    leaks.collected_outputs("cuda", False)
+
+
+@pytest.mark.simulator
+@pytest.mark.parametrize(
+    ("function", "result", "lost"),
+    [
+        ("cuptiSubscribe", 39, "Driver allocations and kernel launches were not recorded"),
+        ("cuptiSubscribe", 12, "Driver allocations and kernel launches were not recorded"),
+        ("cuptiSubscribe", 15, "Driver allocations and kernel launches were not recorded"),
+        ("cuptiSubscribe", 999, "Driver allocations and kernel launches were not recorded"),
+        ("cuptiEnableCallback", 1, "Driver allocations and kernel launches were not recorded"),
+        ("cuptiActivityEnable", 14, "Kernels have no GPU times"),
+    ],
+)
+def test_tensors_are_profiled_when_cupti_refuses(oracle, function, result, lost):
+    oracle.refuse(function, result)
+    try:
+        report = record(kept_on_device)
+    finally:
+        oracle.refuse(function, 0)
+    assert report.findings[0].holder == "outputs[*]"
+    assert [limit[: len(lost)] for limit in report.limits] == [lost]
+
+
+@pytest.mark.simulator
+def test_dropped_records_are_reported(oracle):
+    report = record(lambda: (oracle.drop_records(5), kept_on_device()))
+    assert "CUPTI dropped 5 activity records" in report.limits[0]
+
+
+def test_torch_profiler_during_and_after_a_recording(tmp_path):
+    program = """
+        import torch, tensorblame
+        def kernels_seen():
+            with torch.profiler.profile() as profiler:
+                torch.ones(5, device="cuda").tanh()
+                torch.cuda.synchronize()
+            return sum(event.device_type.name == "CUDA" for event in profiler.events())
+        kept = []
+        with tensorblame.profile() as run:
+            for _ in range(15):
+                kept.append(torch.ones(1 << 20, device="cuda"))
+            during = kernels_seen()
+        with tensorblame.profile() as second:
+            torch.ones(5, device="cuda")
+        print(run.report().findings[0].holder, during == kernels_seen())
+    """
+    done = python(script(tmp_path, program))
+    assert (done.returncode, done.stdout) == (0, "kept[*] True\n"), done.stderr
+    assert "are not recorded once torch.profiler has started" in done.stderr
+
+
+def test_run_starts_cuda_no_earlier_than_the_script(tmp_path):
+    program = """
+        import os, torch
+        torch.ones(3).sum()
+        assert not torch.cuda.is_initialized()
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+        assert not torch.cuda.is_available()
+    """
+    done, report = run_script(tmp_path, program)
+    assert (done.returncode, [found["name"] for found in report["devices"]]) == (0, ["cpu"])

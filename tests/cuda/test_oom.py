@@ -1,0 +1,239 @@
+"""Each cause of running out of memory, provoked through PyTorch's allocator. Where the advice is a
+change to the program or its settings, the test applies it. Sizes suit the simulator's 1 GiB."""
+
+import gc
+import os
+import re
+import sys
+import threading
+import weakref
+
+import pytest
+import torch
+from torch import nn
+
+import tensorblame
+from support import MIB, device, python, record, run_script, script
+
+pytestmark = [pytest.mark.simulator, pytest.mark.filterwarnings("ignore:Attempting to run cuBLAS")]
+
+
+def block(mib):
+    return torch.empty(mib * MIB, dtype=torch.uint8, device="cuda")
+
+
+def postmortem(program, *args):
+    try:
+        with tensorblame.profile() as run:
+            program(*args)
+    except RuntimeError as error:
+        assert "memory" in str(error) or "ALLOC" in str(error)
+        if sys.version_info >= (3, 11):
+            assert error.__notes__[-1].startswith(f"tensorblame: {run.report().oom.cause}: ")
+    else:
+        pytest.fail("memory did not run out")
+    gc.collect()
+    torch.cuda.empty_cache()
+    return run.report().oom
+
+
+def deep(depth):
+    layers = [nn.Sequential(nn.Linear(512, 512), nn.Tanh()) for _ in range(depth)]
+    return nn.Sequential(*layers).cuda()
+
+
+def one_step(model, rows):
+    model(torch.empty(rows, 512, device="cuda")).mean().backward()
+
+
+def test_leak():
+    def program(fixed):
+        model, losses = deep(3), []
+        for _ in range(60):
+            loss = model(torch.empty(4096, 512, device="cuda")).mean()
+            losses.append(loss.detach() if fixed else loss)
+
+    oom = postmortem(program, False)
+    assert (oom.cause, oom.device, oom.requested_bytes) == ("leak", "cuda:0", 8 * MIB)
+    assert "held by losses[*].grad_fn" in oom.advice[0]
+    program(True)
+
+
+def test_retained():
+    def program(fixed):
+        score = deep(16)(torch.empty(16384, 512, device="cuda")).mean()
+        results = {"first": score.detach() if fixed else score}
+        del score
+        one_step(deep(16), 16384)
+        return results
+
+    oom = postmortem(program, False)
+    assert oom.cause == "retained"
+    assert re.match(r"Free 5\d\d\.\d MiB held by results\['first'\]\.grad_fn", oom.advice[0])
+    program(True)
+
+
+@pytest.mark.parametrize(
+    ("wrap", "depth", "rows"),
+    [
+        (lambda model: model, 40, 16384),
+        (nn.DataParallel, 40, 32768),
+        (lambda model: model, 7, 57344),
+    ],
+    ids=["forward", "replica", "backward"],
+)
+def test_capacity(wrap, depth, rows):
+    oom = postmortem(lambda: one_step(wrap(deep(depth)), rows))
+    assert (oom.cause, "saved activations take the most" in oom.summary) == ("capacity", True)
+    assert re.match(r"requested at test_oom\.py:\d+  model\(torch\.empty", oom.details[0])
+    assert "empty_cache() will not help" in oom.advice[-1]
+    most = int(re.search(r"At most (\d+)% of it can fit", oom.advice[0])[1])
+    with pytest.raises(torch.cuda.OutOfMemoryError):
+        one_step(wrap(deep(depth)), rows * (most + 1) // 100)
+    gc.collect()
+    torch.cuda.empty_cache()
+    one_step(wrap(deep(depth)), rows * int(re.search(r"try (\d+)%", oom.advice[0])[1]) // 100)
+
+
+def test_request_too_big():
+    def program(chunks):
+        points = torch.empty(20_000, device="cuda")
+        return [(part[:, None] - points[None]).amin() for part in points.chunk(chunks)]
+
+    oom = postmortem(program, 1)
+    assert (oom.cause, oom.requested_bytes) == ("request-too-big", 4 * 20_000**2)
+    program(int(float(re.search(r"at least ([\d.]+) times", oom.advice[0])[1])) + 1)
+
+
+def test_held_elsewhere(oracle):
+    oracle.hold_in_other_process(0, 800 * MIB)
+    oom = postmortem(lambda: [block(100), block(300)])
+    assert oom.cause == "held-elsewhere"
+    assert oom.advice[0] == "End process 5000000, which holds 800.0 MiB here."
+    assert oom.advice[1].startswith("cuda:1 has more room")
+
+
+def test_fraction_cap():
+    torch.cuda.set_per_process_memory_fraction(0.25)
+    try:
+        oom = postmortem(lambda: [block(200), block(200)])
+        assert (oom.cause, oom.summary) == ("fraction-cap", "this process is capped at 256.0 MiB")
+        fraction = float(re.search(r"above ([\d.]+),", oom.advice[0])[1])
+        torch.cuda.set_per_process_memory_fraction(fraction + 0.01)
+        assert len([block(200), block(200)]) == 2
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+
+
+FRAGMENTING = """
+    import torch
+    def block(mib):
+        return torch.empty(mib << 20, dtype=torch.uint8, device="cuda")
+    block(960)
+    blocks = [block({mib}) for _ in range(960 // {mib})]
+    del blocks[::2]
+    block(200)
+"""
+
+
+@pytest.mark.parametrize(("mib", "helps"), [(80, True), (4, False)])
+def test_fragmentation_and_whether_expandable_segments_help(tmp_path, mib, helps):
+    done, report = run_script(tmp_path, FRAGMENTING.format(mib=mib))
+    assert (done.returncode, report["oom"]["cause"]) == (1, "fragmentation")
+    assert f"in blocks of at most {mib}.0 MiB" in report["oom"]["summary"]
+    advice = " ".join(report["oom"]["advice"])
+    assert ("expandable_segments:True" in advice, "segments will not help" in advice) == (
+        helps,
+        not helps,
+    )
+    environment = {**os.environ, "PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"}
+    assert (python(tmp_path / "train.py", env=environment).returncode == 0) == helps
+
+
+def test_free_but_refused():
+    """The host refuses to map what the device has room for."""
+    import resource
+
+    def program():
+        block(1)
+        with open("/proc/self/statm") as statm:
+            mapped = int(statm.read().split()[0]) * resource.getpagesize()
+        resource.setrlimit(resource.RLIMIT_AS, (mapped + 500 * MIB, limits[1]))
+        try:
+            block(700)
+        finally:
+            resource.setrlimit(resource.RLIMIT_AS, limits)
+
+    limits = resource.getrlimit(resource.RLIMIT_AS)
+    oom = postmortem(program)
+    assert oom.cause == "free-but-refused"
+    assert any("The host had" in advice for advice in oom.advice)
+
+
+def test_an_error_from_outside_the_allocator(tmp_path):
+    program = """
+        import gpusim_oracle, torch
+        weights = torch.ones(8, 8, device="cuda")
+        torch.empty(torch.cuda.mem_get_info()[0] - (40 << 20), dtype=torch.uint8, device="cuda")
+        torch.empty(1, device="cuda")
+        {remedy}
+        gpusim_oracle.hold_in_other_process(0, min(torch.cuda.mem_get_info()[0], 40 << 20))
+        weights @ weights
+    """
+    done, report = run_script(tmp_path, program.format(remedy=""))
+    assert "CUBLAS_STATUS_ALLOC_FAILED" in done.stderr
+    assert (report["oom"]["device"], report["oom"]["requested_bytes"]) == ("cuda:0", None)
+    assert report["oom"]["advice"][0].startswith("Call torch.cuda.empty_cache() before this call")
+    assert (
+        python(script(tmp_path, program.format(remedy="torch.cuda.empty_cache()"))).returncode == 0
+    )
+
+
+def test_caught_errors_are_counted_and_pin_nothing():
+    def attempt(mib, watched):
+        held = block(100)
+        watched.append(weakref.ref(held))
+        block(mib)
+
+    def search():
+        for mib in range(3000, 0, -100):
+            watched = []
+            try:
+                attempt(mib, watched)
+                break
+            except torch.cuda.OutOfMemoryError:
+                pass
+            assert watched[0]() is None
+
+    report = record(search)
+    assert (report.oom, report.findings, report.ended) == (None, (), "finished")
+    assert device(report, "cuda:0").refused_requests in (21, 22)
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
+def test_an_error_on_another_thread():
+    def program():
+        thread = threading.Thread(target=block, args=(5000,))
+        thread.start()
+        thread.join()
+
+    assert record(program).oom.cause == "request-too-big"
+
+
+def test_install_postmortem_keeps_the_error_and_names_the_holder(tmp_path):
+    program = """
+        import sys, torch, tensorblame
+        if sys.argv[1:]:
+            tensorblame.install_postmortem()
+        def main():
+            frames = []
+            for _ in range(100):
+                frames.append(torch.empty(5 << 20, device="cuda"))
+        main()
+    """
+    path = script(tmp_path, program)
+    plain, done = python(path), python(path, "on")
+    assert (plain.returncode, done.returncode) == (1, 1)
+    assert plain.stderr[plain.stderr.index("Traceback") :] in done.stderr
+    assert "OUT OF MEMORY  20.0 MiB refused on cuda:0\n  cause      leak" in done.stderr
+    assert "held by    frames[*]" in done.stderr

@@ -1,0 +1,76 @@
+"""What the tests share."""
+
+import gc
+import json
+import linecache
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import tensorblame
+from tensorblame.live.recording import Recording
+
+ROOT = Path(__file__).parent.parent
+MIB = 1 << 20
+
+
+def record(program, *args, path=None, **options):
+    """The report on one call. Earlier tests' garbage is collected first."""
+    gc.collect()
+    with tensorblame.profile(path, **options) as run:
+        program(*args)
+    report = run.report()
+    assert not [limit for limit in report.limits if "gave up" in limit or "failed" in limit]
+    return report
+
+
+def traced(program, *args, path=None, **options):
+    """The trace of one call."""
+    recording = Recording(path and str(path), started_by="a test", **options)
+    try:
+        program(*args)
+    finally:
+        trace = recording.stop()
+    return trace
+
+
+def problems(report):
+    return [finding for finding in report.findings if finding.severity == "problem"]
+
+
+def only_problem(report):
+    found = problems(report)
+    assert len(found) == 1, str(report)
+    return found[0]
+
+
+def device(report, name):
+    return next(device for device in report.devices if device.name == name)
+
+
+def source_of(place):
+    return linecache.getline(place.file, place.line).strip()
+
+
+def script(folder, text, name="train.py"):
+    path = folder / name
+    path.write_text(textwrap.dedent(text))
+    return path
+
+
+def python(*arguments, **options):
+    command = [sys.executable, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=300, **options)
+
+
+def cli(*arguments, **options):
+    return python("-m", "tensorblame", *arguments, **options)
+
+
+def run_script(folder, text, *flags, **options):
+    """Runs it under `tensorblame run`, and returns the process and the JSON report."""
+    arguments = ("-o", "run.tbt", "--json", "report.json", *flags, script(folder, text))
+    done = cli("run", *arguments, cwd=folder, **options)
+    assert (folder / "report.json").exists(), done.stderr
+    return done, json.loads((folder / "report.json").read_text())

@@ -1,0 +1,162 @@
+"""The public functions, and the package around them."""
+
+import ast
+import json
+import sys
+
+import pytest
+import torch
+
+import leaks
+import tensorblame
+from support import MIB, ROOT, only_problem, python, record, script
+from tensorblame.live import scanner
+from tensorblame.live.host import memory_limit
+
+
+def test_importing_the_package_imports_nothing_else():
+    code = "import sys; old = set(sys.modules); import tensorblame; print(set(sys.modules) - old)"
+    assert python("-c", code).stdout == "{'tensorblame'}\n"
+
+
+LAYERS = ["units", "errors", "extension", "trace", "live", "diagnose", "render", "report"]
+LAYERS += ["conclude", "postmortem", "api", "cli", "__main__", "__init__"]
+
+
+def test_imports_run_one_way_and_only_live_imports_torch():
+    package = ROOT / "python/tensorblame"
+    for path in package.rglob("*.py"):
+        layer = path.relative_to(package).parts[0].removesuffix(".py")
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+                top, part, *_ = f"{prefix}{node.names[0].name}.".split(".")
+                assert top != "torch" or layer == "live", path
+                if top == "tensorblame" and part != "_core":
+                    assert LAYERS.index(part) <= LAYERS.index(layer), path
+                    assert part != "live" or layer not in ("diagnose", "render", "report"), path
+
+
+def test_the_report_is_printed_and_can_be_had_during_the_run(capsys):
+    kept = []
+    with tensorblame.profile() as run:
+        for _ in range(12):
+            kept.append(torch.ones(MIB // 4))
+            run.step()
+        so_far = run.report()
+    assert (so_far.ended, only_problem(so_far).holder) == ("running", "kept[*]")
+    assert capsys.readouterr() == ("", f"{run.report()}\n")
+    assert json.loads(run.report().to_json())["findings"][0]["bytes_per_step"] == MIB
+
+
+def test_an_error_passes_through_unchanged():
+    error = KeyError("mine")
+    with pytest.raises(KeyError) as raised, tensorblame.profile() as run:
+        raise error
+    assert (raised.value is error, run.report().ended) == (True, "error")
+
+
+def test_a_nested_profile_is_refused_and_the_outer_one_goes_on():
+    with tensorblame.profile() as run:
+        with (
+            pytest.raises(tensorblame.TensorblameError, match="do not nest"),
+            tensorblame.profile(),
+        ):
+            pass
+        run.step()
+    assert (run.report().steps, run.report().ended) == (1, "finished")
+
+
+def test_misuse_names_the_remedy():
+    with pytest.raises(tensorblame.TensorblameError, match=r"use @tensorblame\.step"):
+        tensorblame.profile(print)
+    with pytest.raises(tensorblame.TensorblameError, match="there is no report"):
+        tensorblame.profile().report()
+    with pytest.raises(tensorblame.TensorblameError, match="plain function"):
+        tensorblame.step(lambda: (yield))
+
+
+def test_a_fault_in_a_scan_costs_one_warning(monkeypatch, capsys):
+    monkeypatch.setattr(scanner, "walk_heap", lambda **_: 1 / 0)
+    with tensorblame.profile() as run:
+        leaks.summed_scores("cpu", False)
+    assert capsys.readouterr().err.count("tensorblame: gave up scanning the heap") == 1
+    finding = only_problem(run.report())
+    assert (finding.kind, finding.holder) == ("unexplained", None)
+
+
+def test_names_from_the_program_cannot_steer_the_terminal():
+    def program():
+        table = {"\x1b[H": []}
+        for _ in range(12):
+            next(iter(table.values())).append(torch.ones(MIB // 4))
+
+    text = str(record(program))
+    assert "table['\\x1b[H'][*]" in text
+    assert "\x1b" not in text
+
+
+def test_the_decorator_alone_reports_at_exit(tmp_path):
+    program = """
+        import tensorblame, torch
+        kept = []
+        @tensorblame.step
+        def train_step():
+            kept.append(torch.ones(1 << 18))
+        for _ in range(15):
+            train_step()
+    """
+    done = python(script(tmp_path, program))
+    assert done.stderr.startswith("LEAK  cpu grows 1.0 MiB a step: 15.0 MiB so far")
+    assert "held by    kept[*]" in done.stderr
+    assert "15 steps (marks)" in done.stderr
+
+
+def test_the_postmortem_is_silent_and_gives_way_to_profile(tmp_path):
+    program = """
+        import tensorblame, torch
+        tensorblame.install_postmortem()
+        tensorblame.install_postmortem()
+        with tensorblame.profile():
+            pass
+        torch.ones(3)
+        print("after", file=__import__("sys").stderr)
+    """
+    done = python(script(tmp_path, program))
+    assert (done.returncode, done.stderr.count("UNKNOWN")) == (0, 1)
+    assert done.stderr.endswith("after\n")
+
+
+def test_a_failed_cpu_allocation_gets_a_postmortem(tmp_path):
+    program = """
+        import tensorblame, torch
+        tensorblame.install_postmortem()
+        try:
+            torch.empty(1 << 50)
+        except RuntimeError:
+            print("caught in silence")
+        scores = torch.empty(1 << 25, 1 << 25)
+    """
+    done = python(script(tmp_path, program))
+    assert (done.returncode, done.stdout) == (1, "caught in silence\n")
+    assert done.stderr.startswith("OUT OF MEMORY  4096.0 TiB refused on cpu\n")
+    assert "request-too-big" in done.stderr
+    assert "requested at train.py:8" in done.stderr
+    assert "2 requests refused" in done.stderr
+    assert "can't allocate memory" in done.stderr
+    assert ("tensorblame: request-too-big" in done.stderr) == (sys.version_info >= (3, 11))
+
+
+@pytest.mark.parametrize(
+    ("membership", "file"),
+    [
+        ("0::/jobs/42/task", "jobs/42/memory.max"),
+        ("4:cpu,memory:/42", "memory/42/memory.limit_in_bytes"),
+    ],
+)
+def test_the_cgroup_limit_is_found(tmp_path, membership, file):
+    (tmp_path / "cgroup").write_text(membership + "\n")
+    (tmp_path / file).parent.mkdir(parents=True)
+    (tmp_path / file).write_text("123456\n")
+    (tmp_path / "memory.max").write_text("max\n")
+    assert memory_limit(tmp_path / "cgroup", tmp_path) == 123456

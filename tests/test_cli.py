@@ -1,0 +1,138 @@
+"""`tensorblame run` as a stand-in for `python`, and bad input to the command line."""
+
+import json
+import os
+import signal
+
+import pytest
+
+from support import ROOT, cli, python, script
+
+SELF_PORTRAIT = """
+    import sys, threading, time
+    def late():
+        time.sleep(0.05)
+        print("a thread may outlive the script")
+    threading.Thread(target=late).start()
+    main = sys.modules["__main__"]
+    print(sys.argv, sys.path[0], __name__, __file__, __package__, vars(main) is globals())
+    print(sorted(globals()), "torch" in sys.modules, sys.stdin.read())
+"""
+
+
+@pytest.mark.parametrize(
+    "command", [["job/train.py", "-o", "--json", "x"], ["-m", "job.train", "--help"], ["job"]]
+)
+def test_the_program_sees_what_python_would_show_it(tmp_path, command):
+    (tmp_path / "job").mkdir()
+    for name in ("train.py", "__main__.py"):
+        script(tmp_path / "job", SELF_PORTRAIT, name)
+    expected = python(*command, cwd=tmp_path, input="typed")
+    done = cli("run", *command, cwd=tmp_path, input="typed")
+    assert (done.returncode, done.stdout) == (0, expected.stdout)
+    (trace,) = tmp_path.glob("*.tbt")
+    assert done.stderr.startswith(f"tensorblame: recording to {trace.name}\n")
+    assert "did not import torch" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("program", "status", "ended"),
+    [
+        ("raise SystemExit(0)", 0, "finished"),
+        ("raise SystemExit(7)", 7, "error"),
+        ("raise SystemExit('a reason')", 1, "error"),
+        ("import os\ndef f(): os.chdir('/'); 1 / 0\nf()", 1, "error"),
+        ("def (", 1, "error"),
+        ("raise KeyboardInterrupt", -signal.SIGINT, "error"),
+    ],
+)
+def test_it_ends_as_under_python_and_still_reports(tmp_path, program, status, ended):
+    path = script(tmp_path, program)
+    expected, done = python(path), cli("run", "--json", "report.json", path, cwd=tmp_path)
+    assert done.returncode == expected.returncode == status
+    assert expected.stderr in done.stderr
+    assert json.loads((tmp_path / "report.json").read_text())["ended"] == ended
+
+
+def test_the_example_leaks_and_the_readme_shows_its_report(tmp_path):
+    example = ROOT / "examples/leaky_training.py"
+    environment = {**os.environ, "CUDA_VISIBLE_DEVICES": ""}
+    done = cli("run", "--fail-on-leak", "-o", "run.tbt", example, cwd=tmp_path, env=environment)
+    assert (done.returncode, done.stdout) == (3, "trained for 60 steps on cpu\n")
+    held_by = "  held by    trainer.history['val_loss'][*].grad_fn\n"
+    assert held_by in done.stderr
+    assert held_by in (ROOT / "README.md").read_text()
+    assert max(map(len, done.stderr.splitlines())) <= 80
+
+    report = json.loads(cli("report", "--json", "-", "run.tbt", cwd=tmp_path).stdout)
+    assert (report["schema"], report["steps"], report["oom"]) == (1, 60, None)
+    (finding,) = report["findings"]
+    assert finding["allocated_at"][0]["function"] == "forward"
+    assert cli("report", "run.tbt", cwd=tmp_path).stdout in done.stderr
+
+    fixed = ("run", "--fail-on-leak", "-o", "run.tbt", example, "--fixed")
+    done = cli(*fixed, cwd=tmp_path, env=environment)
+    assert (done.returncode, "OK  no leak found in 60 steps" in done.stderr) == (0, True)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["run"], "name the script to run"),
+        (["run", "missing.py"], "cannot run missing.py: No such file or directory"),
+        (["run", "-m", "missing.part"], "cannot run missing.part: there is no module"),
+        (["run", "-o", "no/run.tbt", "train.py"], "cannot write the trace no/run.tbt: No such"),
+        (["run", "-o", ".", "train.py"], "cannot write the trace .: Is a directory"),
+        (["run", "-o", "notes.txt", "train.py"], "notes.txt exists and is not a trace"),
+        (["run", "-o", "train.py", "train.py"], "train.py exists and is not a trace"),
+        (["run", "--json", "no/out.json", "train.py"], "cannot write no/out.json: No such"),
+        (["run", "--json", "notes.txt", "train.py"], "notes.txt exists and is not a tensorblame"),
+        (["run", "-o", "x", "--json", "x", "train.py"], "cannot be both"),
+        (["report", "missing.tbt"], "cannot read missing.tbt: No such file or directory"),
+        (["report", "notes.txt"], "notes.txt is not a tensorblame trace"),
+        (["report", "."], "is not a tensorblame trace"),
+        (["report", "newer.tbt"], "newer.tbt has trace format 9"),
+    ],
+)
+def test_bad_input_gets_one_line_and_nothing_is_lost(tmp_path, arguments, message):
+    files = {
+        "train.py": b"print('ran')",
+        "notes.txt": b"a week of results",
+        "newer.tbt": b"\x89TBLAME\n\x09" + bytes(60),
+    }
+    for name, content in files.items():
+        (tmp_path / name).write_bytes(content)
+    done = cli(*arguments, cwd=tmp_path)
+    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1)
+    assert message in done.stderr
+    assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == files
+
+
+def test_profile_inside_run_gets_one_message(tmp_path):
+    program = "import tensorblame\nwith tensorblame.profile():\n    pass"
+    done = cli("run", script(tmp_path, program), cwd=tmp_path)
+    assert done.returncode == 2
+    assert done.stderr.splitlines()[1:] == [
+        "tensorblame: profile() cannot start while `tensorblame run` is recording. "
+        "Recordings do not nest: keep only one of the two."
+    ]
+
+
+@pytest.mark.parametrize(
+    ("version", "message"),
+    [("2.1.0", "PyTorch 2.1.0 is too old"), ("9.0.0", "PyTorch 9.0.0 is not supported")],
+)
+def test_an_unsupported_pytorch_gets_one_message_and_the_job_runs(tmp_path, version, message):
+    script(tmp_path, f"__version__ = {version!r}", "torch.py")
+    done = cli("run", script(tmp_path, "import torch\nprint('ran')"), cwd=tmp_path)
+    assert (done.returncode, done.stdout) == (0, "ran\n")
+    assert done.stderr.splitlines()[1].startswith(f"tensorblame: gave up recording: {message}")
+    assert "Traceback" not in done.stderr
+    assert "UNKNOWN" in done.stderr
+
+
+def test_a_python_without_the_core_gets_one_message(tmp_path):
+    code = "import sys; sys.modules['tensorblame._core'] = None; import tensorblame.__main__"
+    done = python("-c", code, "run", script(tmp_path, ""), cwd=tmp_path)
+    assert (done.returncode, done.stderr.count("\n")) == (2, 1)
+    assert "It needs Linux and CPython 3.10 to 3.14" in done.stderr

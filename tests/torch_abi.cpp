@@ -1,0 +1,41 @@
+// Compiles only if src/capture/c10_abi.h agrees with the installed PyTorch's headers.
+#include <ATen/autocast_mode.h>
+#include <c10/core/Allocator.h>
+#include <c10/core/impl/alloc_cpu.h>
+
+#include <cstdio>
+#include <cstring>
+#include <dlfcn.h>
+#include <type_traits>
+
+#include "capture/c10_abi.h"
+
+// The same function type, with PyTorch's class wherever ours has the plain struct.
+template <class T> using Theirs = std::conditional_t<std::is_same_v<T, c10_device>, c10::Device, T>;
+template <class Result, class... Arguments>
+auto theirs(Result (*)(Arguments...)) -> Result (*)(Theirs<Arguments>...);
+
+static_assert(sizeof(c10::Device) == sizeof(c10_device));
+static_assert(alignof(c10::Device) == alignof(c10_device));
+static_assert(std::is_trivially_copyable_v<c10::Device>, "so it is passed in a register");
+static_assert(static_cast<int>(c10::kCPU) == C10_DEVICE_CPU);
+static_assert(static_cast<int>(c10::kCUDA) == C10_DEVICE_CUDA);
+
+#define CHECK_HOOK(type, symbol, function)                                                         \
+    static_assert(std::is_same_v<decltype(theirs(type{})), decltype(&function)>);                  \
+    std::printf("%s %d\n", #function, dlsym(RTLD_DEFAULT, symbol) == (void *)&function)
+
+int main() {
+    CHECK_HOOK(c10_alloc_cpu, C10_ALLOC_CPU, c10::alloc_cpu);
+    CHECK_HOOK(c10_free_cpu, C10_FREE_CPU, c10::free_cpu);
+    CHECK_HOOK(c10_report_usage, C10_REPORT_USAGE, c10::reportMemoryUsageToProfiler);
+    CHECK_HOOK(c10_report_out_of_memory, C10_REPORT_OUT_OF_MEMORY,
+               c10::reportOutOfMemoryToProfiler);
+    CHECK_HOOK(at_autocast_nesting, AT_AUTOCAST_ENTER, at::autocast::increment_nesting);
+    CHECK_HOOK(at_autocast_nesting, AT_AUTOCAST_LEAVE, at::autocast::decrement_nesting);
+
+    c10::Device device(c10::kCUDA, 5);
+    c10_device ours;
+    std::memcpy(&ours, &device, sizeof ours);
+    std::printf("Device %d\n", ours.type == C10_DEVICE_CUDA && ours.index == 5);
+}
