@@ -1,0 +1,50 @@
+"""`tensorblame doctor`: what can be captured on this machine, and why not."""
+
+import argparse
+import sys
+
+TYPE_CHECKING = False  # spares `--help` the imports
+if TYPE_CHECKING:
+    from tensorblame.live.checkup import Checkup
+
+SUMMARY = "check what can be captured here, and say how to fix what cannot"
+
+CHECK_FAILED = 1
+_WIDTH = 80
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = f"Exits with {CHECK_FAILED} if a check fails. Having no GPU is not a failure."
+
+
+def execute(options: argparse.Namespace) -> int:
+    from tensorblame.errors import encodable
+    from tensorblame.live.checkup import examine
+
+    checkup = examine()
+    print(encodable(render(checkup), sys.stdout.encoding), flush=True)
+    return CHECK_FAILED if checkup.failures else 0
+
+
+def render(checkup: "Checkup") -> str:
+    from tensorblame.units import counted
+
+    lines = [_row(f"{name:9}", text) for name, text in checkup.versions.items()]
+    lines.append("")
+    for check in checkup.checks:
+        status = "FAILED" if check.status == "failed" else check.status
+        lines.append(_row(f"{status:9}{check.name:17}", check.detail))
+        if check.remedy:
+            lines.append(_row(f"{'':9}{'  fix':17}", check.remedy))
+    failures = len(checkup.failures)
+    lines += ["", f"{counted(failures, 'check')} failed." if failures else "No check failed."]
+    return "\n".join(lines)
+
+
+def _row(label: str, text: str) -> str:
+    import textwrap
+
+    indent = " " * len(label)
+    return textwrap.fill(
+        text, _WIDTH, initial_indent=label, subsequent_indent=indent, break_on_hyphens=False
+    )
