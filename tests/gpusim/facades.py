@@ -24,7 +24,7 @@ HARMLESS = re.compile(
       | cuptiActivity(SetAttribute|(Push|Pop)ExternalCorrelationId|Enable(Driver|Runtime)Api)
       | cublasSet(MathMode|PointerMode_v2|SmCountTarget|Workspace_v2)
       | cublasLt\w+(SetAttribute|Destroy)
-      | nccl(CommFinalize|CommDeregister)""",
+      | nccl(CommFinalize|CommDeregister|RedOpDestroy)""",
     re.VERBOSE,
 )
 # torch.profiler and NVRTC carry on without these, so a message would only be noise.

@@ -105,6 +105,12 @@ int ncclReduceScatter(const char *from, void *to, size_t count, int type, int op
                                       from + communicator->rank * bytes, to, bytes, stream});
 }
 
+/* Reductions compute nothing, so the factor is not kept. */
+int ncclRedOpCreatePreMulSum(int *operation) {
+    *operation = 0;
+    return 0;
+}
+
 int ncclGroupStart(void) {
     return SUCCESS;
 }
