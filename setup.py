@@ -1,5 +1,6 @@
 """Builds the C core. All other settings are in pyproject.toml."""
 
+import os
 import platform
 import sys
 import sysconfig
@@ -7,16 +8,13 @@ from pathlib import Path
 
 from setuptools import Extension, setup
 
+# Elsewhere the package installs without its core. `explain` works, and the rest says what it needs.
 supported = (
-    sys.platform == "linux"
+    not os.environ.get("TENSORBLAME_NO_CORE")
+    and sys.platform == "linux"
     and platform.python_implementation() == "CPython"
     and not sysconfig.get_config_var("Py_GIL_DISABLED")
 )
-if not supported:
-    sys.exit(
-        "tensorblame needs Linux and CPython 3.10 to 3.14 with the GIL. "
-        f"This is {platform.python_implementation()} {sys.version.split()[0]} on {sys.platform}."
-    )
 
 core = Extension(
     "tensorblame._core",
@@ -30,4 +28,4 @@ core = Extension(
     extra_link_args=["-O2", "-flto=auto", "-fexceptions"],
 )
 
-setup(ext_modules=[core])
+setup(ext_modules=[core] if supported else [])

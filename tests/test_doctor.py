@@ -14,14 +14,13 @@ from tensorblame.live.checkup import CPU_SOURCES, CUDA_SOURCES
 from tensorblame.live.checkup_driver import Gpu, Machine, driver_problems, static_checks
 
 SIMULATOR = Path(__file__).parent / "gpusim" / "run"
-DOCTOR = "from tensorblame.cli import doctor; raise SystemExit(doctor.execute(None))"
 
 
 def doctor(*, simulated=False, flags=(), **environment):
     """The exit status, each check's status, and the output with its lines joined."""
     inherited = {k: v for k, v in os.environ.items() if k != "CUDA_VISIBLE_DEVICES"}
     done = subprocess.run(
-        [*[SIMULATOR] * simulated, sys.executable, *flags, "-c", DOCTOR],
+        [*[SIMULATOR] * simulated, sys.executable, *flags, "-m", "tensorblame", "doctor"],
         env=inherited | environment,
         capture_output=True,
         text=True,

@@ -5,6 +5,7 @@ import collections
 import functools
 import gc
 import random
+import re
 import threading
 import types
 import warnings
@@ -124,7 +125,7 @@ HOLDERS = [
     (lambda: leaf().expand(SIZE).mul(marked()).sum(), "thing.grad_fn"),
     (lambda: Stash.apply(leaf(), "attribute"), "thing.grad_fn.extra"),
     (lambda: Stash.apply(leaf(), "saved"), "thing.grad_fn"),
-    (with_tensor_hook, "thing._backward_hooks[*].<closure>.captured"),
+    (with_tensor_hook, "thing._backward_hooks[].<closure>.captured"),
     (wrapped, "thing._local_tensor"),
     (lambda: nn.ModuleDict({"a": having(nn.ReLU(), memo=marked())}), "thing.a.memo"),
 ]
@@ -136,8 +137,8 @@ def test_path(make, path):
     gc.collect()
     thing = make()
     (found,) = paths_to_marked()
-    # A hook's key is a counter of the whole process.
-    assert found == path or found.replace(str(next(iter(thing._backward_hooks))), "*") == path
+    # A hook's key is a counter of the whole process, and Python 3.10's frames are objects.
+    assert re.sub(r"(?<=_hooks\[)\d+|\.(gi|cr)_frame", "", found) == path
     del thing
 
 

@@ -8,6 +8,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
 
 struct pages {
     void *start;
@@ -33,11 +34,18 @@ static inline bool pages_reserve(struct pages *pages, size_t size) {
 
 #define ARRAY_RESERVE(array, total) pages_reserve(&(array).pages, (total) * sizeof *(array).at)
 
+static inline bool pages_append(struct pages *pages, size_t *count, const void *item, size_t size) {
+    if (!pages_reserve(pages, (*count + 1) * size))
+        return false;
+    memcpy((char *)pages->start + *count * size, item, size);
+    ++*count;
+    return true;
+}
+
 /* Appends a value. False if there is no memory. */
 #define ARRAY_PUSH(array, ...)                                                                     \
-    (ARRAY_RESERVE(array, (array).count + 1)                                                       \
-         ? ((array).at[(array).count] = (__VA_ARGS__), (array).count++, true)                      \
-         : false)
+    pages_append(&(array).pages, &(array).count, (__typeof__ (*(array).at)[]){__VA_ARGS__},        \
+                 sizeof *(array).at)
 
 #define ARRAY_RELEASE(array) (pages_release(&(array).pages), (array).count = 0)
 

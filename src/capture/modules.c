@@ -17,8 +17,11 @@ bool modules_is_worth_a_look(struct modules *modules, const void *model, bool mo
                              uint64_t operation) {
     uint64_t key = (uintptr_t)model | moving;
     struct map_entry *entry = map_find(&modules->models, key);
-    if (!entry && modules->models.used < MOST_MODELS && (entry = map_insert(&modules->models, key)))
-        entry->amount = operation;
+    if (!entry && modules->models.used < MOST_MODELS) {
+        entry = map_insert(&modules->models, key);
+        if (entry)
+            entry->amount = operation;
+    }
     if (!entry || entry->stamp || (moving && entry->amount == operation))
         return false;
     entry->stamp = 1;

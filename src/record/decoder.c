@@ -24,7 +24,7 @@ static uint64_t number(struct decoder *decoder) {
 static uint32_t id_below(struct decoder *decoder, uint64_t limit) {
     uint64_t value = number(decoder);
     decoder->malformed |= value >= limit;
-    return (uint32_t)value;
+    return value < limit ? (uint32_t)value : 0;
 }
 
 static uint32_t string_id(struct decoder *decoder) {

@@ -124,8 +124,10 @@ static struct level level_for(struct state *state, uint32_t caller, const struct
 }
 
 static void find_modules(const struct thread_stack *thread, struct move *move) {
-    for (size_t i = thread->depth; i-- > 0 && thread->levels[i].traits & TRAIT_INTERNAL;) {
+    for (size_t i = thread->depth; i-- > 0;) {
         uint32_t traits = thread->levels[i].traits;
+        if (!(traits & TRAIT_INTERNAL))
+            return;
         if (traits & (TRAIT_MODULE_CALL | TRAIT_MODULE_MOVE))
             move->model = cpython_first_argument(&thread->walked[thread->depth - 1 - i]);
         if (traits & TRAIT_MODULE_CALL && !move->module)

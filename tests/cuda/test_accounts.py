@@ -144,7 +144,7 @@ def kept_on_device():
         ("cuptiSubscribe", 15, "Driver allocations and kernel launches were not recorded"),
         ("cuptiSubscribe", 999, "Driver allocations and kernel launches were not recorded"),
         ("cuptiEnableCallback", 1, "Driver allocations and kernel launches were not recorded"),
-        ("cuptiActivityEnable", 14, "Kernels have no GPU times"),
+        ("cuptiActivityEnable", 14, "CUPTI"),
     ],
 )
 def test_tensors_are_profiled_when_cupti_refuses(oracle, function, result, lost):

@@ -4,7 +4,7 @@ import argparse
 import os
 import sys
 
-from tensorblame.cli import explain, report, run
+from tensorblame.cli import doctor, explain, report, run
 from tensorblame.cli.output import BAD_INPUT
 from tensorblame.errors import TensorblameError, say
 
@@ -23,7 +23,7 @@ def _parser() -> argparse.ArgumentParser:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     verbs = parser.add_subparsers(required=True, metavar="VERB")
-    for name, verb in (("run", run), ("report", report), ("explain", explain)):
+    for name, verb in (("run", run), ("report", report), ("explain", explain), ("doctor", doctor)):
         options = verbs.add_parser(
             name, help=verb.SUMMARY, description=verb.SUMMARY, allow_abbrev=False
         )

@@ -159,7 +159,7 @@ def _fragmentation_claim(
     cause = (
         f"The small tensors in {holding.name} land between large freed blocks and split them up. "
         "Write the results into one preallocated tensor, or"
-        if holding
+        if holding and claim.finding.holder
         else "The heap is fragmenting. To keep large blocks out of it,"
     )
     fix = f"{cause} set MALLOC_MMAP_THRESHOLD_=65536."

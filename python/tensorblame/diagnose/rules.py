@@ -41,9 +41,6 @@ def _overlap(one: object, other: object) -> bool:
 
 def _repeats(claim: Claim, earlier: Claim) -> bool:
     finding, first = claim.finding, earlier.finding
-    # Any leak also strews small blocks over the host's heap.
-    if claim.cause == HEAP_ITSELF and first.bytes_per_step and first.severity == "problem":
-        return True
     if finding.device != first.device and finding.allocated_at:
         return False
     same_lines = bool(finding.allocated_at) and finding.bytes_per_step is None
@@ -55,6 +52,10 @@ def _repeats(claim: Claim, earlier: Claim) -> bool:
 
 
 def _one_for_each_cause(claims: list[Claim]) -> tuple[Finding, ...]:
+    # A leak of any kind also strews small blocks over the host's heap.
+    leaks = (c for c in claims if c.finding.severity == "problem" and c.finding.bytes_per_step)
+    if any(claim.cause != HEAP_ITSELF for claim in leaks):
+        claims = [claim for claim in claims if claim.cause != HEAP_ITSELF]
     kept: list[Claim] = []
     for claim in sorted(claims, key=_rank):
         if not any(_repeats(claim, earlier) for earlier in kept):

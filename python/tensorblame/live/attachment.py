@@ -3,7 +3,8 @@
 from collections.abc import Callable
 
 from tensorblame.extension import core
-from tensorblame.live import host, torch_api
+from tensorblame.live import host
+from tensorblame.live.checkup_driver import driver_problems
 from tensorblame.live.cuda import CudaWatch
 from tensorblame.live.heap import adopt_cpu_tensors
 from tensorblame.live.journal import Journal
@@ -11,6 +12,8 @@ from tensorblame.live.models import ModelWatch
 from tensorblame.live.pause import Reason
 from tensorblame.live.scanner import Scanner
 from tensorblame.live.support import torch_version
+from tensorblame.live.torch_api import gpu as torch_gpu
+from tensorblame.live.torch_api import hooks as torch_hooks
 from tensorblame.trace.notes import Failure
 from tensorblame.trace.scan import Moment
 
@@ -19,24 +22,18 @@ _NEVER = 2**64 - 1
 
 class Attachment:
     def __init__(self, journal: Journal, *, has_earlier_tensors: bool, kernels: bool) -> None:
-        torch_api.install_hooks()
+        torch_hooks.install_hooks()
         self._journal = journal
         self._scanner = Scanner()
         self._models = ModelWatch(journal.info)
         self._failed: set[str] = set()
         journal.info.torch = torch_version()
         journal.info.capacities["cpu"] = host.memory_limit()
-        if not torch_api.can_read_saved_tensors():
-            journal.limit(
-                "saved tensors",
-                f"PyTorch {torch_version()} gives no safe way to read a graph's saved tensors, "
-                "so their holders are unknown.",
-            )
         if has_earlier_tensors:
             core.call_paused(lambda _: self._scan(adopt_cpu_tensors))
         self._cuda = CudaWatch(journal, kernels=kernels)
         core.on_pause(self._on_pause)
-        self._stop_counting = torch_api.count_optimizer_steps()
+        self._stop_counting = torch_hooks.count_optimizer_steps()
 
     def scan_now(self, moment: Moment) -> None:
         def scan(reasons: int) -> None:
@@ -49,12 +46,12 @@ class Attachment:
 
     def note_failure(self, message: str) -> None:
         info = self._journal.info
-        info.failure = Failure(message, [], host.available_bytes())
-        if not torch_api.cuda_is_initialised():
+        failure = info.failure = Failure(message, [], host.available_bytes())
+        if not torch_gpu.cuda_is_initialised():
             return
         if not info.usage_at_refusal or "Tried to allocate" not in message:
             self._try("reading device memory", lambda: self._cuda.measure(after_refusal=True))
-        # DRIVER
+        self._try("checking the driver", lambda: failure.driver_problems.extend(driver_problems()))
 
     def detach(self) -> None:
         self._stop_counting()

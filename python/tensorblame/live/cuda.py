@@ -5,9 +5,9 @@ from collections.abc import Callable
 
 from tensorblame.errors import say
 from tensorblame.extension import core
-from tensorblame.live import torch_api
 from tensorblame.live.device_usage import read_usage
 from tensorblame.live.journal import Journal
+from tensorblame.live.torch_api import gpu as torch_gpu
 from tensorblame.trace.model import Pool
 from tensorblame.trace.notes import DeviceUsage
 from tensorblame.units import size
@@ -25,7 +25,7 @@ def _notify() -> None:
 @functools.cache
 def _queue_once() -> None:
     """PyTorch's queue cannot be left again, so all recordings share one place in it."""
-    torch_api.when_cuda_is_initialised(_notify)
+    torch_gpu.when_cuda_is_initialised(_notify)
 
 
 class CudaWatch:
@@ -35,13 +35,13 @@ class CudaWatch:
         self._journal, self._info = journal, journal.info
         self._kernels = kernels
         self._has_joined = self._is_subscribed = False
-        self._profiler_ran = torch_api.profiler_is_running()
+        self._profiler_ran = torch_gpu.profiler_is_running()
         self._gaps: dict[tuple[str, Pool], int] = {}
-        self._restore_profiler = torch_api.before_profiler_starts(
+        self._restore_profiler = torch_gpu.before_profiler_starts(
             lambda: journal.guard("making way for torch.profiler", self._make_way)
         )
         _waiting[:] = [lambda: journal.guard("recording CUDA", self._join)]
-        if torch_api.cuda_is_initialised():
+        if torch_gpu.cuda_is_initialised():
             _notify()
         else:
             _queue_once()
@@ -65,7 +65,7 @@ class CudaWatch:
         self._info.usage = usage
         for index, (device, counts) in enumerate(usage.items()):
             self._compare(device, index, Pool.CUDA_TENSORS, counts.allocated)
-            if self._is_subscribed and torch_api.cuda_caches_blocks():
+            if self._is_subscribed and torch_gpu.cuda_caches_blocks():
                 self._compare(device, index, Pool.SEGMENTS, counts.reserved)
 
     def _note_refusal(self, usage: dict[str, DeviceUsage]) -> None:
@@ -91,10 +91,10 @@ class CudaWatch:
         self._gaps[device, pool] = gap
 
     def _join(self) -> None:
-        for index, properties in enumerate(torch_api.cuda_properties()):
+        for index, properties in enumerate(torch_gpu.cuda_properties()):
             self._info.capacities[f"cuda:{index}"] = properties.total_memory
         self._has_joined = True
-        if self._profiler_ran and torch_api.profiler_needs_subscription():
+        if self._profiler_ran and torch_gpu.profiler_needs_subscription():
             self._journal.limit("cupti", f"{self._driver_events()} {_LEFT_TO_PROFILER}")
         else:
             self._subscribe()
@@ -102,7 +102,7 @@ class CudaWatch:
         self._journal.save()
 
     def _subscribe(self) -> None:
-        major, uncached = torch_api.cuda_major(), not torch_api.cuda_caches_blocks()
+        major, uncached = torch_gpu.cuda_major(), not torch_gpu.cuda_caches_blocks()
         refusal = "This PyTorch is not built for NVIDIA's CUDA." if major is None else None
         refusal = refusal or core.start_cupti(
             major or 0, self._kernels, uncached, self._profiler_ran
@@ -113,11 +113,11 @@ class CudaWatch:
             self._journal.limit("cupti", f"{self._driver_events()} were not recorded. {refusal}")
 
     def _driver_events(self) -> str:
-        start = "Driver" if torch_api.cuda_caches_blocks() else "CUDA tensors, driver"
+        start = "Driver" if torch_gpu.cuda_caches_blocks() else "CUDA tensors, driver"
         return f"{start} allocations and kernel launches"
 
     def _adopt(self) -> None:
-        segments = torch_api.cuda_segments()
+        segments = torch_gpu.cuda_segments()
         for segment in segments:
             device = segment["device"]
             if self._is_subscribed:
@@ -131,7 +131,7 @@ class CudaWatch:
         is_first, self._profiler_ran = not self._profiler_ran, True
         if not (is_first and self._is_subscribed):
             return
-        keeps_callbacks = not torch_api.profiler_needs_subscription()
+        keeps_callbacks = not torch_gpu.profiler_needs_subscription()
         core.stop_cupti(keeps_callbacks)
         self._note_activity()
         self._is_subscribed = keeps_callbacks
@@ -143,7 +143,7 @@ class CudaWatch:
     def _note_activity(self) -> None:
         refusal, _, dropped, unjoined, _, mismatches = core.cupti_totals()
         notes = {
-            f"Kernels have no GPU times. {refusal}": refusal and self._kernels,
+            f"{refusal}": refusal and not self._profiler_ran,
             f"CUPTI dropped {dropped:,} activity records, so GPU times are too low.": dropped,
             f"{unjoined:,} kernels could not be tied to a launch and have no line.": unjoined,
             f"{mismatches:,} of CUPTI's memory records disagree with its callbacks, so memory "

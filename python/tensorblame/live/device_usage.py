@@ -3,7 +3,8 @@
 from typing import Any
 
 from tensorblame.extension import core
-from tensorblame.live import nvml, torch_api
+from tensorblame.live import nvml
+from tensorblame.live.torch_api import gpu as torch_gpu
 from tensorblame.trace.model import Pool
 from tensorblame.trace.notes import DeviceUsage
 from tensorblame.units import MIB
@@ -29,13 +30,13 @@ def _add_segment(usage: DeviceUsage, segment: dict[str, Any]) -> None:
 
 
 def _read_device(index: int, properties: Any, *, with_driver: bool) -> DeviceUsage:
-    usage = DeviceUsage(properties.total_memory, *torch_api.cuda_counters(index))
+    usage = DeviceUsage(properties.total_memory, *torch_gpu.cuda_counters(index))
     if not usage.reserved:  # with caching off, the allocator keeps no counts
         usage.allocated = usage.reserved = core.live_bytes(Pool.CUDA_TENSORS, index) or 0
     if with_driver:
         usage.outside = core.live_bytes(Pool.DRIVER, index)
         usage.driver_pools = core.pool_bytes(index)
-    if (fraction := torch_api.cuda_memory_fraction(index)) < 1:
+    if (fraction := torch_gpu.cuda_memory_fraction(index)) < 1:
         usage.cap = int(fraction * usage.total)
     uuid = getattr(properties, "uuid", None)
     reading = nvml.read_device(
@@ -48,12 +49,12 @@ def _read_device(index: int, properties: Any, *, with_driver: bool) -> DeviceUsa
 def read_usage(*, with_driver: bool, after_refusal: bool) -> dict[str, DeviceUsage]:
     devices = [
         _read_device(index, properties, with_driver=with_driver)
-        for index, properties in enumerate(torch_api.cuda_properties())
+        for index, properties in enumerate(torch_gpu.cuda_properties())
     ]
-    for segment in torch_api.cuda_segments():
+    for segment in torch_gpu.cuda_segments():
         _add_segment(devices[segment["device"]], segment)
     for index, usage in enumerate(devices):
         # Only then, as a CUDA call at any other time could spoil a graph that is being captured.
         if after_refusal and usage.reserved and usage.free is None:
-            usage.free = torch_api.cuda_free_bytes(index)
+            usage.free = torch_gpu.cuda_free_bytes(index)
     return {f"cuda:{index}": usage for index, usage in enumerate(devices)}

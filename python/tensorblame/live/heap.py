@@ -2,9 +2,10 @@
 
 from tensorblame.errors import TensorblameError
 from tensorblame.extension import core
-from tensorblame.live import torch_api
 from tensorblame.live.hidden import collect_hidden, inherits
 from tensorblame.live.roles import array_type, describe
+from tensorblame.live.torch_api import hooks as torch_hooks
+from tensorblame.live.torch_api import tensors as torch_tensors
 from tensorblame.trace.model import Pool
 from tensorblame.trace.scan import Group, Scan, Share
 
@@ -57,7 +58,7 @@ def walk_heap(*, with_sites: bool) -> list[Group]:
 
 def scan_once() -> Scan:
     """Pauses the program for one scan, outside any trace. Its sites stand in for devices."""
-    torch_api.install_hooks()  # so that backward passes wait
+    torch_hooks.install_hooks()  # so that backward passes wait
     outcome: list[Scan | Exception] = []
 
     def scan(_reasons: int) -> None:
@@ -76,10 +77,10 @@ def scan_once() -> Scan:
 def adopt_cpu_tensors() -> None:
     """Enters the CPU tensors made before recording began, those inside graphs too."""
     found = collect_hidden(with_sites=False).tensors
-    tensors = [item for item in found if inherits(torch_api.TENSOR, type(item))]
-    with torch_api.plain_dispatch():
+    tensors = [item for item in found if inherits(torch_tensors.TENSOR, type(item))]
+    with torch_tensors.plain_dispatch():
         for tensor in tensors:
-            address = torch_api.tensor_address(tensor)
-            if address and torch_api.is_from_cpu_allocator(tensor):
-                size = torch_api.storage_bytes(torch_api.storage_of(tensor))
+            address = torch_tensors.tensor_address(tensor)
+            if address and torch_tensors.is_from_cpu_allocator(tensor):
+                size = torch_tensors.storage_bytes(torch_tensors.storage_of(tensor))
                 core.adopt(Pool.CPU_TENSORS, 0, address, size)

@@ -7,7 +7,8 @@ from typing import Any
 import torch
 
 from tensorblame.extension import core
-from tensorblame.live import torch_api
+from tensorblame.live.torch_api import autograd as torch_autograd
+from tensorblame.live.torch_api import tensors as torch_tensors
 from tensorblame.trace.scan import GRADIENT, PARAMETER, stand_in_site
 
 # Unlike issubclass and isinstance, this asks no metaclass and no object.
@@ -52,23 +53,23 @@ class _Collector:
 
     def expand(self, item: object) -> None:
         kind = type(item)
-        if inherits(torch_api.TENSOR, kind):
+        if inherits(torch_tensors.TENSOR, kind):
             self.hidden.tensors.append(item)
             self._add_block(item, PARAMETER if inherits(torch.nn.Parameter, kind) else 0)
-            self._link(item, torch_api.tensor_references(item))
-        elif inherits(torch_api.STORAGE, kind):
+            self._link(item, torch_tensors.tensor_references(item))
+        elif inherits(torch_tensors.STORAGE, kind):
             self.hidden.tensors.append(item)
             self._add_storage(item)
         elif inherits(torch.optim.Optimizer, kind):
             # A parameter should be shown under its model, though its optimizer is often nearer.
             attributes = attributes_of(item)
             self.hidden.detours += [attributes.get(name, ()) for name in ("param_groups", "state")]
-        elif kind is torch_api.CHECKPOINT_FRAME:
+        elif kind is torch_autograd.CHECKPOINT_FRAME:
             saved_args = attributes_of(item).get("saved_args", [])
-            self._link(item, torch_api.checkpoint_references(saved_args))
-        elif torch_api.is_node_type(kind):
+            self._link(item, torch_autograd.checkpoint_references(saved_args))
+        elif torch_autograd.is_node_type(kind):
             self.hidden.nodes.append(item)
-            self._link(item, torch_api.node_references(item))
+            self._link(item, torch_autograd.node_references(item))
 
     def _link(self, source: object, references: list[tuple[str, object]]) -> None:
         for name, target in references:
@@ -79,13 +80,13 @@ class _Collector:
                     self._add_block(target, GRADIENT)
 
     def _add_block(self, tensor: object, role: int) -> None:
-        if address := torch_api.tensor_address(tensor):
-            block = self._recorded(address) or unrecorded_block(torch_api.storage_of(tensor))
-            in_view = torch_api.tensor_bytes_in_view(tensor)
+        if address := torch_tensors.tensor_address(tensor):
+            block = self._recorded(address) or unrecorded_block(torch_tensors.storage_of(tensor))
+            in_view = torch_tensors.tensor_bytes_in_view(tensor)
             self.hidden.blocks += (tensor, address, in_view, role, *block)
 
     def _add_storage(self, storage: object) -> None:
-        if address := torch_api.lone_storage_address(storage):
+        if address := torch_tensors.lone_storage_address(storage):
             size, site = self._recorded(address) or unrecorded_block(storage)
             self.hidden.blocks += (storage, address, size, 0, size, site)
 
@@ -95,21 +96,23 @@ class _Collector:
 
 def unrecorded_block(storage: object) -> tuple[int, int]:
     """The size and stand-in site of a block, for when the recording does not know it."""
-    device = torch_api.storage_device(storage)
-    return (0, 0) if device is None else (torch_api.storage_bytes(storage), stand_in_site(device))
+    device = torch_tensors.storage_device(storage)
+    return (
+        (0, 0) if device is None else (torch_tensors.storage_bytes(storage), stand_in_site(device))
+    )
 
 
 def collect_hidden(*, with_sites: bool) -> Hidden:
     collector = _Collector(with_sites)
     for item in find_instances(
-        torch_api.TENSOR,
-        torch_api.STORAGE,
-        torch_api.CUSTOM_NODE,
-        torch_api.CHECKPOINT_FRAME,
+        torch_tensors.TENSOR,
+        torch_tensors.STORAGE,
+        torch_autograd.CUSTOM_NODE,
+        torch_autograd.CHECKPOINT_FRAME,
         torch.optim.Optimizer,
     ):
         collector.add(item)
-    with torch_api.plain_dispatch():
+    with torch_tensors.plain_dispatch():
         while collector.pending:
             try:
                 collector.expand(collector.pending.pop())

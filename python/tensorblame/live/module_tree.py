@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import torch
 
 from tensorblame.extension import core
-from tensorblame.live import torch_api
 from tensorblame.live.hidden import attributes_of, find_instances, type_name
+from tensorblame.live.torch_api import tensors as torch_tensors
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ def _table(module: object, name: str) -> dict[str, object]:
 
 
 def children(module: object) -> dict[str, object]:
-    table = _table(module, torch_api.MODULE_CHILDREN)
+    table = _table(module, torch_tensors.MODULE_CHILDREN)
     return {name: child for name, child in table.items() if child is not None}
 
 
@@ -47,7 +47,7 @@ def live_trees() -> list[list[Member]]:
     modules = [
         module
         for module in find_instances(torch.nn.Module)
-        if not attributes_of(module).get(torch_api.IS_REPLICA)
+        if not attributes_of(module).get(torch_tensors.IS_REPLICA)
     ]
     below = {id(child) for module in modules for child in children(module).values()}
     return [list(tree(module)) for module in modules if id(module) not in below]

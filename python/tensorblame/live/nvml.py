@@ -5,7 +5,10 @@ import functools
 import os
 from typing import NamedTuple
 
-import pynvml
+try:
+    import pynvml
+except ImportError:  # a checkout run in place, with nothing installed
+    pynvml = None
 
 
 class Reading(NamedTuple):
@@ -16,6 +19,8 @@ class Reading(NamedTuple):
 
 @functools.cache
 def _is_available() -> bool:
+    if pynvml is None:
+        return False
     try:
         pynvml.nvmlInit()
     except pynvml.NVMLError:

@@ -9,16 +9,17 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from tensorblame.live import torch_api
 from tensorblame.live.hidden import attributes_of, inherits, type_name
+from tensorblame.live.torch_api import autograd as torch_autograd
+from tensorblame.live.torch_api import tensors as torch_tensors
 from tensorblame.trace.scan import Hop, Via
 
 if TYPE_CHECKING:
     from tensorblame._core import RawHop
 
 _ROLES: list[tuple[type, str]] = [
-    (torch_api.TENSOR, "tensor"),
-    (torch_api.STORAGE, "tensor"),
+    (torch_tensors.TENSOR, "tensor"),
+    (torch_tensors.STORAGE, "tensor"),
     (torch.nn.Module, "module"),
     (torch.optim.Optimizer, "optimizer"),
     (torch.utils.data.Dataset, "dataset"),
@@ -45,11 +46,14 @@ def array_type() -> type | None:
 def _role(kind: type, item: object) -> str:
     if kind is collections.OrderedDict and "_metadata" in attributes_of(item):
         return "state_dict"
-    if inherits(torch.nn.Module, kind) and attributes_of(item).get(torch_api.IS_REPLICA) is True:
+    if (
+        inherits(torch.nn.Module, kind)
+        and attributes_of(item).get(torch_tensors.IS_REPLICA) is True
+    ):
         return "replica"
     if (array := array_type()) and inherits(array, kind):
         return "array"
-    if torch_api.is_node_type(kind):
+    if torch_autograd.is_node_type(kind):
         return "node"
     return next((role for base, role in _ROLES if inherits(base, kind)), "")
 

@@ -8,7 +8,6 @@ from typing import Any, Literal
 import torch
 
 from tensorblame.extension import core
-from tensorblame.live import torch_api
 from tensorblame.live.hidden import (
     attributes_of,
     find_instances,
@@ -17,16 +16,17 @@ from tensorblame.live.hidden import (
     unrecorded_block,
 )
 from tensorblame.live.module_tree import Member, own_tensors, tree
+from tensorblame.live.torch_api import tensors as torch_tensors
 from tensorblame.trace.notes import StrayTensors
 from tensorblame.trace.scan import stand_in_device
 
 _CONTAINERS: tuple[Any, ...] = (dict, list, tuple, set, frozenset, collections.deque)
 _MOST_ITEMS = 20_000  # of one attribute; a larger container is data, not layers
 _BASE_ATTRIBUTES = {
-    torch_api.MODULE_CHILDREN,
-    torch_api.MODULE_PARAMETERS,
-    torch_api.MODULE_BUFFERS,
-    *torch_api.MANAGED_LISTS,
+    torch_tensors.MODULE_CHILDREN,
+    torch_tensors.MODULE_PARAMETERS,
+    torch_tensors.MODULE_BUFFERS,
+    *torch_tensors.MANAGED_LISTS,
 }
 
 
@@ -52,7 +52,7 @@ def _contents(container: object) -> Iterator[object]:
 
 
 def _parameters(module: object) -> list[object]:
-    table = torch_api.MODULE_PARAMETERS
+    table = torch_tensors.MODULE_PARAMETERS
     return [tensor for member in tree(module) for tensor in own_tensors(member.module, table)]
 
 
@@ -60,9 +60,9 @@ def _blocks(tensors: list[object]) -> tuple[Counter[int], str]:
     """Bytes by site, with the gradients, and the device of the first."""
     blocks, devices = {}, []
     for tensor in tensors:
-        for part in (tensor, dict(torch_api.tensor_references(tensor)).get("grad")):
-            if part is not None and (address := torch_api.tensor_address(part)):
-                unrecorded = unrecorded_block(torch_api.storage_of(part))
+        for part in (tensor, dict(torch_tensors.tensor_references(tensor)).get("grad")):
+            if part is not None and (address := torch_tensors.tensor_address(part)):
+                unrecorded = unrecorded_block(torch_tensors.storage_of(part))
                 blocks[address] = core.find_block(address) or unrecorded
                 devices.append(stand_in_device(unrecorded[1]) if unrecorded[0] else "cpu")
     sites: Counter[int] = Counter()
@@ -72,9 +72,9 @@ def _blocks(tensors: list[object]) -> tuple[Counter[int], str]:
 
 
 def _is_on_gpu(tensor: object) -> bool:
-    if not (inherits(torch_api.TENSOR, type(tensor)) and torch_api.tensor_address(tensor)):
+    if not (inherits(torch_tensors.TENSOR, type(tensor)) and torch_tensors.tensor_address(tensor)):
         return False
-    return torch_api.storage_device(torch_api.storage_of(tensor)) not in (-1, None)
+    return torch_tensors.storage_device(torch_tensors.storage_of(tensor)) not in (-1, None)
 
 
 class _Inspector:
@@ -120,7 +120,7 @@ class _Inspector:
             registered_elsewhere=not unregistered,
             untrained=holds != "tensors"
             and any(
-                torch_api.is_trainable(t) and id(t) not in self._optimised for t in unregistered
+                torch_tensors.is_trainable(t) and id(t) not in self._optimised for t in unregistered
             ),
             replicated=id(member.module) in self._replicated,
             left_behind=device == "cpu" and self._is_on_gpu,
@@ -135,5 +135,5 @@ def find_strays(trees: list[list[Member]]) -> list[StrayTensors]:
         for optimizer in find_instances(torch.optim.Optimizer)
         for item in _contents(attributes_of(optimizer).get("param_groups"))
     }
-    with torch_api.plain_dispatch():
+    with torch_tensors.plain_dispatch():
         return [stray for members in trees for stray in _Inspector(members, optimised).strays()]
