@@ -81,6 +81,37 @@ def only_building_a_model():
     return nn.Sequential(*[nn.Linear(512, 512) for _ in range(40)]).to(torch.float64)
 
 
+def gradual_unfreezing():
+    model = nn.Sequential(*[nn.Linear(256, 256) for _ in range(12)]).requires_grad_(False)
+    optimizer = torch.optim.Adam(model.parameters())
+    for step in range(36):
+        model[-1 - step // 3].requires_grad_(True)
+        model(torch.ones(4, 256)).sum().backward()
+        optimizer.step()
+
+
+def episodes_that_get_longer():
+    model = nn.Linear(8, 1)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0)
+    for episode in range(32):
+        loss = torch.stack([model(torch.ones(8)) for _ in range(5 + episode)]).mean()
+        loss.backward()
+        optimizer.step()
+
+
+class Attention(nn.Linear):
+    def forward(self, token, past):
+        past = torch.cat([past, super().forward(token)], dim=1)
+        return past.mean(dim=1, keepdim=True), past
+
+
+@torch.no_grad()
+def generation_with_a_cache():
+    model, token, past = Attention(256, 256), torch.ones(64, 1, 256), torch.ones(64, 0, 256)
+    for _ in range(40):
+        token, past = model(token, past)
+
+
 def activation_checkpointing():
     training(lambda _, model: checkpoint(model, batch("cpu"), use_reentrant=False).sum().backward())
 
@@ -98,6 +129,9 @@ def activation_checkpointing():
         batches_sorted_by_length,
         preloaded_data,
         only_building_a_model,
+        gradual_unfreezing,
+        episodes_that_get_longer,
+        generation_with_a_cache,
         activation_checkpointing,
     ],
 )

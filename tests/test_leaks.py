@@ -1,5 +1,7 @@
 """Each kind of leak on the CPU, and what only the host can leak."""
 
+import itertools
+
 import numpy as np
 import pytest
 import torch
@@ -108,6 +110,29 @@ def test_a_numpy_alias_pins_its_tensor():
     assert ".copy()" in finding.fix
 
 
+def test_an_average_updated_in_place_with_autograd_on():
+    def program():
+        model, average = leaks.network("cpu"), leaks.network("cpu").requires_grad_(False)
+        optimizer = torch.optim.SGD(model.parameters(), lr=0)
+        for _ in range(leaks.STEPS):
+            leaks.train(model, optimizer, "cpu")
+            for mean, parameter in zip(average.parameters(), model.parameters(), strict=True):
+                mean.mul_(0.9).add_(parameter, alpha=0.1)
+
+    finding = problems(record(program))[0]
+    assert (finding.kind, finding.holder[:11]) == ("graph-retained", "average[*].")
+    assert "under torch.no_grad()" in finding.fix
+
+
+def test_itertools_cycle_is_named():
+    def program():
+        forever = itertools.cycle(torch.ones(MIB // 4) for _ in range(100))
+        for _ in range(leaks.STEPS):
+            next(forever).sum()
+
+    assert "forever is an itertools.cycle" in only_problem(record(program)).fix
+
+
 def test_layers_in_a_plain_list():
     finding = only_problem(record(leaks.layers_in_a_list, "cpu", False))
     assert (finding.kind, finding.holder) == ("unregistered-parameter", "Tower.floors")
@@ -147,7 +172,9 @@ def test_nested_containers_count_and_deliberate_lists_do_not():
 # The host's figures are those of a whole process, so each of these has its own.
 
 HOST_PROGRAM = """
-    import numpy as np, torch
+    import itertools
+
+import numpy as np, torch
     model = torch.nn.Linear(8, 8)
     optimizer = torch.optim.SGD(model.parameters(), lr=0)
     def main():
@@ -167,6 +194,8 @@ HOST_PROGRAM = """
 @pytest.mark.parametrize(
     ("depth", "statement", "kind", "holder", "part", "per_step"),
     [
+        (1, "total += loss", "graph-retained", "total.grad_fn", "autograd nodes", None),
+        (1, "kept[step] = loss", "graph-retained", "kept[*].grad_fn", "autograd nodes", None),
         (200, "total += loss", "graph-retained", "total.grad_fn", "autograd nodes", None),
         (1, "kept[step] = np.ones(1 << 17)", "host-heap", "kept[*]", "NumPy arrays", MIB),
         (1, "kept[step] = b'x' * ((1 << 20) + step)", "host-heap", "kept[*]", "Python obj", MIB),

@@ -130,10 +130,11 @@ def install_postmortem() -> None:
 def holders() -> Holders:
     """What holds tensor memory right now, largest first. No recording is needed."""
     if "torch" not in sys.modules:
-        return Holders()
+        return Holders([], {})
     with importing_torch_api():
+        from tensorblame.live.device_usage import cached_bytes
         from tensorblame.live.heap import scan_once
 
     if not Recording.current:
         apply_origin_rules()
-    return Holders(inventory(scan_once(), stand_in_device))
+    return Holders(inventory(scan_once(), stand_in_device), cached_bytes())

@@ -21,8 +21,12 @@ class Report(Diagnosis):
 class Holders(list[Holder]):
     """Holders of tensor memory, largest first. Printing gives a table."""
 
+    def __init__(self, holders: list[Holder], cached: dict[str, int]) -> None:
+        super().__init__(holders)
+        self._cached = cached
+
     def __repr__(self) -> str:
-        return render_holders(self)
+        return render_holders(self, self._cached)
 
 
 def report_on(trace: Trace) -> Report:

@@ -54,7 +54,7 @@ static bool stays_with_parent(const struct groups *groups, uint32_t parent, uint
         (nodes[parent].kind == NODE_TENSOR || nodes[parent].kind == NODE_AUTOGRAD) &&
         (nodes[id].kind == NODE_TENSOR || nodes[id].kind == NODE_AUTOGRAD);
     if (torch_to_torch)
-        return nodes[above->entry].kind == NODE_AUTOGRAD;
+        return nodes[above->entry].kind == NODE_AUTOGRAD && nodes[id].linked;
     return nodes[parent].kind != NODE_FRAME &&
            Py_TYPE((PyObject *)nodes[parent].subject) == Py_TYPE((PyObject *)nodes[id].subject) &&
            same_field(&above->label, &groups->nodes.at[id].label);

@@ -8,6 +8,7 @@ from torch import nn
 
 import leaks
 import real_models
+import tensorblame
 from support import MIB, device, only_problem, problems, record, source_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:Attempting to run cuBLAS")
@@ -132,3 +133,12 @@ def test_device_tensors_in_a_list():
     finding = only_problem(record(lambda: data_parallel(Masked(), 10)))
     assert (finding.holder, finding.bytes) == ("Masked.masks", 4096)
     assert "register_buffer" in finding.fix
+
+
+def test_holders_tells_held_memory_from_cached():
+    kept = torch.empty(64 * MIB, dtype=torch.uint8, device="cuda")
+    torch.empty(256 * MIB, dtype=torch.uint8, device="cuda")
+    found = tensorblame.holders()
+    assert (found[0].holder, found[0].device, found[0].bytes) == ("kept", "cuda:0", len(kept))
+    cached = torch.cuda.memory_reserved() - torch.cuda.memory_allocated()
+    assert f"{cached / MIB:.1f} MiB  cuda:0  free, but cached" in repr(found)

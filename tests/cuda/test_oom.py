@@ -59,6 +59,49 @@ def test_leak():
     program(True)
 
 
+def test_validation_that_fills_the_device_within_a_few_batches():
+    def program(fixed):
+        model, total = deep(3), 0
+        optimizer = torch.optim.SGD(model.parameters(), lr=0)
+        for _ in range(10):
+            one_step(model, 64)
+            optimizer.step()
+        with torch.set_grad_enabled(not fixed):
+            for _ in range(20):
+                total += model(torch.empty(24576, 512, device="cuda")).mean()
+
+    oom = postmortem(program, False)
+    assert (oom.cause, "held by total.grad_fn" in oom.advice[0]) == ("leak", True)
+    program(True)
+
+
+def test_a_recurrent_forward_pass_that_does_not_fit_is_no_leak():
+    class Recurrent(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.cell = deep(1)
+
+        def forward(self, state):
+            for _ in range(50):
+                state = self.cell(state)
+            return state
+
+    assert postmortem(lambda: one_step(Recurrent(), 16384)).cause == "capacity"
+
+
+def test_batches_that_grow():
+    def program():
+        model = deep(4)
+        optimizer = torch.optim.SGD(model.parameters(), lr=0)
+        for step in range(1, 100):
+            one_step(model, 4096 * step)
+            optimizer.step()
+
+    oom = postmortem(program)
+    assert oom.cause in ("capacity", "fragmentation")
+    assert oom.advice[0].startswith("Limit the size of a batch")
+
+
 def test_retained():
     def program(fixed):
         score = deep(16)(torch.empty(16384, 512, device="cuda")).mean()

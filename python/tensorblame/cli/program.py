@@ -44,7 +44,9 @@ class Program:
     def run(self) -> BaseException | None:
         """Returns what ended it, already printed as Python would print it."""
         main = sys.modules["__main__"] = types.ModuleType("__main__")
-        vars(main).update(__builtins__=builtins, __annotations__={})
+        vars(main).update(__builtins__=builtins)
+        if sys.version_info < (3, 14):
+            vars(main).update(__annotations__={})
         ending = None
         try:
             self._execute(main)

@@ -12,6 +12,7 @@ from tensorblame.trace.scan import Via
 from tensorblame.units import size
 
 _LONGEST_EXPRESSION = 40
+_NO_GRAD = "If no gradient is needed, run it under torch.no_grad(), on the thread that computes."
 
 
 @dataclass(frozen=True)
@@ -102,16 +103,23 @@ def _native_tensor(case: _Case) -> Advice | None:
 
 def _registered_callback(case: _Case) -> Advice | None:
     holding = case.holding
-    if holding.root.via is not Via.NATIVE or holding.root.role != "function":
+    # The table that holds the callback may itself be a list of tuples.
+    level = holding.path.first_level("function")
+    tables = holding.path.hops[: level or 0]
+    if (
+        holding.root.via is not Via.NATIVE
+        or level is None
+        or any(t.role != "container" for t in tables)
+    ):
         return None
-    callback = holding.root.text
+    callback = holding.path.hops[level].type
     kind: Kind = "stale-model" if holding.has_role("optimizer", *MODULE_ROLES) else "hook"
     remedy = "Unregister it when its work is done, or register one that holds only a weakref."
     registered = case.code.call_with(callback.rpartition(".")[2])
     if not registered:
         return Advice(kind, f"C code keeps the callback {callback} and all it refers to. {remedy}")
     line, callee = registered
-    holder = f"<{callee}: {callback}>{holding.path.name().removeprefix(f'<{callback}>')}"
+    holder = f"<{callee}: {callback}>{holding.path.name().removeprefix(holding.path.name(level))}"
     return Advice(kind, f"{callee}() keeps {callback} and all it refers to. {remedy}", line, holder)
 
 
@@ -125,7 +133,8 @@ def _exception(case: _Case) -> Advice | None:
     elif case.holding.piles_up:
         remedy = f"Keep str(error) in {case.name} instead of the exception."
     else:
-        remedy = "Keep str(error) instead, and retry outside the except block."
+        is_traceback = case.holding.path.hops[level].type == "traceback"
+        remedy = f"Run traceback.clear_frames({name}{'' if is_traceback else '.__traceback__'})."
     fix = f"The traceback behind {name} keeps every local of the calls that failed. {remedy}"
     return Advice("exception-frame", fix, case.line)
 
@@ -184,22 +193,54 @@ def _graph(case: _Case) -> Advice | None:
             f"gone. Compute it under torch.no_grad(), or keep {case.name}.detach()."
         )
         return Advice("stale-model", fix, case.line)
+    return Advice("graph-retained", _graph_fix(case), case.line)
+
+
+def _graph_fix(case: _Case) -> str:
+    holding, code, name = case.holding, case.code, case.name
+    variable = holding.path.hops[holding.level].text
     values = f"{case.stored('detach()')}, or .item() for a number"
+    retains = " Then retain_graph=True is not needed." if code.retains_graphs() else ""
+    if holding.piles_up and retains:
+        return f"Each tensor in {name} keeps its graph. Clear it after each backward().{retains}"
+    if code.runs_backward_on(variable) and case.store and case.store.adds:
+        return f"{name} keeps every graph until its backward(). Call backward() on each part."
     if holding.piles_up:
-        what = f"Each tensor in {case.name} keeps its graph alive. Store {values}."
+        fix = f"Each tensor in {name} keeps its graph alive. Store {values}."
     elif not case.grows:
-        what = f"{case.name} keeps its graph alive. Keep {case.name}.detach(), or .item()."
+        fix = f"{name} keeps its graph alive. Keep {name}.detach(), or .item()."
     elif case.store and case.store.adds:
-        what = f"{case.name} keeps the graph of all that goes into it. Use {values}."
+        fix = f"{name} keeps the graph of all that goes into it. Use {values}."
+    elif holding.level and holding.path.hops[holding.level - 1].type == "tuple":
+        whole = holding.path.name(holding.level - 1)
+        fix = (
+            f"{whole} carries its graph from step to step. After each step, replace it with "
+            f"tuple(part.detach() for part in {whole}).{retains}"
+        )
+    elif "*" in name:
+        fix = f"{name} is updated with autograd on, so it keeps the graph of every update."
+        return f"{fix} Make the updates under torch.no_grad()."
     else:
-        what = (
-            f"{case.name} carries its graph from step to step. "
-            f"Replace it with {case.name}.detach() after each step."
+        again = ".requires_grad_()" if code.call_with(variable, where="grad") else ""
+        fix = (
+            f"{name} carries its graph from step to step. "
+            f"Replace it with {name}.detach(){again} after each step.{retains}"
         )
     no_grad = (
         " If no gradient is needed, run it under torch.no_grad(), on the thread that computes."
     )
-    return Advice("graph-retained", what + (no_grad if leaf.shares else ""), case.line)
+    return fix + (no_grad if holding.path.leaf.shares else "")
+
+
+def _repeater(case: _Case) -> Advice | None:
+    level = case.holding.path.first_level("repeater")
+    if level is None:
+        return None
+    fix = (
+        f"{case.holding.path.name(level)} is an itertools.cycle, which keeps every item that it has "
+        "given out. Use a generator that runs `while True: yield from loader`."
+    )
+    return Advice("cache", fix)
 
 
 def _models(case: _Case) -> Advice | None:
@@ -238,15 +279,20 @@ def _container(case: _Case) -> Advice:
             f"{case.holding.path.name(queue)} fills faster than it is drained. "
             "Give it a maxsize, so that the producer waits."
         )
+    elif case.holding.piles_up and case.holding.root.via is Via.NATIVE:
+        fix = (
+            "A comprehension or a call such as list() is collecting the results of the allocating "
+            "line. Reduce each one to what you need, or use them one at a time."
+        )
     elif case.holding.piles_up:
         fix = (
-            f"{case.name} keeps every item. Reduce each one to what you need before storing it, "
-            f"or {case.release()}."
+            f"{case.name} has kept growing. Unless it has a limit that this run did not reach, "
+            f"reduce each item to what you need before storing it, or {case.release()}."
         )
     elif case.grows:
         fix = (
-            f"{case.name} becomes larger at every step. Keep a running result instead, or reduce "
-            "each part to what you need before adding it."
+            f"{case.name} becomes larger at every step. Keep a running result instead, or if all "
+            "of it is needed, as in a cache of keys and values, limit its length."
         )
     else:
         fix = f"If it is no longer needed, {case.release()}."
@@ -268,6 +314,7 @@ _RULES: list[Callable[[_Case], Advice | None]] = [
     _replica,
     _filled_by_hook,
     _cache,
+    _repeater,
     _graph,
     _models,
     _view,

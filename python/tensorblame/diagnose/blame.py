@@ -11,6 +11,7 @@ from tensorblame.diagnose.paths import Key
 # A holder with less than this of a site's growth is taken for a passer-by, such as a variable
 # that still has the latest item.
 _SMALLEST_PART = 0.2
+_MOST_OVERLAP = 0.8  # two scans that saw nearly the same say little about what grows
 
 
 @dataclass
@@ -41,7 +42,7 @@ def _choose_scans(
     best = max(running or range(len(views)), key=lambda index: (sizes[index], index))
     if sizes[best] * 4 < max(sizes):
         best = sizes.index(max(sizes))
-    earlier = [index for index in range(best) if 0 < sizes[index] < sizes[best]]
+    earlier = [index for index in range(best) if 0 < sizes[index] < sizes[best] * _MOST_OVERLAP]
     return views[best], views[earlier[-1]] if earlier else None
 
 
@@ -78,6 +79,13 @@ def share_out(evidence: Evidence, sites: Collection[int], start: int) -> list[Bl
     for site in sites:
         parts = by_site[site]
         parts[unseen] += unheld[site]
+        # A running library function only borrows what one of the program's own holders has too.
+        borrowers = [
+            c for c in parts if (h := blames[c].holding) and evidence.belongs_to_library(h)
+        ]
+        if any(gain > 0 for cause, gain in parts.items() if cause and cause not in borrowers):
+            for cause in borrowers:
+                del parts[cause]
         largest = max(parts.values())
         kept = {cause: gain for cause, gain in parts.items() if gain > largest * _SMALLEST_PART}
         for cause, gain in (kept or {None: 1}).items():

@@ -153,6 +153,15 @@ class Code:
         ]
         return found[0] if len(found) == 1 else None
 
+    def runs_backward_on(self, name: str) -> bool:
+        calls = (call.func for statement in self._users() for call in _calls(statement.node))
+        methods = (func for func in calls if isinstance(func, ast.Attribute))
+        return any(func.attr == "backward" and last_name(func.value) == name for func in methods)
+
+    def retains_graphs(self) -> bool:
+        calls = (call for statement in self._users() for call in _calls(statement.node))
+        return any("retain_graph=True" in map(ast.unparse, call.keywords) for call in calls)
+
     def is_hook(self, function: str) -> bool:
         return self.call_with(function, where="hook") is not None
 

@@ -25,7 +25,8 @@ _MOST_MODULES = 12
 
 
 def _seen_as(path: Path, share: Share) -> str:
-    if share.roles & PARAMETER or any(hop.text == "_buffers" for hop in path.hops):
+    is_buffer = any(hop.text == "_buffers" for hop in path.hops) and not path.leaf.autograd_nodes
+    if share.roles & PARAMETER or is_buffer:
         return PARAMETERS
     if share.roles & GRADIENT:
         return GRADIENTS
@@ -77,6 +78,8 @@ class Composer:
             return PARAMETERS
         if runs_in_module(site) or has_frame(site, "/torch/nn/functional"):
             return TEMPORARIES
+        if has_frame(site, "/torch/serialization"):
+            return OTHER
         return INPUTS if site.calls >= max(self._trace.steps // 2, 2) else OTHER
 
     def _limits(self, index: int, freed_by_backward: int | None) -> Iterator[tuple[str, float]]:

@@ -76,7 +76,8 @@ class Holding:
 
     def other_holders(self) -> tuple[str, ...]:
         trails = self.path.groups[self.level].other_holders
-        return tuple(dict.fromkeys(map(spell_trail, trails)))
+        lasting = [t for t in trails if not (t[0].via is Via.FRAME and "/torch/" in t[0].file)]
+        return tuple(dict.fromkeys(map(spell_trail, lasting)))
 
     def details(self) -> tuple[str, ...]:
         hops, leaf = self.path.hops, self.path.leaf

@@ -30,7 +30,6 @@ HEAP_ITSELF = "the heap itself"  # the cause of growth that no object accounts f
 _SLOWEST, _SMALLEST, _LARGE = 8 * KIB, MIB, 256 * MIB
 # With no holder to point at, warm-up in libraries and in malloc must be left well behind.
 _SLOWEST_UNHELD, _SMALLEST_UNHELD = 64 * KIB, 6 * MIB
-_NODE_BYTES = 512  # a low estimate; where malloc's figures are known, they are used instead
 
 
 def _resident_trend(evidence: Evidence, stretch: Stretch) -> Trend | None:
@@ -53,7 +52,7 @@ def _host_bytes(group: Group | None) -> int:
         return 0
     # A tensor that borrows an array's memory leaves that array with no Python holder.
     arrays = 0 if group.parent < 0 else group.array_bytes
-    return group.host_bytes + arrays + borrowed_bytes(group) + group.autograd_nodes * _NODE_BYTES
+    return group.host_bytes + arrays + borrowed_bytes(group)
 
 
 def _growing_holders(views: list[ScanView]) -> list[tuple[Holding, float, int]]:
@@ -94,16 +93,12 @@ def _claim(
 
 
 def _held_claims(
-    evidence: Evidence, views: list[ScanView], trend: Trend, heap_rate: float, last_step: int
+    evidence: Evidence, views: list[ScanView], trend: Trend, last_step: int
 ) -> Iterator[Claim]:
-    holders = _growing_holders(views)
-    estimated = sum(rate for _, rate, _ in holders)
-    for holding, rate, held in holders:
+    for holding, rate, held in _growing_holders(views):
         leaf = holding.path.leaf
-        if leaf.autograd_nodes:
-            # Nodes differ in size, and live in C++. Only the heap as a whole can be measured.
-            scale = min(max(heap_rate / estimated, 1), 4)
-            rate, held = rate * scale, round(held * scale)
+        if leaf.autograd_nodes:  # graph_growth speaks for these
+            continue
         total = round(held + rate * (last_step - views[-1].scan.step))
         if total < _SMALLEST or rate < trend.per_step / 20:
             continue
@@ -115,7 +110,7 @@ def _held_claims(
         claim = _claim(
             evidence,
             holding,
-            "autograd nodes" if leaf.autograd_nodes else part,
+            part,
             rate,
             total,
             serious,
@@ -148,7 +143,8 @@ def _fragmentation_claim(
     holding = fastest_growing(views, kept_blocks)
     claim = evidence.claim(
         holding,
-        severity="problem",
+        # With nothing to split it up, a heap mostly settles after a while.
+        severity="problem" if holding or total >= _LARGE else "note",
         device="cpu",
         summary=f"host memory grows {size(rate)} a step in space that malloc has free but "
         f"cannot reuse: {size(total)} so far",
@@ -174,7 +170,7 @@ def _claims(evidence: Evidence, stretch: Stretch) -> Iterator[Claim]:
     scans, last = [view.scan for view in views], stretch.end - 1
     in_use = [(scan.host.malloc_in_use or 0) - scan.host.cpu_tensors for scan in scans]
     heap_rate = scan_rate(scans, in_use)
-    held = list(_held_claims(evidence, views, trend, heap_rate, timeline.steps[last]))
+    held = list(_held_claims(evidence, views, trend, timeline.steps[last]))
     yield from held
 
     tensors = timeline.total(Space(Pool.CPU_TENSORS, "cpu"))

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 from tensorblame.diagnose.composition import GROW_WITH_BATCH, OPTIMIZER, PARAMETERS
 from tensorblame.diagnose.evidence import Evidence
@@ -15,6 +16,7 @@ from tensorblame.trace.notes import DeviceUsage, Failure
 from tensorblame.units import MIB, size
 
 _TELLING_SHARE = 0.1  # of the device; freeing less would only put the failure off a little
+_FEWEST_SAMPLES = 8
 _LARGE_SHARE = 0.25
 _ROUNDING = 20 * MIB  # the allocator asks the driver for up to this much more than the request
 _ALLOCATOR_MESSAGE = re.compile(r"[Tt]ried to allocate|Allocation on device")
@@ -46,6 +48,11 @@ class _Scene:
         """The most that PyTorch could have here."""
         reachable = self.usage.reserved + (self.usage.free or 0)
         return min(reachable, self.usage.cap or reachable)
+
+    @property
+    def has_block_map(self) -> bool:
+        """False if the failing operation had let go of much before the map could be read."""
+        return self.live - self.usage.allocated < max(self.needed // 2, _ROUNDING)
 
     def bytes_of(self, *categories: str) -> int:
         return sum(self.composition.categories.get(name, 0) for name in categories)
@@ -159,6 +166,8 @@ def _fragmentation(scene: _Scene) -> Verdict | None:
     regained = usage.free_in_whole_pages
     if usage.expandable:
         advice = "expandable_segments is already on."
+    elif not scene.has_block_map:
+        advice = "Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True, which may join them up."
     elif regained + (usage.free or 0) >= scene.needed:
         advice = (
             "Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True. "
@@ -167,10 +176,8 @@ def _fragmentation(scene: _Scene) -> Verdict | None:
     else:
         advice = "expandable_segments will not help: the free blocks hold too few whole pages."
     order = "Allocate what lasts before the temporaries, or copy it into one preallocated tensor."
-    summary = (
-        f"{size(scene.cached)} is free inside PyTorch's cache, but in blocks of at most "
-        f"{size(usage.largest_free_block)}"
-    )
+    largest = f"of at most {size(usage.largest_free_block)}" if scene.has_block_map else "too small"
+    summary = f"{size(scene.cached)} is free inside PyTorch's cache, but in blocks {largest}"
     return "fragmentation", summary, [advice, order] if "Set " in advice else [order, advice]
 
 
@@ -237,6 +244,19 @@ def _general_advice(scene: _Scene, cause: Cause) -> Iterator[str]:
         yield f"Calling{also} torch.cuda.empty_cache() will not help."
 
 
+def _growing_batches(evidence: Evidence) -> Iterator[str]:
+    timeline = evidence.timeline
+    last = len(timeline.samples) - 1
+    if last >= _FEWEST_SAMPLES and timeline.samples[1].kind is timeline.samples[last].kind:
+        quarters = [last * part // 4 for part in range(5)]
+        rates = [timeline.bytes_allocated_per_step(*span) for span in pairwise(quarters)]
+        if all(0 < before * 1.1 < after for before, after in pairwise(rates)):
+            yield (
+                f"Limit the size of a batch: the latest steps allocate {rates[-1] / rates[0]:.1f} "
+                "times as much as the first ones."
+            )
+
+
 def _details(evidence: Evidence, scene: _Scene, refusal: Refusal | None) -> Iterator[str]:
     trace, usage = evidence.trace, scene.usage
     site = trace.sites[refusal.site] if refusal else None
@@ -249,7 +269,8 @@ def _details(evidence: Evidence, scene: _Scene, refusal: Refusal | None) -> Iter
     parts = [f"{name} {size(count)}" for name, count in scene.composition.categories.items()]
     yield f"tensors {size(scene.live)} of {size(usage.total)}: {', '.join(parts[:4]) or 'none'}"
     if scene.device != "cpu":
-        facts = [f"cached {size(scene.cached)} (largest block {size(usage.largest_free_block)})"]
+        facts = [f"cached {size(scene.cached)}"]
+        facts += [f"largest block {size(usage.largest_free_block)}"] * scene.has_block_map
         facts += [f"free {size(usage.free)}"] if usage.free is not None else []
         if usage.other_processes:
             facts.append(f"other processes {size(sum(usage.other_processes.values()))}")
@@ -304,5 +325,7 @@ def out_of_memory(evidence: Evidence, findings: Sequence[Finding]) -> OutOfMemor
     verdicts = filter(None, (judge(scene) for judge in _CAUSES))
     cause, summary, advice = next(verdicts, None) or _capacity(scene)
     details = tuple(_details(evidence, scene, refusal))
+    if cause in ("capacity", "fragmentation"):
+        advice[:0] = _growing_batches(evidence)
     advice += _general_advice(scene, cause)
     return OutOfMemory(scene.device, scene.request, cause, summary, details, tuple(advice))

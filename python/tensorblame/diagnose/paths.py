@@ -113,7 +113,7 @@ class Path:
             return f"a global of {file or root.text}"
         if root.via is Via.CYCLE:
             return "in a cycle that no variable leads to"
-        return "held by C code, and by no variable"
+        return "in no variable: C code or an unfinished expression holds it"
 
 
 def paths_of(scan: Scan) -> list[Path]:

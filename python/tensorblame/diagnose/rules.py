@@ -7,10 +7,12 @@ from tensorblame.diagnose.devices import devices
 from tensorblame.diagnose.driver_growth import driver_growth
 from tensorblame.diagnose.evidence import Claim, Evidence
 from tensorblame.diagnose.findings import Diagnosis, Finding
+from tensorblame.diagnose.graph_growth import graph_growth
 from tensorblame.diagnose.held_once import held_once
 from tensorblame.diagnose.host_growth import HEAP_ITSELF, host_growth
 from tensorblame.diagnose.imbalance import imbalance
 from tensorblame.diagnose.oom import out_of_memory
+from tensorblame.diagnose.piled_up import piled_up
 from tensorblame.diagnose.stray_tensors import stray_tensors
 from tensorblame.diagnose.tensor_growth import tensor_growth
 from tensorblame.diagnose.worker_growth import worker_growth
@@ -18,6 +20,8 @@ from tensorblame.trace.model import Trace
 
 _RULES: list[Callable[[Evidence], Iterable[Claim]]] = [
     tensor_growth,
+    piled_up,
+    graph_growth,
     host_growth,
     worker_growth,
     driver_growth,
@@ -57,10 +61,11 @@ def _one_for_each_cause(claims: list[Claim]) -> tuple[Finding, ...]:
     if any(claim.cause != HEAP_ITSELF for claim in leaks):
         claims = [claim for claim in claims if claim.cause != HEAP_ITSELF]
     kept: list[Claim] = []
-    for claim in sorted(claims, key=_rank):
+    # Of two claims on one cause, the graver stays, and then that of the rule listed first.
+    for claim in sorted(claims, key=lambda claim: claim.finding.severity != "problem"):
         if not any(_repeats(claim, earlier) for earlier in kept):
             kept.append(claim)
-    return tuple(claim.finding for claim in kept)
+    return tuple(claim.finding for claim in sorted(kept, key=_rank))
 
 
 def diagnose(trace: Trace) -> Diagnosis:

@@ -4,11 +4,14 @@ from collections.abc import Iterator
 
 from tensorblame.diagnose.blame import Blame, share_out
 from tensorblame.diagnose.evidence import Claim, Evidence
+from tensorblame.diagnose.holding import Holding
 from tensorblame.diagnose.lines import runs_in_module
+from tensorblame.diagnose.paths import MODULE_ROLES, MODULE_TABLES
 from tensorblame.diagnose.site_growth import Growth, growing_sites
 from tensorblame.diagnose.timeline import Stretch
 from tensorblame.diagnose.trend import FEWEST_RISES, Trend, find_trend
 from tensorblame.trace.model import Space, StepKind
+from tensorblame.trace.scan import Via
 from tensorblame.units import KIB, MIB, size
 
 _STILL_THERE = 0.75
@@ -60,6 +63,17 @@ def _without_changing_shapes(
     return {site: g for site, g in growing.items() if g.gains_blocks or accumulates(site)}
 
 
+def _is_training_state(holding: Holding) -> bool:
+    """Gradients and optimizer state are bounded, unless there are ever more models."""
+    owner = holding.path.first_level("optimizer", *MODULE_ROLES)
+    if owner is None or (holding.piles_up and holding.level <= owner) or holding.has_role("node"):
+        return False
+    names = [hop.text for hop in holding.path.hops[owner + 1 :] if hop.via is Via.ATTRIBUTE]
+    if holding.path.hops[owner].role == "optimizer":
+        return names[:1] == ["state"]
+    return names[-1:] == ["grad"] and set(names[:-1]) <= set(MODULE_TABLES)
+
+
 def _excuse(
     evidence: Evidence, blame: Blame, stretch: Stretch, rate: float, total: int
 ) -> str | None:
@@ -86,6 +100,10 @@ def _excuse(
         return "in one loop between training steps"
     keeps_graph = holding is not None and holding.has_role("node")
     is_output = any(runs_in_module(evidence.trace.sites[site]) for site in blame.parts)
+    # What a model itself extends, and hands back at each call, is a cache of past keys and values.
+    is_local = holding is not None and holding.root.via is Via.FRAME and not holding.piles_up
+    if holding and finished and is_local and is_output and not keeps_graph:
+        return f"only while {holding.root.text}() runs"
     if stretch.end < len(timeline.samples) and not (keeps_graph or is_output):
         return "in a loop that has ended"
     return None
@@ -106,6 +124,8 @@ def _claim(
         evidence.timeline.samples
     )
     if total < _SMALLEST_NOTE or (stretch.one_loop and came_through and not keeps_graph):
+        return None
+    if blame.holding and _is_training_state(blame.holding):
         return None
     serious = total >= _LARGE or (total >= _SMALLEST_PROBLEM and rate >= _SLOWEST_PROBLEM)
     excuse = _excuse(evidence, blame, stretch, rate, total)

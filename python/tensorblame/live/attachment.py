@@ -68,6 +68,7 @@ class Attachment:
 
     def _look_around(self, *, after_refusal: bool) -> None:
         self._try("inspecting modules", self._models.inspect)
+        self._try("reading source files", self._journal.add_users_modules)
         if not after_refusal:
             self._try("reading device memory", self._cuda.measure)
         self._journal.save()

@@ -54,7 +54,7 @@ class CudaWatch:
             self._note_activity()
 
     def measure(self, *, after_refusal: bool = False) -> None:
-        if not self._has_joined:
+        if not (self._has_joined and torch_gpu.cuda_is_initialised()):
             return
         if self._is_subscribed and not after_refusal:
             self._note_activity()

@@ -46,6 +46,13 @@ def _read_device(index: int, properties: Any, *, with_driver: bool) -> DeviceUsa
     return usage
 
 
+def cached_bytes() -> dict[str, int]:
+    """What PyTorch's allocator keeps on each device for reuse, though no tensor is in it."""
+    count = len(torch_gpu.cuda_properties()) if torch_gpu.cuda_is_initialised() else 0
+    counters = enumerate(map(torch_gpu.cuda_counters, range(count)))
+    return {f"cuda:{index}": reserved - live for index, (live, reserved, _) in counters}
+
+
 def read_usage(*, with_driver: bool, after_refusal: bool) -> dict[str, DeviceUsage]:
     devices = [
         _read_device(index, properties, with_driver=with_driver)

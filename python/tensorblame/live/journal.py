@@ -2,11 +2,14 @@
 
 import os
 import platform
+import sys
 from collections.abc import Callable
+from types import ModuleType
 
 from tensorblame.errors import TensorblameError, say
 from tensorblame.extension import core
 from tensorblame.trace import notes
+from tensorblame.trace.origin import is_users
 from tensorblame.trace.sources import fingerprint
 
 
@@ -25,6 +28,13 @@ class Journal:
             crc = fingerprint(file)
             if crc is not None:
                 self.info.fingerprints[file] = crc
+
+    def add_users_modules(self) -> None:
+        """The statement that stores a tensor may be in a file that never allocates one."""
+        for module in list(sys.modules.values()):
+            file = vars(module).get("__file__") if type(module) is ModuleType else None
+            if type(file) is str and file.endswith(".py") and is_users(file, self.info.origins):
+                self.add_source(file)
 
     def save(self) -> None:
         files, self._next_frame = core.files_since(self._next_frame)

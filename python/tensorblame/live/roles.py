@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import itertools
 import queue
 import sys
 import types
@@ -28,6 +29,7 @@ _ROLES: list[tuple[type, str]] = [
     (types.MethodType, "function"),
     (types.FunctionType, "function"),
     (type(functools.cache(len)), "cache"),
+    (itertools.cycle, "repeater"),
     (queue.Queue, "queue"),
     (queue.SimpleQueue, "queue"),
     (dict, "container"),
@@ -69,10 +71,18 @@ def _bound(kind: type, item: Any) -> int | None:
     return bound if type(bound) is int and bound > 0 else None
 
 
+def _title(kind: type, item: Any) -> str:
+    """A function or a class goes by its own name, and anything else by that of its type."""
+    function = item.__func__ if kind is types.MethodType else item
+    if type(function) is types.FunctionType:
+        return function.__qualname__.rpartition("<locals>.")[2]
+    return type_name(item if inherits(type, kind) else kind)
+
+
 def describe(raw: "RawHop") -> Hop:
     via, text, kind, item, file = raw
     if kind is None:
         return Hop(Via(via), text, file=file or "")
     if via in (Via.NATIVE, Via.CYCLE):
         text = text.rpartition("<locals>.")[2]
-    return Hop(Via(via), text, type_name(kind), _role(kind, item), bound=_bound(kind, item))
+    return Hop(Via(via), text, _title(kind, item), _role(kind, item), bound=_bound(kind, item))

@@ -15,22 +15,24 @@ from tensorblame.trace.scan import HostUsage, Moment, Scan
 _KEPT_FIRST, _KEPT_LATEST, _KEPT_REFUSALS = 4, 12, 3
 
 
-def _packed_scan(now: Progress, moment: Moment, reasons: Reason, host: HostUsage) -> bytes:
+def _packed_scan(
+    now: Progress, moment: Moment, reasons: Reason, host: HostUsage
+) -> tuple[bytes, int]:
+    """Also returns the count of autograd nodes."""
     groups = walk_heap(with_sites=True)
     unheld = Counter(dict(core.live_sites()))
     for group in groups:
         for share in group.shares:
             unheld[share.site] -= share.bytes
     in_autocast = Reason.IN_AUTOCAST in reasons
-    return notes.pack(
-        Scan(groups, now.steps, now.time_ns, moment, in_autocast, [*(+unheld).items()], host)
-    )
+    scan = Scan(groups, now.steps, now.time_ns, moment, in_autocast, [*(+unheld).items()], host)
+    return notes.pack(scan), sum(group.autograd_nodes for group in groups)
 
 
 class Scanner:
     def __init__(self) -> None:
         self._schedule = Schedule()
-        self._count = self._refusals = 0
+        self._count = self._refusals = self._nodes = 0
         # What scans have added to the process, which must not pass for the program's growth.
         self._own_resident = self._own_in_use = self._own_free = 0
         core.watch(*self._schedule.watch)
@@ -39,8 +41,8 @@ class Scanner:
         before = progress()
         due = self._schedule.is_due(before)
         if due:
-            has_workers = self.scan("step", reasons)
-            self._schedule.scanned(before, progress(), has_workers=has_workers)
+            unseen_growth = self.scan("step", reasons)
+            self._schedule.scanned(before, progress(), unseen_growth=unseen_growth)
         else:
             self._schedule.postpone(before)
         core.watch(*self._schedule.watch)
@@ -56,7 +58,7 @@ class Scanner:
         return due
 
     def scan(self, moment: Moment, reasons: Reason) -> bool:
-        """Returns whether the program has worker processes."""
+        """Returns whether memory may be growing where the recorder does not see it."""
         before, heap_before = progress(), core.malloc_usage()
         host = HostUsage(before.host_bytes - self._own_resident, self._own_resident)
         host.cpu_tensors = core.live_bytes(Pool.CPU_TENSORS, 0) or 0
@@ -65,13 +67,15 @@ class Scanner:
             host.malloc_free = heap_before[1] - self._own_free
         host.workers = workers_private_bytes()
 
-        core.note(self._key(moment), _packed_scan(before, moment, reasons, host))
+        content, nodes = _packed_scan(before, moment, reasons, host)
+        core.note(self._key(moment), content)
+        nodes_before, self._nodes = self._nodes, nodes
 
         self._own_resident += progress().host_bytes - before.host_bytes
         if heap_before and (heap_after := core.malloc_usage()):
             self._own_in_use += heap_after[0] - heap_before[0]
             self._own_free += heap_after[1] - heap_before[1]
-        return bool(host.workers)
+        return bool(host.workers) or nodes > nodes_before
 
     def _key(self, moment: Moment) -> str:
         if moment == "exit":

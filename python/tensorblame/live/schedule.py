@@ -61,7 +61,7 @@ class Schedule:
         self._gap += self._gap // 4 + 1
         self.watch = self.watch._replace(tick=now.ticks + self._gap // 4)
 
-    def scanned(self, before: Progress, after: Progress, *, has_workers: bool) -> None:
+    def scanned(self, before: Progress, after: Progress, *, unseen_growth: bool) -> None:
         # Growth that was already there when the wait ended goes on; later growth is news.
         goes_on = before.ticks == self.watch.tick and self._scans > 0
         restarted = self._last is not None and before.step_kind != self._last.step_kind
@@ -70,8 +70,8 @@ class Schedule:
         self._last = after
         self._rested_at_ns = _rested_at(before, after)
         tick = after.ticks + self._gap
-        # The recorder does not see the memory of workers, so they are looked at regardless.
-        if self._scans < _EARLY_SCANS or restarted or has_workers:
+        # The recorder sees neither workers nor autograd nodes, so those are looked at regardless.
+        if self._scans < _EARLY_SCANS or restarted or unseen_growth:
             self.watch = Watch(tick)
         else:
             self.watch = Watch(

@@ -12,6 +12,7 @@ from tensorblame.units import counted, size
 
 _WIDTH = 80
 _LABEL_WIDTH = 13
+_FARTHEST_FORECAST = 1_000_000
 _MOST_PROBLEMS, _MOST_NOTES, _MOST_LINES, _MOST_HOLDERS = 4, 2, 3, 15
 _BEFORE_UNIT, _GLUE = re.compile(r"(?<=\d) (?=[KMGT]iB|B\b|step)"), "\0"  # kept on one line
 _ENDINGS = {
@@ -54,11 +55,9 @@ def _headline(finding: Finding) -> list[str]:
     tag = "LEAK" if finding.bytes_per_step else "HELD"
     if finding.severity == "note" or finding.kind == "unregistered-parameter":
         tag = "NOTE" if finding.severity == "note" else "MODEL"
-    forecast = (
-        f", out of memory within {counted(finding.steps_left, 'step')}"
-        if finding.steps_left
-        else ""
-    )
+    forecast = ""
+    if finding.steps_left and finding.steps_left <= _FARTHEST_FORECAST:
+        forecast = f", out of memory within {counted(finding.steps_left, 'step')}"
     return _wrapped(f"{tag}  ", finding.summary + forecast)
 
 
@@ -164,7 +163,7 @@ def render_text(diagnosis: Diagnosis) -> str:
     return "\n\n".join("\n".join(lines) for lines in sections if lines)
 
 
-def render_holders(holders: Sequence[Holder]) -> str:
+def render_holders(holders: Sequence[Holder], cached: Mapping[str, int]) -> str:
     lines = []
     for holder in holders[:_MOST_HOLDERS]:
         amount = f"{size(holder.bytes):>10}  {holder.device:<7} "
@@ -174,4 +173,8 @@ def render_holders(holders: Sequence[Holder]) -> str:
     if rest := holders[_MOST_HOLDERS:]:
         total = sum(holder.bytes for holder in rest)
         lines.append(f"{size(total):>10}  in {counted(len(rest), 'smaller holder')}")
-    return "\n".join(lines) or "No Python object holds tensor memory."
+    lines = lines or ["No Python object holds tensor memory."]
+    for device, count in cached.items():
+        text = "free, but cached by PyTorch for reuse; torch.cuda.empty_cache() returns it"
+        lines += _wrapped(f"{size(count):>10}  {device:<7} ", text) if count else []
+    return "\n".join(lines)

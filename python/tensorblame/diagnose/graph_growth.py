@@ -1,0 +1,76 @@
+"""Rule: an autograd graph that grows though backward() has freed its tensors.
+
+Its nodes are small, so the process may take long to show it, but it never stops. Scans go on for
+as long as nodes multiply, so they alone can tell that it still does.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import pairwise
+from math import isclose
+
+from tensorblame.diagnose.evidence import Claim, Evidence
+from tensorblame.diagnose.holding import Holding
+from tensorblame.diagnose.scan_growth import (
+    NODE_BYTES,
+    SCANS_COMPARED,
+    fastest_growing,
+    scan_rate,
+    views_in_steps,
+)
+from tensorblame.trace.model import StepKind
+from tensorblame.trace.scan import Group, Scan
+from tensorblame.units import size
+
+_EVEN = 0.05
+
+
+def _nodes(group: Group | None) -> int:
+    return group.autograd_nodes if group else 0
+
+
+def _keeps_old_steps(
+    evidence: Evidence, holding: Holding, scans: list[Scan], counts: list[int]
+) -> bool:
+    """The latest step's graph alone also grows, if steps get longer, as episodes do."""
+    store = evidence.code.store_into(holding, set())
+    if holding.piles_up or (store and store.adds):
+        return True
+    timeline = evidence.timeline
+    spans = pairwise(map(timeline.index_at, scans))
+    work_before, work_after = (timeline.bytes_allocated_per_step(*span) for span in spans)
+    early, late = scan_rate(scans[:2], counts[:2]), scan_rate(scans[1:], counts[1:])
+    return isclose(early, late, rel_tol=_EVEN) and isclose(work_before, work_after, rel_tol=_EVEN)
+
+
+def graph_growth(evidence: Evidence) -> Iterator[Claim]:
+    timeline = evidence.timeline
+    for stretch in timeline.main_stretches():
+        last, views = timeline.samples[stretch.end - 1], views_in_steps(evidence, stretch.end)
+        # Between the passes of a mere loop, a graph may just be waiting for its backward().
+        if last.kind is StepKind.LOOP or len(views) < SCANS_COMPARED:
+            continue
+        holding = fastest_growing(views, _nodes)
+        if holding is None or (holding.bound and holding.piles_up):
+            continue
+        scans, key = [view.scan for view in views], holding.path.key
+        counts = [_nodes(view.groups.get(key)) for view in views]
+        nodes = scan_rate(scans, counts)
+        in_use = scan_rate(scans, [(s.host.malloc_in_use or 0) - s.host.cpu_tensors for s in scans])
+        # Nodes live in C++ and differ in size. Only the heap as a whole can be measured.
+        per_node = min(max(in_use / nodes, NODE_BYTES), 4 * NODE_BYTES)
+        total = round(
+            (holding.path.leaf.autograd_nodes + nodes * (last.step - scans[-1].step)) * per_node
+        )
+        if nodes >= 1 and _keeps_old_steps(evidence, holding, scans, counts):
+            claim = evidence.claim(
+                holding,
+                severity="problem",
+                device="cpu",
+                summary=f"host memory grows about {size(nodes * per_node)} a step in autograd "
+                f"nodes: {size(total)} so far",
+                size=total,
+                per_step=nodes * per_node,
+                sites={},
+            )
+            yield replace(claim, finding=replace(claim.finding, freed_bytes=None))
