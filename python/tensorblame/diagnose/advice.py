@@ -237,8 +237,8 @@ def _repeater(case: _Case) -> Advice | None:
     if level is None:
         return None
     fix = (
-        f"{case.holding.path.name(level)} is an itertools.cycle, which keeps every item that it has "
-        "given out. Use a generator that runs `while True: yield from loader`."
+        f"{case.holding.path.name(level)} is an itertools.cycle, which keeps every item that it "
+        "has given out. Use a generator that runs `while True: yield from loader`."
     )
     return Advice("cache", fix)
 

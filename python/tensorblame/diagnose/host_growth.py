@@ -107,14 +107,7 @@ def _held_claims(
             evidence.trace.ended == "finished" and evidence.belongs_to_library(holding)
         )
         serious = (rate >= _SLOWEST or total >= _LARGE) and not excused
-        claim = _claim(
-            evidence,
-            holding,
-            part,
-            rate,
-            total,
-            serious,
-        )
+        claim = _claim(evidence, holding, part, rate, total, serious)
         if claim.finding.kind == "container-growth":
             claim = replace(claim, finding=replace(claim.finding, kind="host-heap"))
         yield replace(claim, finding=replace(claim.finding, freed_bytes=None))
