@@ -172,9 +172,7 @@ def test_nested_containers_count_and_deliberate_lists_do_not():
 # The host's figures are those of a whole process, so each of these has its own.
 
 HOST_PROGRAM = """
-    import itertools
-
-import numpy as np, torch
+    import numpy as np, torch
     model = torch.nn.Linear(8, 8)
     optimizer = torch.optim.SGD(model.parameters(), lr=0)
     def main():

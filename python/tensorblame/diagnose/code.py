@@ -186,12 +186,14 @@ class Code:
             if last_name(assignment[0]) == hops[names[-1]].text
             and not _has_other_key(assignment[0], keys)
         ]
-        root = holding.root
+        root, is_variable = holding.root, names[-1] == 1
         for prefer in (
             lambda store: not _initialises(store),
             lambda store: store.adds,
+            lambda store: ("." not in ast.unparse(store.target).partition("[")[0]) == is_variable,
             lambda store: (store.line.file, store.line.line) in allocating,
             lambda store: (store.line.file, store.line.function) == (root.file, root.text),
+            lambda store: is_variable and store.line.file == root.file,
         ):
             stores = list(filter(prefer, stores)) or stores
         certain = len(stores) == 1 and (stores[0].adds or not holding.piles_up)

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 from tensorblame.diagnose.evidence import Claim, Evidence
 from tensorblame.diagnose.holding import growing_holding
-from tensorblame.diagnose.lines import has_frame, users_frame
+from tensorblame.diagnose.lines import has_frame, is_inside_module, users_frame
 from tensorblame.diagnose.paths import Path
-from tensorblame.trace.model import Frame, Site
+from tensorblame.trace.model import Site
 from tensorblame.trace.scan import Via
 from tensorblame.units import size
 
@@ -15,21 +15,15 @@ _FEWEST_PASSES = 3
 _SMALLEST_SHARE = 0.25  # of the tensors on the device
 
 
-def _outer_calls(site: Site) -> list[Frame]:
-    """The frames outside any module, outermost first."""
-    frames = list(site.frames())[::-1]
-    calls = (index for index, frame in enumerate(frames) if frame.function == "_wrapped_call_impl")
-    return frames[: next(calls, len(frames))]
-
-
 def _passes(evidence: Evidence, path: Path, failed: Site) -> int:
     """How many passes of the failing loop the path holds. Within one pass some site has a single
     block, if only the input's, so the smallest count is taken."""
     trace, root = evidence.trace, path.hops[0]
     sites = [trace.sites[share.site] for share in path.leaf.shares if share.site >= 0]
-    running = {(frame.file, frame.function) for frame in _outer_calls(failed)}
     is_outside_model = root.via in (Via.GLOBALS, Via.NATIVE) or (
-        root.via is Via.FRAME and (root.file, root.text) in running and trace.is_users(root.file)
+        root.via is Via.FRAME
+        and trace.is_users(root.file)
+        and not is_inside_module(failed, root.file, root.text)
     )
     line = users_frame(trace, failed)
     in_same_loop = line is not None and any(

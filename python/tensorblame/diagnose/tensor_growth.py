@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from tensorblame.diagnose.blame import Blame, share_out
 from tensorblame.diagnose.evidence import Claim, Evidence
 from tensorblame.diagnose.holding import Holding
-from tensorblame.diagnose.lines import runs_in_module
+from tensorblame.diagnose.lines import is_inside_module, runs_in_module
 from tensorblame.diagnose.paths import MODULE_ROLES, MODULE_TABLES
 from tensorblame.diagnose.site_growth import Growth, growing_sites
 from tensorblame.diagnose.timeline import Stretch
@@ -96,10 +96,13 @@ def _excuse(
         return f"only while {holding.root.text}() runs"
     if timeline.samples[stretch.end - 1].kind is not StepKind.LOOP:
         return None
+    sites = [trace.sites[site] for site in blame.parts]
+    if holding and any(is_inside_module(s, holding.root.file, holding.root.text) for s in sites):
+        return "within one forward pass"
     if timeline.trains_after(stretch):
         return "in one loop between training steps"
     keeps_graph = holding is not None and holding.has_role("node")
-    is_output = any(runs_in_module(evidence.trace.sites[site]) for site in blame.parts)
+    is_output = any(map(runs_in_module, sites))
     # What a model itself extends, and hands back at each call, is a cache of past keys and values.
     is_local = holding is not None and holding.root.via is Via.FRAME and not holding.piles_up
     if holding and finished and is_local and is_output and not keeps_graph:
