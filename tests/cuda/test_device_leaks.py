@@ -91,6 +91,7 @@ def test_why_the_first_device_holds_more(two_devices):
 class Gated(nn.Module):
     def __init__(self, container):
         super().__init__()
+        self.first = nn.Parameter(torch.ones(1))  # so that the move is seen half done
         self.gate = nn.Parameter(torch.ones(1024))
         self.gates = container([self.gate])
 
@@ -104,7 +105,9 @@ def test_aliases_in_a_list_are_named_before_a_replica_fails(capsys):
             data_parallel(Gated(list), 10)
         except RuntimeError as error:
             assert "replica 1" in str(error)
-        assert capsys.readouterr().err.startswith("tensorblame: Gated.gates keeps parameters")
+        (warning,) = capsys.readouterr().err.splitlines()
+        assert warning.startswith("tensorblame: Gated.gates keeps parameters in a plain list")
+        assert "in every DataParallel replica they stay on cuda:0" in warning
 
     finding = only_problem(record(program))
     assert (finding.kind, finding.holder) == ("unregistered-parameter", "Gated.gates")

@@ -123,7 +123,7 @@ class _Inspector:
                 torch_tensors.is_trainable(t) and id(t) not in self._optimised for t in unregistered
             ),
             replicated=id(member.module) in self._replicated,
-            left_behind=device == "cpu" and self._is_on_gpu,
+            left_behind=bool(unregistered) and device == "cpu" and self._is_on_gpu,
             device=device,
             shares=list(sites.items()),
         )
