@@ -132,6 +132,9 @@ static bool end_step(void) {
     if (!history_add_step(&now.state.history, &now.state.ledger, step))
         return false;
     writer_stepped(&now.writer, &step);
+    /* When the count begins again, so does the wait: set-up may have stretched it far. */
+    if (step.number == 1 && step.kind != STEP_LOOP && now.watch.tick != UINT64_MAX)
+        now.watch = (struct watch){.tick = now.ticks + 2};
     bool grown = now.state.ledger.tensor_bytes >= now.watch.tensor_bytes ||
                  step.host_bytes >= now.watch.host_bytes;
     if (++now.ticks >= now.watch.tick && grown)

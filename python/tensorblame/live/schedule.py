@@ -33,13 +33,15 @@ class Schedule:
     def __init__(self) -> None:
         self.watch = Watch(tick=2)
         self._gap = _FIRST_GAP
-        self._scans = 0
+        self._scans = self._best_kind = 0
         self._last: Progress | None = None
         self._rested_at_ns = 0
         self._refusal_scans = 0
         self._rested_from_refusal_at_ns = 0
 
     def is_due(self, now: Progress) -> bool:
+        if now.step_kind > self._best_kind:  # what came before was set-up
+            self._best_kind, self._scans, self._last = now.step_kind, 0, None
         last = self._last
         return (
             last is None
