@@ -21,7 +21,16 @@ def test_importing_the_package_imports_nothing_else():
 
 
 LAYERS = ["units", "errors", "extension", "trace", "live", "diagnose", "render", "report"]
-LAYERS += ["conclude", "postmortem", "api", "cli", "__main__", "__init__"]
+LAYERS += [
+    "conclude",
+    "postmortem",
+    "api",
+    "integrations",
+    "testing",
+    "cli",
+    "__main__",
+    "__init__",
+]
 
 
 def test_imports_run_one_way_and_only_live_imports_torch():

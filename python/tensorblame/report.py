@@ -1,5 +1,7 @@
 """The results that the public functions return."""
 
+from collections.abc import Sequence
+
 from tensorblame.diagnose.findings import Diagnosis
 from tensorblame.diagnose.inventory import Holder
 from tensorblame.diagnose.rules import diagnose
@@ -10,6 +12,8 @@ from tensorblame.trace.model import Trace
 
 class Report(Diagnosis):
     """The diagnosis of one run. str() gives the text report."""
+
+    _traces: Sequence[Trace] = ()
 
     def to_json(self) -> str:
         return render_json(self)
@@ -29,5 +33,12 @@ class Holders(list[Holder]):
         return render_holders(self, self._cached)
 
 
+def report_of(diagnosis: Diagnosis, traces: Sequence[Trace]) -> Report:
+    """The traces are those behind the diagnosis, the most telling first."""
+    report = Report(**vars(diagnosis))
+    report._traces = traces
+    return report
+
+
 def report_on(trace: Trace) -> Report:
-    return Report(**vars(diagnose(trace)))
+    return report_of(diagnose(trace), [trace])

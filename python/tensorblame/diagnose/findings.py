@@ -65,6 +65,7 @@ class Finding:
     also_held_by: tuple[str, ...] = ()
     allocated_at: tuple[Allocation, ...] = ()
     stored_at: Line | None = None
+    ranks: tuple[int, ...] = ()  # in a merged report, those that have this finding
     fix: str
 
 

@@ -5,6 +5,8 @@ import zlib
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from tensorblame.trace.block_map import Block, Segment
+
 RUN_KEY = "run"
 SCAN_PREFIX = "scan/"
 
@@ -30,6 +32,7 @@ class DeviceUsage:
     used: int | None = None  # by all processes
     free: int | None = None
     other_processes: dict[str, int] | None = None  # by process id
+    segments: list[Segment] = field(default_factory=list)
 
 
 @dataclass
@@ -69,6 +72,8 @@ class RunInfo:
     program: str = ""
     python: str = ""
     torch: str = ""  # empty until the hooks are in
+    rank: int | None = None  # these two are set in a distributed job
+    world_size: int | None = None
     origins: list[tuple[str, int]] = field(default_factory=list)
     fingerprints: dict[str, int] = field(default_factory=dict)  # CRC-32 of each source file
     capacities: dict[str, int] = field(default_factory=dict)  # bytes by device
@@ -84,12 +89,20 @@ class RunInfo:
     failure: Failure | None = None
 
 
+def _usage_from_json(fields: dict[str, Any]) -> DeviceUsage:
+    segments = [
+        Segment(size, [Block(*block) for block in blocks], *rest)
+        for size, blocks, *rest in fields["segments"]
+    ]
+    return DeviceUsage(**{**fields, "segments": segments})
+
+
 def run_info_from_json(fields: dict[str, Any]) -> RunInfo:
     info = RunInfo(**fields)
     info.strays = [StrayTensors(**stray) for stray in fields["strays"]]
     info.failure = fields["failure"] and Failure(**fields["failure"])
     info.usage, info.usage_at_refusal = (
-        {device: DeviceUsage(**usage) for device, usage in fields[name].items()}
+        {device: _usage_from_json(usage) for device, usage in fields[name].items()}
         for name in ("usage", "usage_at_refusal")
     )
     return info
