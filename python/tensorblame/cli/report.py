@@ -16,10 +16,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def execute(options: argparse.Namespace) -> int:
     from tensorblame.errors import encodable
     from tensorblame.report import report_on
-    from tensorblame.trace.reader import read_trace
+    from tensorblame.trace.opening import open_run
 
     json_output = output.JsonOutput(options.json) if options.json else None
-    report = report_on(read_trace(options.trace))
+    report = report_on(open_run(options.trace))
     if json_output:
         json_output.write(report.to_json())
     if options.json != "-":
