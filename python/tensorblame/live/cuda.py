@@ -8,6 +8,7 @@ from tensorblame.extension import core
 from tensorblame.live.device_usage import read_usage
 from tensorblame.live.journal import Journal
 from tensorblame.live.torch_api import gpu as torch_gpu
+from tensorblame.trace.block_map import bytes_in
 from tensorblame.trace.model import Pool
 from tensorblame.trace.notes import DeviceUsage
 from tensorblame.units import size
@@ -62,11 +63,18 @@ class CudaWatch:
         if after_refusal:
             self._note_refusal(usage)
             return
+        self._keep_fullest_maps(usage)
         self._info.usage = usage
         for index, (device, counts) in enumerate(usage.items()):
             self._compare(device, index, Pool.CUDA_TENSORS, counts.allocated)
             if self._is_subscribed and torch_gpu.cuda_caches_blocks():
                 self._compare(device, index, Pool.SEGMENTS, counts.reserved)
+
+    def _keep_fullest_maps(self, usage: dict[str, DeviceUsage]) -> None:
+        """The last scan comes at exit, when most has been freed and its map shows nothing."""
+        for name, before in self._info.usage.items():
+            if bytes_in(before.segments, "live") > bytes_in(usage[name].segments, "live"):
+                usage[name].segments = before.segments
 
     def _note_refusal(self, usage: dict[str, DeviceUsage]) -> None:
         """A device keeps its own moment of failure, though others fail as that error unwinds."""

@@ -5,6 +5,7 @@ from typing import Any
 from tensorblame.extension import core
 from tensorblame.live import nvml
 from tensorblame.live.torch_api import gpu as torch_gpu
+from tensorblame.trace.block_map import Block, Segment, bounded
 from tensorblame.trace.model import Pool
 from tensorblame.trace.notes import DeviceUsage
 from tensorblame.units import MIB
@@ -12,21 +13,29 @@ from tensorblame.units import MIB
 _PAGE = 20 * MIB  # the unit in which expandable segments map large blocks
 
 
+def _block(block: dict[str, Any]) -> Block:
+    if block["state"] != "active_allocated":
+        return Block(block["size"], "free" if block["state"] == "inactive" else "pending")
+    recorded = core.find_block(block["address"])
+    return Block(block["size"], "live", recorded[1] if recorded else None)
+
+
 def _add_segment(usage: DeviceUsage, segment: dict[str, Any]) -> None:
     usage.expandable |= bool(segment.get("is_expandable"))
     is_private = any(segment.get("segment_pool_id", ()))
-    for block in segment["blocks"]:
-        if block["state"] == "active_allocated":
-            continue
-        if block["state"] != "inactive":
-            usage.pending += block["size"]
-        elif is_private:
-            usage.private_pools += block["size"]
-        else:
-            usage.largest_free_block = max(usage.largest_free_block, block["size"])
-            start = block["address"] - segment["address"]
-            pages = (start + block["size"]) // _PAGE + -start // _PAGE
+    blocks = list(map(_block, segment["blocks"]))
+    usage.segments.append(Segment(segment["total_size"], blocks, segment["stream"], is_private))
+    start = 0
+    for block in blocks:
+        if block.state == "pending":
+            usage.pending += block.size
+        elif block.state == "free" and is_private:
+            usage.private_pools += block.size
+        elif block.state == "free":
+            usage.largest_free_block = max(usage.largest_free_block, block.size)
+            pages = (start + block.size) // _PAGE + -start // _PAGE
             usage.free_in_whole_pages += max(pages, 0) * _PAGE
+        start += block.size
 
 
 def _read_device(index: int, properties: Any, *, with_driver: bool) -> DeviceUsage:
@@ -61,6 +70,7 @@ def read_usage(*, with_driver: bool, after_refusal: bool) -> dict[str, DeviceUsa
     for segment in torch_gpu.cuda_segments():
         _add_segment(devices[segment["device"]], segment)
     for index, usage in enumerate(devices):
+        usage.segments = bounded(usage.segments)
         # Only then, as a CUDA call at any other time could spoil a graph that is being captured.
         if after_refusal and usage.reserved and usage.free is None:
             usage.free = torch_gpu.cuda_free_bytes(index)

@@ -1,8 +1,13 @@
 """How the caching allocator's segments are carved up at one moment."""
 
-from typing import Literal, NamedTuple
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import Literal, NamedTuple, TypeVar
 
 BlockState = Literal["live", "pending", "free"]
+
+MOST_BLOCKS = 2000
+_BLOCKS_PER_SEGMENT = 4  # room for a merged block of each state, and one more
 
 
 class Block(NamedTuple):
@@ -17,3 +22,68 @@ class Segment(NamedTuple):
     blocks: list[Block]  # in address order
     stream: int = 0
     is_private: bool = False  # in a pool kept for CUDA graphs and the like
+    merged: int = 1  # how many segments it stands for
+
+
+_Part = TypeVar("_Part", Block, Segment)
+
+
+def bytes_in(segments: Iterable[Segment], state: BlockState) -> int:
+    blocks = (block for segment in segments for block in segment.blocks)
+    return sum(block.size for block in blocks if block.state == state)
+
+
+def _runs(parts: Iterable[_Part], grain: int) -> Iterator[list[_Part]]:
+    """Neighbours that together are no larger than the grain. A larger part is a run by itself."""
+    run: list[_Part] = []
+    size = 0
+    for part in parts:
+        if run and size + part.size > grain:
+            yield run
+            run, size = [], 0
+        run.append(part)
+        size += part.size
+    if run:
+        yield run
+
+
+def _one_for_each_state(run: list[Block]) -> Iterator[Block]:
+    for state in dict.fromkeys(block.state for block in run):
+        sizes, _, sites, counts = zip(*(b for b in run if b.state == state), strict=True)
+        yield Block(sum(sizes), state, sites[0] if len(set(sites)) == 1 else None, sum(counts))
+
+
+def _merge_blocks(segment: Segment, grain: int) -> Segment:
+    runs = _runs(segment.blocks, grain)
+    return segment._replace(blocks=[block for run in runs for block in _one_for_each_state(run)])
+
+
+def _merge_segments(segments: list[Segment], grain: int) -> list[Segment]:
+    alike: dict[tuple[int, bool], list[Segment]] = defaultdict(list)
+    for segment in sorted(segments, key=lambda segment: segment.size):
+        alike[segment.stream, segment.is_private].append(segment)
+    return [
+        run[0]._replace(
+            size=sum(segment.size for segment in run),
+            blocks=[block for segment in run for block in segment.blocks],
+            merged=sum(segment.merged for segment in run),
+        )
+        for group in alike.values()
+        for run in _runs(group, grain)
+    ]
+
+
+def bounded(segments: list[Segment], most: int = MOST_BLOCKS) -> list[Segment]:
+    """The same map in at most so many blocks, or else in three for each stream and kind of pool.
+
+    Small neighbours become one block for each state. So the bytes in each state stay exact, and
+    so does every large block, but a merged free block is several holes and not one.
+    """
+    total = sum(segment.size for segment in segments)
+    grain = max(total // (most * 2), 1)
+    while sum(len(segment.blocks) for segment in segments) > most and grain < total * 2:
+        if len(segments) * _BLOCKS_PER_SEGMENT > most:
+            segments = _merge_segments(segments, grain)
+        segments = [_merge_blocks(segment, grain) for segment in segments]
+        grain *= 2
+    return segments
