@@ -74,6 +74,14 @@ def closure(captured):
     return lambda *_: captured
 
 
+def with_default(value):
+    return lambda first, second=2, memo=value, *rest: None
+
+
+def with_keyword_default(value):
+    return lambda *, memo=value: None
+
+
 def started(value):
     def generate(held):
         yield
@@ -115,6 +123,8 @@ HOLDERS = [
     (lambda: types.SimpleNamespace(x=marked()), "thing.x"),
     (class_attribute, "thing.__class__.shared"),
     (lambda: closure(marked()), "thing.<closure>.captured"),
+    (lambda: with_default(marked()), "thing.<default>.memo"),
+    (lambda: with_keyword_default([marked()]), "thing.<default>.memo[0]"),
     (lambda: functools.partial(print, marked()), "thing.args[0]"),
     (lambda: started(marked()), "thing.held"),
     (lambda: waiting(marked()), "thing.argument"),

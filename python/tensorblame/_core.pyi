@@ -101,6 +101,8 @@ def walk_heap(
     detours: list[object],
     links: list[object],
     blocks: list[object],
+    ignored: list[object],
+    namespaces: list[object],
     array_size: GetSetDescriptorType = ...,
     array_base: GetSetDescriptorType = ...,
     /,

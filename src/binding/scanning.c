@@ -67,6 +67,14 @@ static void add_objects(struct graph *graph, PyObject *list, enum node_kind kind
         graph_add_object(graph, PyList_GET_ITEM(list, i), kind);
 }
 
+/* The namespaces are edited copies, which are roots in place of some of the ignored objects. */
+static void add_stand_ins(struct graph *graph, PyObject *ignored, PyObject *namespaces) {
+    add_objects(graph, ignored, NODE_OURS);
+    graph_add_object(graph, namespaces, NODE_OURS);
+    for (Py_ssize_t i = 0; i < PyList_GET_SIZE(namespaces); i++)
+        roots_add_globals(graph, PyList_GET_ITEM(namespaces, i), NULL);
+}
+
 static void add_detours(struct graph *graph, PyObject *list) {
     add_objects(graph, list, NODE_PLAIN);
     for (Py_ssize_t i = 0; i < PyList_GET_SIZE(list) && !graph->out_of_memory; i++) {
@@ -127,14 +135,15 @@ static PyObject *walk(struct graph *graph) {
 }
 
 static PyObject *walk_heap(PyObject *module, PyObject *args) {
-    PyObject *tensors, *nodes, *detours, *links, *blocks;
+    PyObject *tensors, *nodes, *detours, *links, *blocks, *ignored, *namespaces;
     struct graph graph = {0};
-    if (!PyArg_ParseTuple(args, "O!O!O!O!O!|O!O!", &PyList_Type, &tensors, &PyList_Type, &nodes,
+    if (!PyArg_ParseTuple(args, "O!O!O!O!O!O!O!|O!O!", &PyList_Type, &tensors, &PyList_Type, &nodes,
                           &PyList_Type, &detours, &PyList_Type, &links, &PyList_Type, &blocks,
-                          &PyGetSetDescr_Type, &graph.array_size, &PyGetSetDescr_Type,
-                          &graph.array_base))
+                          &PyList_Type, &ignored, &PyList_Type, &namespaces, &PyGetSetDescr_Type,
+                          &graph.array_size, &PyGetSetDescr_Type, &graph.array_base))
         return NULL;
     int collecting = PyGC_Disable();
+    add_stand_ins(&graph, ignored, namespaces);
     roots_add(&graph);
     add_objects(&graph, tensors, NODE_TENSOR);
     add_objects(&graph, nodes, NODE_AUTOGRAD);

@@ -51,6 +51,9 @@ static bool is_namespace(const struct graph *graph, uint32_t parent, uint32_t di
     if (parent == NO_ID || !is_object(&graph->nodes.at[parent]))
         return false;
     PyObject *owner = graph->nodes.at[parent].subject;
+    if (PyFunction_Check(owner) &&
+        PyFunction_GET_KW_DEFAULTS(owner) == graph->nodes.at[dict].subject)
+        return true;
     return cpython_visit_attributes(owner, skip_variable, NULL) == graph->nodes.at[dict].subject;
 }
 
@@ -84,15 +87,36 @@ static void offer_items(const struct naming *naming, PyObject *sequence) {
                              .one_of_many = list || length > LARGEST_RECORD_TUPLE});
 }
 
-static void offer_closure(const struct naming *naming, const struct node *owner, PyObject *cells) {
-    PyObject *function = owner->subject;
-    if (!is_object(owner) || !PyFunction_Check(function) ||
-        PyFunction_GET_CLOSURE(function) != cells)
-        return;
+static void offer_closure(const struct naming *naming, PyObject *function, PyObject *cells) {
     for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(cells); i++) {
         PyObject *name = cpython_free_variable((PyCodeObject *)PyFunction_GET_CODE(function), i);
         offer(naming, PyTuple_GET_ITEM(cells, i), named(LABEL_ATTRIBUTE, name));
     }
+}
+
+static void offer_defaults(const struct naming *naming, PyObject *function, PyObject *defaults) {
+    PyObject *code = PyFunction_GET_CODE(function);
+    PyObject *names = PyObject_GetAttrString(code, "co_varnames");
+    if (!names) {
+        PyErr_Clear();
+        return;
+    }
+    Py_ssize_t first = ((PyCodeObject *)code)->co_argcount - PyTuple_GET_SIZE(defaults);
+    for (Py_ssize_t i = Py_MAX(-first, 0); i < PyTuple_GET_SIZE(defaults); i++)
+        offer(naming, PyTuple_GET_ITEM(defaults, i),
+              named(LABEL_ATTRIBUTE, PyTuple_GET_ITEM(names, first + i)));
+    Py_DECREF(names); /* the code keeps each name alive */
+}
+
+static void offer_function_part(const struct naming *naming, const struct node *owner,
+                                PyObject *tuple) {
+    PyObject *function = owner->subject;
+    if (!is_object(owner) || !PyFunction_Check(function))
+        return;
+    if (PyFunction_GET_CLOSURE(function) == tuple)
+        offer_closure(naming, function, tuple);
+    else if (PyFunction_GET_DEFAULTS(function) == tuple)
+        offer_defaults(naming, function, tuple);
 }
 
 /* Slots, and the fields that built-in types publish, such as a method's `__self__`. */
@@ -139,7 +163,7 @@ void labels_visit(const struct graph *graph, uint32_t parent, uint32_t id, label
     if (node->kind == NODE_ARRAY)
         offer_field(&naming, "base", graph_array_base(graph, object));
     if (PyTuple_Check(object) && parent != NO_ID)
-        offer_closure(&naming, &graph->nodes.at[parent], object);
+        offer_function_part(&naming, &graph->nodes.at[parent], object);
     if (PyDict_Check(object))
         offer_entries(&naming, object, is_namespace(graph, parent, id));
     offer_variable(NULL, cpython_visit_attributes(object, offer_variable, &naming), &naming);

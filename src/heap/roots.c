@@ -33,7 +33,7 @@ static PyObject *text_global(PyObject *globals, const char *name) {
     return NULL;
 }
 
-static void add_globals(struct graph *graph, PyObject *globals, PyObject *fallback_name) {
+void roots_add_globals(struct graph *graph, PyObject *globals, PyObject *fallback_name) {
     if (!globals || !PyDict_Check(globals) || graph_find(graph, globals) != NO_ID)
         return;
     PyObject *name = text_global(globals, "__name__"), *file = text_global(globals, "__file__");
@@ -67,7 +67,7 @@ static void add_thread(struct graph *graph, PyThreadState *thread, position_arra
             if (code->co_flags & CO_OPTIMIZED) /* a module's top level has no locals to prefer */
                 user_cost = Py_MIN(user_cost + COST_PER_INNER_FRAME, COST_INNERMOST_USER_FRAME);
         }
-        add_globals(graph, cpython_globals(frames->at[i].frame), code->co_name);
+        roots_add_globals(graph, cpython_globals(frames->at[i].frame), code->co_name);
         /* Python 3.10's frames are objects too. The root is the frame's place on the stack. */
         graph_add_root(graph, frames->at[i].frame, NODE_FRAME, root);
     }
@@ -78,7 +78,7 @@ void roots_add(struct graph *graph) {
     if (modules && PyDict_Check(modules))
         for (Py_ssize_t position = 0; PyDict_Next(modules, &position, &name, &module);)
             if (PyModule_Check(module) && PyUnicode_Check(name))
-                add_globals(graph, PyModule_GetDict(module), name);
+                roots_add_globals(graph, PyModule_GetDict(module), name);
 
     position_array frames = {0};
     for (PyThreadState *thread = PyInterpreterState_ThreadHead(PyInterpreterState_Get()); thread;

@@ -6,3 +6,6 @@
 /* Adds the running frames of all other threads, and the globals of every module.
  * Call it before anything else is added. */
 void roots_add(struct graph *graph);
+
+/* Does nothing if the graph has the dict already. The name is for one with no `__name__`. */
+void roots_add_globals(struct graph *graph, PyObject *globals, PyObject *fallback_name);

@@ -6,11 +6,21 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from tensorblame.trace.scan import Group, Hop, Scan, Via
+from tensorblame.trace.shell import SHELL_ERROR, SHELL_RESULT
 
 # nn.Module keeps these in dicts, but the program writes them as attributes.
 MODULE_TABLES = ("_modules", "_parameters", "_buffers")
 MODULE_ROLES = ("module", "replica")
 _SILENT = (Via.NAMESPACE, Via.CELL)
+_FUNCTION_PARTS = {
+    "__closure__": "<closure>",
+    "__defaults__": "<default>",
+    "__kwdefaults__": "<default>",
+}
+_SHELL_SCOPES = {
+    SHELL_RESULT: "kept by IPython as a cell's result",
+    SHELL_ERROR: "kept by IPython as the last error",
+}
 
 Key = tuple[tuple[Via, str, str], ...]
 
@@ -31,7 +41,7 @@ def _visible(hops: Sequence[Hop]) -> Iterator[Hop]:
 
 def _spell_hop(hop: Hop) -> str:
     if hop.via is Via.ATTRIBUTE:
-        return ".<closure>" if hop.text == "__closure__" else f".{hop.text}"
+        return f".{_FUNCTION_PARTS.get(hop.text, hop.text)}"
     if hop.via is Via.KEY and hop.text != "*":
         return f"[{hop.text!r}]"
     if hop.via in (Via.KEY, Via.INDEX):
@@ -107,6 +117,8 @@ class Path:
     def scope(self) -> str:
         root = self.hops[0]
         file = os.path.basename(root.file)
+        if (level := self.first_level(*_SHELL_SCOPES)) is not None:
+            return _SHELL_SCOPES[self.hops[level].role]
         if root.via is Via.FRAME:
             return f"a local of {root.text}() in {file}"
         if root.via is Via.GLOBALS:

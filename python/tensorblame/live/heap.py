@@ -2,6 +2,7 @@
 
 from tensorblame.errors import TensorblameError
 from tensorblame.extension import core
+from tensorblame.live.aliases import without_aliases
 from tensorblame.live.hidden import collect_hidden, inherits
 from tensorblame.live.roles import array_type, describe
 from tensorblame.live.torch_api import hooks as torch_hooks
@@ -37,14 +38,24 @@ def _heaviest(groups: list[Group]) -> list[Group]:
 
 def walk_heap(*, with_sites: bool) -> list[Group]:
     hidden = collect_hidden(with_sites=with_sites)
+    stand_ins = without_aliases()
+    hidden.detours += stand_ins.detours
+    stand_ins.detours.clear()  # or the walk would take this list for a holder
     array = array_type()
     getters = (vars(array)["nbytes"], vars(array)["base"]) if array else ()
     raw_groups, shares, cuts = core.walk_heap(
-        hidden.tensors, hidden.nodes, hidden.detours, hidden.links, hidden.blocks, *getters
+        hidden.tensors,
+        hidden.nodes,
+        hidden.detours,
+        hidden.links,
+        hidden.blocks,
+        stand_ins.ignored,
+        stand_ins.namespaces,
+        *getters,
     )
     groups = []
     for parent, hop, shared, cycle, *amounts in raw_groups:
-        group = Group(parent, describe(hop), *amounts)  # type: ignore[arg-type]
+        group = Group(parent, describe(hop, stand_ins.roles), *amounts)  # type: ignore[arg-type]
         group.exact = shared[::-1]
         group.cycle = [describe(step) for step in cycle or ()]
         groups.append(group)

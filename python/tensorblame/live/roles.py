@@ -79,10 +79,11 @@ def _title(kind: type, item: Any) -> str:
     return type_name(item if inherits(type, kind) else kind)
 
 
-def describe(raw: "RawHop") -> Hop:
+def describe(raw: "RawHop", roles_by_id: dict[int, str] | None = None) -> Hop:
     via, text, kind, item, file = raw
     if kind is None:
         return Hop(Via(via), text, file=file or "")
     if via in (Via.NATIVE, Via.CYCLE):
         text = text.rpartition("<locals>.")[2]
-    return Hop(Via(via), text, _title(kind, item), _role(kind, item), bound=_bound(kind, item))
+    role = (roles_by_id or {}).get(id(item)) or _role(kind, item)
+    return Hop(Via(via), text, _title(kind, item), role, bound=_bound(kind, item))

@@ -1,0 +1,95 @@
+"""A shell keeps each result, and the last error, under many names. A scan should see only one.
+
+So the scan is told to ignore what has the aliases, and is given edited copies of the namespaces.
+"""
+
+import re
+import sys
+from dataclasses import dataclass, field
+from types import CellType
+from typing import Any
+
+from tensorblame.live.shell import ERROR_KEEPERS, RESULT_KEEPERS, running_shell
+from tensorblame.trace.shell import SHELL_ERROR, SHELL_RESULT
+
+_RESULT_ALIAS = re.compile(r"_{1,3}|_\d+")
+
+
+@dataclass
+class StandIns:
+    """The lists are flat, as are all inputs of the heap walk."""
+
+    ignored: list[object] = field(default_factory=list)
+    namespaces: list[object] = field(default_factory=list)
+    detours: list[object] = field(default_factory=list)
+    roles: dict[int, str] = field(default_factory=dict)  # by the id() of a detour
+
+
+class _Editor:
+    def __init__(self) -> None:
+        self.stand_ins = StandIns()
+        self._named: set[int] = {id(None)}
+
+    def _copy(self, namespace: dict[str, Any]) -> dict[str, Any]:
+        self.stand_ins.ignored.append(namespace)
+        self.stand_ins.namespaces.append(copy := namespace.copy())
+        return copy
+
+    def _detour(self, holder: object, role: str) -> object:
+        """Any name of the user's own is a better one than the shell's."""
+        self.stand_ins.detours.append(holder)
+        self.stand_ins.roles[id(holder)] = role
+        return holder
+
+    def _name_once(self, namespace: dict[str, Any], name: str, value: object, role: str) -> None:
+        if id(value) not in self._named:
+            self._named.add(id(value))
+            namespace[name] = self._detour(CellType(value), role)  # paths do not spell a cell
+
+    def edit_last_error(self, role: str) -> None:
+        error = vars(sys).get("last_value")
+        if not issubclass(type(error), BaseException):
+            return
+        namespace = self._copy(vars(sys))
+        self._name_once(namespace, "last_value", error, role)
+        traceback = vars(BaseException)["__traceback__"].__get__(error)
+        while traceback:
+            self._named.add(id(traceback))
+            traceback = traceback.tb_next
+        for name in ("last_exc", "last_traceback"):
+            self._name_once(namespace, name, namespace.pop(name, None), role)
+
+    def edit_shell(self, shell: Any) -> None:
+        namespace, hidden = self._copy(shell.user_ns), shell.user_ns_hidden.copy()
+        results = shell.history_manager.output_hist
+        self.stand_ins.ignored += (shell.user_ns_hidden, results)
+        self._named.update(map(id, (results, *results.values())))
+        names = [name for name in ("Out", "_oh") if namespace.get(name) is results]
+        for name in names:
+            del namespace[name]
+        namespace[names[0] if names else "Out"] = self._detour(results.copy(), SHELL_RESULT)
+
+        # What the user has assigned to `_` is not among the hidden values.
+        for name in filter(_RESULT_ALIAS.fullmatch, hidden):
+            if name in namespace and namespace[name] is hidden[name]:
+                self._name_once(namespace, name, namespace.pop(name), SHELL_RESULT)
+        for name, value in hidden.items():
+            if namespace.get(name) is not value:
+                role = SHELL_RESULT if _RESULT_ALIAS.fullmatch(name) else ""
+                self._name_once(namespace, f"get_ipython().user_ns_hidden[{name!r}]", value, role)
+        for keepers, role in ((RESULT_KEEPERS, SHELL_RESULT), (ERROR_KEEPERS, SHELL_ERROR)):
+            for part, attributes in keepers.items():
+                if (keeper := getattr(shell, part, None)) is not None:
+                    self.stand_ins.ignored += (keeper, vars(keeper))
+                    for attribute in attributes:
+                        name = f"get_ipython().{part}.{attribute}"
+                        self._name_once(namespace, name, getattr(keeper, attribute, None), role)
+
+
+def without_aliases() -> StandIns:
+    editor, shell = _Editor(), running_shell()
+    editor.edit_last_error(SHELL_ERROR if shell else "")
+    # A shell that is embedded in a function works on that function's variables.
+    if shell and shell.history_manager and shell.user_ns is shell.user_global_ns:
+        editor.edit_shell(shell)
+    return editor.stand_ins
