@@ -18,6 +18,20 @@ class Report(Diagnosis):
     def to_json(self) -> str:
         return render_json(self)
 
+    def to_html(self, *, source: bool = True) -> str:
+        """One page with charts, which needs no network. Write it as UTF-8.
+
+        `source=False` leaves the program's source lines out.
+        """
+        from tensorblame.render.html import render_html
+
+        return render_html(self, self._traces, source=source)
+
+    def _repr_html_(self) -> str:
+        from tensorblame.render.html import render_inline
+
+        return render_inline(self)
+
     def __str__(self) -> str:
         return render_text(self)
 

@@ -1,0 +1,129 @@
+"""Names for the bytes of a site: line and stack exactly, holder and category by inference."""
+
+import os
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
+from typing import Literal, NamedTuple
+
+from tensorblame.diagnose.composition import Composer
+from tensorblame.diagnose.evidence import Evidence
+from tensorblame.diagnose.findings import Finding
+from tensorblame.diagnose.holding import Holding, ScanView
+from tensorblame.diagnose.inventory import _shown_level
+from tensorblame.diagnose.lines import fold_layers, users_frame
+from tensorblame.diagnose.paths import Key, Path
+from tensorblame.trace.model import Frame
+
+_DEEPEST_STACK = 8
+
+Grouping = Literal["holder", "category", "line", "stack"]
+
+
+class Label(NamedTuple):
+    text: str
+    detail: str = ""
+    tone: Literal["plain", "blamed", "vague"] = "plain"
+    file: str = ""  # these two are set for a line of code
+    line: int = 0
+
+
+Split = list[tuple[Label, int]]
+
+NO_HOLDER = Label("no holder seen", "gone before a scan, or held inside PyTorch", "vague")
+NO_LINE = Label("unknown line", "allocated before recording, or not from Python", "vague")
+
+
+def others(count: int) -> Label:
+    return Label(f"{count:,} other{'s' * (count != 1)}", tone="vague")
+
+
+def frame_label(frame: Frame | None) -> Label:
+    if frame is None:
+        return NO_LINE
+    place = f"{os.path.basename(frame.file)}:{frame.line}"
+    return Label(place, f"in {frame.function}", file=frame.file, line=frame.line)
+
+
+class _Categories(Composer):
+    def limits(self, site: int, *, at_peak: bool) -> list[tuple[Label, float]]:
+        freed = self._trace.sites[site].freed_by_backward if at_peak else None
+        return [(Label(name), limit) for name, limit in self._limits(site, freed) if limit]
+
+
+def _holders_by_scan(
+    views: Sequence[ScanView], blamed: set[str | None]
+) -> list[dict[int, Counter[Label]]]:
+    """For each scan and site, the bytes of each holder. A holder has one label in all scans."""
+    labels: dict[Key, Label] = {}
+    shares = []
+    for number, view in reversed(list(enumerate(views))):
+        held = (path for path in view.paths if path.leaf.shares)
+        for path in sorted(held, key=lambda path: -path.leaf.block_bytes):
+            holding = Holding(path, _shown_level(path))
+            if holding.cause not in labels:
+                shown = Path(path.groups[: holding.level + 1])
+                labels[holding.cause] = Label(shown.name(), shown.scope())
+            if blamed and holding.holder() in blamed:
+                labels[holding.cause] = labels[holding.cause]._replace(tone="blamed")
+            shares.append((number, holding.cause, path.leaf.shares))
+
+    by_scan: list[dict[int, Counter[Label]]] = [defaultdict(Counter) for _ in views]
+    for number, cause, own in shares:
+        for share in own:
+            by_scan[number][share.site][labels[cause]] += share.bytes
+    return by_scan
+
+
+def _fill(count: int, limits: Sequence[tuple[Label, float]]) -> Split:
+    split = []
+    for label, limit in limits:
+        if taken := int(min(count, limit)):
+            split.append((label, taken))
+            count -= taken
+    return split
+
+
+class Labeller:
+    def __init__(self, evidence: Evidence, findings: Sequence[Finding]) -> None:
+        self._trace = trace = evidence.trace
+        blamed = {finding.holder for finding in findings if finding.severity == "problem"}
+        self._holders = _holders_by_scan(evidence.views, blamed - {None})
+        self._category_limits = cache(_Categories(trace, evidence.timeline, evidence.views).limits)
+        self._holder_limits = cache(self._find_holder_limits)
+        self.line: Callable[[int], Label] = cache(
+            lambda site: frame_label(users_frame(trace, trace.sites[site]))
+        )
+
+    def module(self, site: int) -> list[Label]:
+        """Empty if the site is under no module."""
+        module = self._trace.sites[site].module
+        return [Label(fold_layers(module), "a module")] if module else []
+
+    def stack(self, site: int) -> list[Label]:
+        """The innermost frames of the user's code, the outermost of them first."""
+        frames = self._trace.sites[site].frames()
+        own = [frame for frame in frames if frame.function and self._trace.is_users(frame.file)]
+        return [frame_label(frame) for frame in reversed(own[:_DEEPEST_STACK])] or [self.line(site)]
+
+    def categories(self, site: int, count: int, *, at_peak: bool = False) -> Split:
+        return _fill(count, self._category_limits(site, at_peak=at_peak))
+
+    def holders(self, site: int, count: int, scan: int) -> Split:
+        """Goes by the scan of that number, or else by the nearest one that saw the site."""
+        return _fill(count, self._holder_limits(site, scan))
+
+    def _scans_that_saw(self, site: int) -> Iterator[int]:
+        return (number for number, holders in enumerate(self._holders) if site in holders)
+
+    def _find_holder_limits(self, site: int, scan: int) -> list[tuple[Label, float]]:
+        """A holder takes no more than was seen in it, unless it was also seen to grow."""
+        seen = list(self._scans_that_saw(site))
+        if not seen:
+            return [(NO_HOLDER, float("inf"))]
+        nearest = min(seen, key=lambda number: abs(number - scan))
+        amounts = self._holders[nearest][site]
+        *smaller, (largest, count) = reversed(amounts.most_common())
+        first = self._holders[seen[0]][site][largest]
+        grows = largest.tone == "blamed" or 0 < first < count
+        return [*smaller, (largest, float("inf") if grows else count), (NO_HOLDER, float("inf"))]

@@ -1,0 +1,70 @@
+"""All the charts of one process, device by device."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from tensorblame.diagnose.charts.blocks import BlockMap, block_map
+from tensorblame.diagnose.charts.icicle import Icicle, icicle
+from tensorblame.diagnose.charts.kernels import Work, kernels_by_line
+from tensorblame.diagnose.charts.labels import Label, Labeller
+from tensorblame.diagnose.charts.over_steps import OverSteps, host_over_steps, tensors_over_steps
+from tensorblame.diagnose.devices import devices
+from tensorblame.diagnose.evidence import Evidence
+from tensorblame.diagnose.findings import Device, Diagnosis, Host
+from tensorblame.diagnose.oom import out_of_memory
+from tensorblame.diagnose.overview import host
+from tensorblame.trace.model import Trace
+
+
+@dataclass(frozen=True)
+class Panel:
+    """The charts of one device, or of the host. What the trace has no figures for is None."""
+
+    rank: int | None
+    capacity: int | None
+    over_steps: OverSteps | None
+    device: Device | None = None
+    host: Host | None = None
+    at_failure: Icicle | None = None
+    at_peak: Icicle | None = None
+    blocks: BlockMap | None = None
+    kernels: Work | None = None
+
+    def labels(self) -> Iterator[Label]:
+        """The most prominent first."""
+        for bands in self.over_steps.bands.values() if self.over_steps else ():
+            yield from (band.label for band in bands)
+        for _, pieces in self.blocks.segments if self.blocks else ():
+            yield from (piece.kind.label for piece in pieces)
+        yield from self.kernels.parts if self.kernels else ()
+        for moment in filter(None, (self.at_failure, self.at_peak)):
+            nodes = [node for tree in moment.trees.values() for node in tree]
+            yield from (node.label for node in sorted(nodes, key=lambda node: -node.bytes))
+
+
+def panels(diagnosis: Diagnosis, trace: Trace) -> Iterator[Panel]:
+    """Devices that a finding or a failure names come first, and the host last."""
+    evidence, rank = Evidence(trace), trace.info.rank
+    findings = [f for f in diagnosis.findings if not f.ranks or rank in f.ranks]
+    labeller = Labeller(evidence, findings)
+    oom = out_of_memory(evidence, ())
+    failed = oom.device if oom else None
+    troubled = {finding.device for finding in findings if finding.severity == "problem"}
+    for device in sorted(
+        devices(evidence), key=lambda d: (d.name != failed, d.name not in troubled)
+    ):
+        name = device.name
+        panel = Panel(
+            rank,
+            trace.info.capacities.get(name),
+            tensors_over_steps(evidence, labeller, name, failed),
+            device=device,
+            at_failure=icicle(evidence, labeller, name, at_peak=False) if name == failed else None,
+            at_peak=icicle(evidence, labeller, name, at_peak=True),
+            blocks=block_map(trace, labeller, name, failed=name == failed),
+            kernels=kernels_by_line(trace, labeller, name),
+        )
+        if device.peak_bytes or device.refused_requests or panel.blocks or panel.kernels:
+            yield panel
+    if resident := host_over_steps(evidence, failed):
+        yield Panel(rank, resident.capacity, resident, host=host(trace))

@@ -1,0 +1,137 @@
+"""The report as one offline page, and as a fragment for notebooks."""
+
+import base64
+import functools
+import hashlib
+import os
+import re
+from collections.abc import Iterator, Sequence
+from importlib import resources
+from typing import TYPE_CHECKING
+
+from tensorblame.diagnose.charts.excerpts import excerpts
+from tensorblame.diagnose.charts.panels import Panel, panels
+from tensorblame.diagnose.findings import Diagnosis
+from tensorblame.render import html_data
+from tensorblame.trace.model import Trace
+from tensorblame.units import counted, size
+
+if TYPE_CHECKING:
+    import jinja2
+
+_SIGNATURE = b'<!doctype html>\n<html lang="en" data-generator="tensorblame">'
+_LARGEST_PAGE = 9_500_000
+_MOST_RANKS = 4
+_QUOTED_REQUEST = re.compile(r"(requested at .*?:\d+)  .*", re.DOTALL)
+
+
+def is_html_report(beginning: bytes) -> bool:
+    return beginning.startswith(_SIGNATURE)
+
+
+def _asset(name: str) -> str:
+    return (resources.files("tensorblame.render") / "page" / name).read_text(encoding="utf-8")
+
+
+def _duration(nanoseconds: int) -> str:
+    unit, scale = next((u for u in (("s", 1e9), ("ms", 1e6)) if nanoseconds >= u[1]), ("µs", 1e3))
+    return f"{nanoseconds / scale:,.1f} {unit}"
+
+
+@functools.cache
+def _templates() -> "jinja2.Environment":
+    import jinja2
+
+    environment = jinja2.Environment(
+        loader=jinja2.FunctionLoader(_asset),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=lambda value: html_data.legible(value) if type(value) is str else value,
+    )
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    environment.filters.update(
+        size=size,
+        counted=counted,
+        duration=_duration,
+        thousands="{:,}".format,
+        basename=os.path.basename,
+        shortened=html_data.shortened,
+        without_source=lambda detail: _QUOTED_REQUEST.sub(r"\1", detail),
+        steps_data=html_data.steps_data,
+        icicle_data=html_data.icicle_data,
+        blocks_data=html_data.blocks_data,
+    )
+    environment.globals["anchor"] = html_data.anchor
+    return environment
+
+
+def _scripts() -> dict[str, str]:
+    """By their hashes, which are all that the page's security policy lets run."""
+    from plotly.offline import get_plotlyjs
+
+    return {
+        base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(): script
+        for script in (get_plotlyjs(), _asset("charts.js"))
+    }
+
+
+def _places(diagnosis: Diagnosis, shown: list[Panel]) -> Iterator[tuple[str, int]]:
+    for finding in diagnosis.findings:
+        for line in filter(None, (finding.stored_at, *finding.allocated_at)):
+            yield line.file, line.line
+    for panel in shown:
+        yield from ((label.file, label.line) for label in panel.labels())
+
+
+def _chart(diagnosis: Diagnosis, traces: Sequence[Trace]) -> tuple[list[Panel], list[str]]:
+    """The panels, and notes on what is not among them."""
+    charted: list[Panel] = []
+    notes = []
+    for trace in traces[:_MOST_RANKS]:
+        try:
+            charted += panels(diagnosis, trace)
+        except Exception as error:  # a damaged trace must not cost the user the findings
+            notes.append(f"Making the charts failed, so some are missing: {error!r}")
+    if len(traces) > _MOST_RANKS:
+        notes.append(
+            f"Only the {_MOST_RANKS} most telling of {len(traces)} processes have charts. "
+            "For those of another, report on its trace alone."
+        )
+    return charted, notes
+
+
+def render_html(diagnosis: Diagnosis, traces: Sequence[Trace], *, source: bool) -> str:
+    charted, notes = _chart(diagnosis, traces)
+    scripts = _scripts() if charted else {}
+
+    def page(shown: list[Panel]) -> str:
+        quoted = excerpts(traces, _places(diagnosis, shown)) if source else []
+        return (
+            _templates()
+            .get_template("report.html")
+            .render(
+                report=diagnosis,
+                info=traces[0].info if traces else None,
+                has_ranks=len(traces) > 1,
+                panels=shown,
+                left_out=charted[len(shown) :],
+                notes=notes,
+                source=source,
+                excerpts=quoted,
+                quoted={(e.file, line) for e in quoted for line in e.named & e.lines.keys()},
+                styles=_asset("findings.css") + _asset("report.css"),
+                scripts=scripts,
+            )
+        )
+
+    count = len(charted)
+    while len((text := page(charted[:count])).encode()) > _LARGEST_PAGE and count:
+        count = count * 3 // 4
+    return text
+
+
+def render_inline(diagnosis: Diagnosis) -> str:
+    template = _templates().get_template("inline.html")
+    return template.render(report=diagnosis, source=True, quoted=(), styles=_asset("findings.css"))

@@ -1,0 +1,356 @@
+// Draws each <figure data-chart> from the JSON inside it, once it is nearly in view.
+// Names come from the user's program. They reach the page only through element(), as text nodes,
+// and reach plotly, which reads tags and templates in its strings, only through plain().
+"use strict";
+
+const PALETTE = ["#4c86d0", "#eba13f", "#45ab8f", "#9d7bd0", "#62bfdc", "#b3b84a", "#d98cb8"];
+const UNITS = ["B", "KiB", "MiB", "GiB", "TiB"];
+const CONFIG = { displayModeBar: false, responsive: true, showTips: false, doubleClick: "reset" };
+const tooltip = document.getElementById("tooltip");
+
+// Text
+
+const themed = (name) => getComputedStyle(document.body).getPropertyValue(`--${name}`).trim();
+const plain = (text) => text.replace(/[&<>%$]/g, (char) => `&#${char.charCodeAt(0)};`);
+const thousands = (count) => count.toLocaleString("en-US");
+const sum = (counts) => counts.reduce((total, count) => total + count, 0);
+
+function unitOf(bytes) {
+  const power = Math.min(Math.floor(Math.log2(Math.max(bytes, 1)) / 10), UNITS.length - 1);
+  return { name: UNITS[power], bytes: 1024 ** power };
+}
+
+function size(bytes) {
+  const unit = unitOf(bytes);
+  return `${(bytes / unit.bytes).toFixed(unit.bytes > 1 ? 1 : 0)} ${unit.name}`;
+}
+
+function element(tag, properties, ...children) {
+  const made = Object.assign(document.createElement(tag), properties);
+  made.append(...children);
+  return made;
+}
+
+function sourceOf(label) {
+  const listed = label.anchor && document.getElementById(label.anchor);
+  return listed ? listed.querySelector("code").textContent.trim() : "";
+}
+
+const describe = (label) => [`${label.text} ${label.anchor ? label.detail : ""}`.trim(),
+  label.anchor ? sourceOf(label) : label.detail];
+
+// Parts that all charts share
+
+// Plain labels take the palette in order, so callers pass the largest first.
+function colours(labels) {
+  let next = 0;
+  return labels.map(({ tone }) =>
+    tone === "plain" ? PALETTE[next++ % PALETTE.length] : themed(tone));
+}
+
+function legendRow(label, swatch, bytes) {
+  const source = sourceOf(label);
+  const name = source ? element("a", { href: `#${label.anchor}` }, label.text) : label.text;
+  const detail = source || label.detail || "";
+  return element("div", {}, swatch,
+    element("span", { className: label.tone, title: detail }, name, element("small", {}, detail)),
+    element("span", { className: "number" }, size(bytes)));
+}
+
+const swatch = (style, className = "") => element("i", { style, className });
+
+function layoutWith(own) {
+  const font = { family: getComputedStyle(document.body).fontFamily, size: 12, color: themed("muted") };
+  return { font, paper_bgcolor: "rgba(0,0,0,0)", plot_bgcolor: "rgba(0,0,0,0)", showlegend: false, ...own };
+}
+
+function axis(own) {
+  return { gridcolor: themed("rule"), linecolor: themed("rule"), zeroline: false, automargin: true, ...own };
+}
+
+// Replaces whatever the figure showed before, with its listeners.
+function plot(figure, traces, layout, listeners) {
+  const area = figure.querySelector(".plot");
+  const reset = figure.querySelector(".reset");
+  const whole = structuredClone({ "xaxis.range": layout.xaxis?.range, "yaxis.range": layout.yaxis?.range });
+  Plotly.newPlot(area, traces, layoutWith(layout), CONFIG);
+  reset.hidden = true;
+  reset.onclick = () => Plotly.relayout(area, structuredClone(whole));
+  area.on("plotly_relayout", () => {
+    reset.hidden = !layout.xaxis || ["xaxis", "yaxis"].every((name) =>
+      String(area.layout[name].range) === String(whole[`${name}.range`]));
+  });
+  for (const [event, listener] of Object.entries(listeners)) area.on(`plotly_${event}`, listener);
+}
+
+function tooltips(linesAt) {
+  return {
+    hover: ({ points: [point] }) => {
+      const lines = linesAt(point).filter(Boolean);
+      tooltip.replaceChildren(...lines.map((line) => element("div", {}, line)));
+      tooltip.hidden = !lines.length;
+    },
+    unhover: () => { tooltip.hidden = true; },
+  };
+}
+
+function moveTooltip({ clientX, clientY }) {
+  const flipX = clientX > innerWidth / 2;
+  const flipY = clientY > innerHeight - 140;
+  Object.assign(tooltip.style, {
+    left: flipX ? "" : `${clientX + 14}px`, right: flipX ? `${innerWidth - clientX + 14}px` : "",
+    top: flipY ? "" : `${clientY + 14}px`, bottom: flipY ? `${innerHeight - clientY + 14}px` : "",
+  });
+}
+
+// Memory over steps
+
+function decoded({ label, changes }) {
+  let level = 0;
+  const values = changes.map((change) => (level += change));
+  return { label, values, top: Math.max(...values) };
+}
+
+function stepMarks(data, unit, capacity) {
+  const shapes = [];
+  const annotations = [];
+  const note = (text, color, place) => annotations.push({
+    text: plain(text), font: { color }, showarrow: false, bgcolor: themed("box"), ...place });
+  const level = (text, bytes, dash, place) => {
+    const y = bytes / unit.bytes;
+    const line = { color: themed("text"), width: 1, dash };
+    shapes.push({ type: "line", xref: "paper", x0: 0, x1: 1, y0: y, y1: y, line });
+    note(`${text} ${size(bytes)}`, themed("text"), { xref: "paper", y, yanchor: "bottom", yshift: 2, ...place });
+  };
+  const hasBands = Object.keys(data.bands).length > 0;
+  if (data.peak) level(hasBands ? "peak" : "highest", data.peak, "4px,4px", { x: 0.005, xanchor: "left" });
+  if (capacity) level("capacity", capacity, "solid", { x: 0.25, xanchor: "left" });
+  if (data.stop) {
+    const { step, text } = data.stop;
+    const color = themed("blamed");
+    const isLate = step * 2 > data.steps[0] + data.steps.at(-1);
+    shapes.push({ type: "line", yref: "paper", x0: step, x1: step, y0: 0, y1: 1, line: { color, width: 2 } });
+    note(text, color, { x: step, yref: "paper", y: 1, yanchor: "bottom", xanchor: isLate ? "right" : "left" });
+  }
+  return { shapes, annotations };
+}
+
+function drawSteps(figure, data, grouping) {
+  const { steps, stop } = data;
+  const bands = (data.bands[grouping] ?? []).map(decoded);
+  const lines = data.lines.map(decoded);
+  const bySize = [...bands].sort((one, other) => other.top - one.top);
+  colours(bySize.map((band) => band.label)).forEach((color, index) => { bySize[index].color = color; });
+  lines.forEach((line, index) => {
+    line.color = bands.length ? [themed("muted"), themed("pending")][index] : PALETTE[index];
+    line.dash = bands.length && index ? "dot" : "solid";
+  });
+
+  const totals = steps.map((_, index) => sum(bands.map((band) => band.values[index])));
+  const highest = Math.max(data.peak, ...totals, ...lines.map((line) => line.top), 1);
+  const capacity = data.capacity < highest * 2 ? data.capacity : 0; // else it would flatten the rest
+  const top = Math.max(highest, capacity) * 1.1;
+  const unit = unitOf(top / 2);
+  const trace = ({ values }, own) => ({
+    x: steps, y: values.map((bytes) => bytes / unit.bytes), mode: "lines", hoverinfo: "none", ...own });
+  const markers = (x, bytes, marker) => ({
+    x, y: x.map(() => bytes / unit.bytes), mode: "markers", marker, hoverinfo: "skip", cliponaxis: false });
+  const traces = [
+    ...bands.map((band) => trace(band, { stackgroup: "bands", fillcolor: `${band.color}d9`, line: { width: 0 } })),
+    ...lines.map((line) => trace(line, { line: { color: line.color, dash: line.dash, width: 2 } })),
+    markers(data.scannedAt, 0, { symbol: "triangle-up", size: 8, color: themed("text") }),
+    markers(stop?.bytes ? [stop.step] : [], stop?.bytes, { symbol: "x", size: 11, color: themed("blamed") }),
+  ];
+
+  const showValuesAt = (index) => figure.querySelector(".legend").replaceChildren(
+    element("span", { className: "heading" },
+      `At step ${thousands(steps[index])}${bands.length ? `: ${size(totals[index])}` : ""}`),
+    ...[...bands].reverse().map(({ label, color, values }) =>
+      legendRow(label, swatch(`background: ${color}`), values[index])),
+    ...lines.map(({ label, color, dash, values }) =>
+      legendRow(label, swatch(`color: ${color}; border-top-style: ${dash === "dot" ? "dotted" : dash}`, "stroke"), values[index])));
+  showValuesAt(steps.length - 1);
+
+  const [first, last] = [steps[0], Math.max(steps.at(-1), stop?.step ?? 0)];
+  plot(figure, traces, {
+    ...stepMarks(data, unit, capacity),
+    margin: { l: 10, r: 10, t: stop ? 22 : 6, b: 10 },
+    hovermode: "x",
+    hoverdistance: -1,
+    xaxis: axis({
+      range: [first, last + (stop ? (last - first) / 100 : 0)], title: { text: "step", standoff: 4 },
+      showgrid: false, ticks: "outside", tickcolor: themed("rule"), tickformat: ",~r", dtick: last - first < 8 ? 1 : undefined,
+      showspikes: true, spikemode: "across", spikethickness: -1, spikedash: "solid", spikecolor: themed("muted"),
+    }),
+    yaxis: axis({ range: [0, top / unit.bytes], ticksuffix: ` ${unit.name}`, exponentformat: "none" }),
+  }, {
+    hover: ({ points: [point] }) => showValuesAt(point.pointIndex),
+    unhover: () => showValuesAt(steps.length - 1),
+  });
+}
+
+// The icicle
+
+function mixed(color, other, share) {
+  const channel = (hex, index) => parseInt(hex.slice(1 + index * 2, 3 + index * 2), 16);
+  const full = (hex) => (hex.length === 4 ? hex.replace(/\w/g, "$&$&") : hex);
+  const channels = [0, 1, 2].map((index) =>
+    Math.round(channel(full(color), index) * share + channel(full(other), index) * (1 - share)));
+  return `rgb(${channels})`;
+}
+
+function clipped(text, most) {
+  const half = Math.floor((most - 1) / 2);
+  return text.length > most ? `${text.slice(0, half)}…${text.slice(-half)}` : text;
+}
+
+function drawIcicle(figure, data, grouping) {
+  const nodes = data.trees[grouping].map(([label, parent, bytes], id) => ({ id, label, parent, bytes }));
+  // A stack starts with frames that all share, so colours are given out where it first forks.
+  const isTrunk = (node) => grouping === "stack" && node.bytes > data.bytes * 0.9
+    && nodes.some(({ parent }) => parent === node.id);
+  const limbs = nodes.filter((node) => !isTrunk(node) && (node.parent < 0 || isTrunk(nodes[node.parent])))
+    .sort((one, other) => other.bytes - one.bytes);
+  colours(limbs.map((node) => node.label)).forEach((color, index) => { limbs[index].color = color; });
+  for (const node of nodes) {
+    node.depth = node.parent < 0 ? 1 : nodes[node.parent].depth + 1;
+    node.fill = mixed(node.color ?? nodes[node.parent]?.color ?? themed("vague"), themed("box"), node.color ? 0.55 : 0.3);
+    node.color ??= nodes[node.parent]?.color;
+  }
+
+  const columns = Math.min(Math.max(...nodes.map((node) => node.depth)), 5);
+  const room = Math.floor(figure.querySelector(".plot").clientWidth / columns / 7.2) - 2;
+  const textOf = ({ label, bytes }) => {
+    const head = `${plain(clipped(label.text, Math.max(room - 12, 8)))}  <b>${size(bytes)}</b>`;
+    const below = bytes > data.bytes * 0.14 && (sourceOf(label) || label.detail);
+    return below ? `${head}<br><span style="font-size:11px">${plain(clipped(below, room))}</span>` : head;
+  };
+  plot(figure, [{
+    type: "icicle",
+    ids: nodes.map(({ id }) => `node ${id}`),
+    parents: nodes.map(({ parent }) => (parent < 0 ? "" : `node ${parent}`)),
+    labels: nodes.map(({ label }) => plain(clipped(label.text, 40))),
+    values: nodes.map(({ bytes }) => bytes),
+    text: nodes.map(textOf),
+    customdata: nodes.map(({ id }) => id),
+    marker: { colors: nodes.map(({ fill }) => fill), line: { color: themed("box"), width: 1.5 } },
+    textfont: { color: themed("text"), size: 13 },
+    branchvalues: "total", textinfo: "text", hoverinfo: "none", sort: false, maxdepth: columns + 1,
+    leaf: { opacity: 1 }, pathbar: { visible: false },
+  }], { margin: { l: 0, r: 0, t: 0, b: 0 }, uniformtext: { minsize: 12, mode: "hide" } }, {
+    ...tooltips(({ customdata }) => {
+      const node = nodes[customdata];
+      return node ? [...describe(node.label), `${size(node.bytes)}, ${(node.bytes * 100 / data.bytes).toFixed(1)}% of the whole`] : [];
+    }),
+    icicleclick: () => {
+      const reset = figure.querySelector(".reset");
+      reset.hidden = false;
+      reset.onclick = () => drawIcicle(figure, data, grouping);
+    },
+  });
+}
+
+// The block map
+
+// Packs whole segments into rows of one scale, so that any hole can be compared with any other.
+function packRows(segments, width) {
+  const gap = Math.min(width / 150, width * 4 / segments.length);
+  const ends = [];
+  for (const segment of segments) {
+    segment.row = ends.findIndex((end) => end + segment.size <= width);
+    if (segment.row < 0) segment.row = ends.push(0) - 1;
+    segment.start = ends[segment.row];
+    ends[segment.row] += segment.size + gap;
+  }
+  return ends.length;
+}
+
+function drawBlocks(figure, data) {
+  const { segments } = data;
+  const request = data.request <= data.reserved ? data.request : 0; // else it would dwarf the map
+  const width = Math.max(segments[0].size, request, data.reserved / 12, 1);
+  const rows = packRows(segments, width);
+  const unit = unitOf(width / 2);
+  const blocks = segments.flatMap((segment) => {
+    let end = segment.start;
+    return segment.blocks.map(([bytes, merged, kind, line]) => ({
+      size: bytes, merged, segment, row: segment.row, start: (end += bytes) - bytes,
+      kind: data.kinds[kind], line: data.lines[line] }));
+  });
+  for (const kind of data.kinds) kind.bytes = sum(blocks.map((block) => (block.kind === kind ? block.size : 0)));
+  const kinds = [...data.kinds].sort((one, other) =>
+    (other.state === "live") - (one.state === "live") || other.bytes - one.bytes);
+  colours(kinds.map((kind) => kind.label)).forEach((color, index) => {
+    kinds[index].color = kinds[index].state === "live" ? color : themed(kinds[index].state);
+  });
+
+  const bars = (parts, marker, own) => ({
+    type: "bar", orientation: "h", width: 0.76, marker, hoverinfo: "skip", ...own,
+    y: parts.map((part) => part.row),
+    base: parts.map((part) => part.start / unit.bytes),
+    x: parts.map((part) => part.size / unit.bytes) });
+  const traces = [
+    bars(blocks, {
+      color: blocks.map((block) => block.kind.color),
+      line: { color: themed("box"), width: blocks.map((block) => (block.size > width / 200 ? 0.6 : 0)) },
+      pattern: { shape: blocks.map((block) => (block.merged > 1 ? "/" : "")), fillmode: "overlay", size: 5, fgopacity: 0.3 },
+    }, { hoverinfo: "none" }),
+    bars(segments, { color: "rgba(0,0,0,0)", line: {
+      color: themed("muted"), width: segments.map((segment) => (segment.size > width / 200 ? 1 : 0.2)) } }),
+    bars(request ? [{ row: -1, start: 0, size: request }] : [], { color: themed("blamed") }, {
+      text: [`refused: ${size(request)}`], textposition: "auto", insidetextanchor: "middle", textangle: 0,
+      insidetextfont: { color: "#fff" }, outsidetextfont: { color: themed("blamed") } }),
+  ];
+
+  figure.querySelector(".legend").replaceChildren(
+    element("span", { className: "heading" }, "Blocks, by the line that allocated them"),
+    ...kinds.map(({ label, color, state, bytes }) =>
+      legendRow(label, swatch(`background: ${color}`, state === "free" ? "hollow" : ""), bytes)));
+  figure.querySelector(".plot").style.height = `${Math.min(Math.max(rows * 28 + 70, 150), 440)}px`;
+  plot(figure, traces, {
+    barmode: "overlay", hovermode: "closest", margin: { l: 16, r: 10, t: 0, b: 10 },
+    xaxis: axis({ range: [-width / unit.bytes / 500, width / unit.bytes * 1.005], ticksuffix: ` ${unit.name}`, showgrid: false, ticks: "outside", tickcolor: themed("rule") }),
+    yaxis: { range: [rows - 0.4, request ? -1.5 : -0.5], visible: false },
+  }, tooltips(({ pointIndex }) => {
+    const { size: bytes, merged, kind, line, segment } = blocks[pointIndex];
+    const where = segment.merged > 1 ? `${thousands(segment.merged)} small segments` : "a segment";
+    return [
+      `${size(bytes)} ${kind.state === "live" ? "in use" : kind.label.text}${merged > 1 ? `, in ${thousands(merged)} blocks` : ""}`,
+      ...(line ? describe(line) : []),
+      `in ${where} of ${size(segment.size)}${segment.stream ? `, stream ${segment.stream}` : ""}`,
+    ];
+  }));
+}
+
+// Start
+
+function draw(figure) {
+  const drawers = { steps: drawSteps, icicle: drawIcicle, blocks: drawBlocks };
+  const grouping = figure.querySelector('[aria-pressed="true"]')?.value;
+  for (const caption of figure.querySelectorAll("[data-grouping]")) {
+    caption.hidden = caption.dataset.grouping !== grouping;
+  }
+  drawers[figure.dataset.chart](figure, JSON.parse(figure.querySelector("script").textContent), grouping);
+  figure.dataset.drawn = "";
+}
+
+const drawAll = (selector) => document.querySelectorAll(selector).forEach(draw);
+const approach = new IntersectionObserver((entries) => {
+  for (const { target, isIntersecting } of entries) {
+    if (isIntersecting && !("drawn" in target.dataset)) draw(target);
+  }
+}, { rootMargin: "200px" });
+
+for (const figure of document.querySelectorAll("figure[data-chart]")) {
+  approach.observe(figure);
+  const choices = figure.querySelectorAll(".choice button");
+  for (const chosen of choices) {
+    chosen.onclick = () => {
+      for (const choice of choices) choice.setAttribute("aria-pressed", choice === chosen);
+      draw(figure);
+    };
+  }
+}
+addEventListener("mousemove", moveTooltip);
+addEventListener("beforeprint", () => drawAll("figure[data-chart]:not([data-drawn])"));
+matchMedia("(prefers-color-scheme: dark)").onchange = () => drawAll("figure[data-drawn]");
