@@ -90,7 +90,7 @@ def test_the_example_leaks_and_the_readme_shows_its_report(tmp_path):
         (["run", "-o", "x", "--json", "x", "train.py"], "cannot be both"),
         (["report", "missing.tbt"], "cannot read missing.tbt: No such file or directory"),
         (["report", "notes.txt"], "notes.txt is not a tensorblame trace"),
-        (["report", "."], "is not a tensorblame trace"),
+        (["report", "/dev/null"], "is not a tensorblame trace"),
         (["report", "newer.tbt"], "newer.tbt has trace format 9"),
     ],
 )

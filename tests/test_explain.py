@@ -11,7 +11,7 @@ import pytest
 
 from tensorblame.diagnose.log_verdict import diagnose_log
 from tensorblame.render.json_report import render_json
-from tensorblame.render.text import render_oom
+from tensorblame.render.text import render_explanation
 from tensorblame.trace.log_input import CHUNK
 from tensorblame.trace.log_reader import read_log
 
@@ -424,5 +424,5 @@ def test_fuzzed_logs_give_a_sound_report():
         if diagnosis.oom:
             causes.add(report["oom"]["cause"])
             assert report["oom"]["advice"]
-            assert not re.search(r" -\d|None|\bnan\b", render_oom(diagnosis.oom)), log
+            assert not re.search(r" -\d|None|\bnan\b", render_explanation(diagnosis)), log
     assert causes == {cause for _, cause, _ in FORMS.values()}

@@ -1,11 +1,16 @@
 """Ends a recording inside the user's program."""
 
 import contextlib
+import sys
 
-from tensorblame.errors import say
+from tensorblame.diagnose.merge import as_one_rank
+from tensorblame.diagnose.rules import diagnose
+from tensorblame.errors import say, write_to_stderr
 from tensorblame.live.failure import out_of_memory_message
 from tensorblame.live.recording import Recording
-from tensorblame.report import Report, report_on
+from tensorblame.render.terminal import for_stream
+from tensorblame.render.text import render_rank_line
+from tensorblame.report import Report, report_of
 
 
 def _annotate(error: BaseException | None, report: Report) -> None:
@@ -15,16 +20,34 @@ def _annotate(error: BaseException | None, report: Report) -> None:
             error.add_note(note)  # type: ignore[attr-defined, unused-ignore]
 
 
-def finish(recording: Recording, error: BaseException | None) -> Report | None:
-    """Stops, prints the report, and never raises into the program."""
-    if not recording.is_running:
-        return None
+def stop_and_diagnose(recording: Recording, error: BaseException | None) -> Report | None:
+    """Never raises into the program."""
     try:
-        report = report_on(recording.stop(error))
-        if out_of_memory_message(error):
-            _annotate(error, report)
-        say(str(report))
+        trace = recording.stop(error)
+        info, path = trace.info, recording.file.path
+        return report_of(as_one_rank(diagnose(trace), info.rank, info.world_size, path), [trace])
     except Exception as fault:
         say(f"tensorblame: could not make the report: {fault!r}")
         return None
+
+
+def announce(report: Report, *, lead: str = "") -> None:
+    """Never raises into the program. `lead` sets the report off from what came before."""
+    try:
+        if report.ranks and report.ranks[0].rank > 0 and report.verdict != "problem":
+            say(render_rank_line(report))
+        else:
+            margin = "\n" if report.ranks else ""  # other ranks print there too
+            write_to_stderr((lead or margin) + for_stream(str(report), sys.stderr) + margin)
+    except Exception as fault:
+        say(f"tensorblame: could not print the report: {fault!r}")
+
+
+def finish(recording: Recording, error: BaseException | None) -> Report | None:
+    """Stops, prints the report, and never raises into the program."""
+    report = stop_and_diagnose(recording, error) if recording.is_running else None
+    if report:
+        if report.oom and out_of_memory_message(error):
+            _annotate(error, report)
+        announce(report)
     return report

@@ -12,8 +12,17 @@ def encodable(text: str, encoding: str | None) -> str:
     return text.encode(encoding or "utf-8", "backslashreplace").decode(encoding or "utf-8")
 
 
-def say(text: str) -> None:
-    """Write to stderr, whatever state the program has left it in."""
+def printable(text: str) -> str:
+    """Names and keys come from the user's program, and must not steer the terminal."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def write_to_stderr(text: str) -> None:
+    """In one piece, as other processes may share it, and whatever state the program left it in."""
     with contextlib.suppress(OSError, ValueError, AttributeError):
-        sys.stderr.write(encodable(text, getattr(sys.stderr, "encoding", None)) + "\n")
+        sys.stderr.write(encodable(text, getattr(sys.stderr, "encoding", None)))
         sys.stderr.flush()
+
+
+def say(text: str) -> None:
+    write_to_stderr("".join(f"{printable(line)}\n" for line in text.split("\n")))

@@ -8,21 +8,26 @@ if TYPE_CHECKING:
     from tensorblame.live.checkup import Checkup
 
 SUMMARY = "check what can be captured here, and say how to fix what cannot"
+EXAMPLES = """
+  tensorblame doctor
+  srun --gpus 1 tensorblame doctor         # on a node where jobs will run"""
 
 CHECK_FAILED = 1
-_WIDTH = 80
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = f"Exits with {CHECK_FAILED} if a check fails. Having no GPU is not a failure."
+    parser.description = (
+        f"{parser.description}\n\n"
+        f"Exits with {CHECK_FAILED} if a check fails. Having no GPU is not a failure."
+    )
 
 
 def execute(options: argparse.Namespace) -> int:
-    from tensorblame.errors import encodable
     from tensorblame.live.checkup import examine
+    from tensorblame.render.terminal import for_stream
 
     checkup = examine()
-    print(encodable(render(checkup), sys.stdout.encoding), flush=True)
+    print(for_stream(render(checkup), sys.stdout), end="", flush=True)
     return CHECK_FAILED if checkup.failures else 0
 
 
@@ -42,9 +47,6 @@ def render(checkup: "Checkup") -> str:
 
 
 def _row(label: str, text: str) -> str:
-    import textwrap
+    from tensorblame.render.columns import wrapped
 
-    indent = " " * len(label)
-    return textwrap.fill(
-        text, _WIDTH, initial_indent=label, subsequent_indent=indent, break_on_hyphens=False
-    )
+    return "\n".join(wrapped(label, " ".join(text.split())))

@@ -5,33 +5,34 @@ import sys
 
 from tensorblame.cli import output
 
-SUMMARY = "name the cause of an out-of-memory error, from the pasted message or a job's log"
+SUMMARY = "name the cause of an out-of-memory error, from its message or a job's log"
+EXAMPLES = """
+  tensorblame explain slurm-4242.out
+  tensorblame explain -                    # then paste the error
+  kubectl logs trainer-0 | tensorblame explain --json - -"""
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--json", metavar="FILE", help="also write the report as JSON; - is stdout")
+    output.add_json_option(parser)
     parser.add_argument("log", metavar="LOG", help="a log or a saved notebook; - is stdin")
 
 
 def execute(options: argparse.Namespace) -> int:
-    import textwrap
-
+    from tensorblame.cli.progress import Progress
     from tensorblame.diagnose.log_verdict import diagnose_log
-    from tensorblame.errors import encodable, say
-    from tensorblame.render.json_report import render_json
-    from tensorblame.render.text import render_oom
+    from tensorblame.errors import say
+    from tensorblame.render.terminal import is_terminal
+    from tensorblame.render.text import render_explanation
     from tensorblame.trace.log_input import chunks_of
     from tensorblame.trace.log_reader import read_log
 
-    json_output = output.JsonOutput(options.json) if options.json else None
-    if options.log == "-" and sys.stdin and sys.stdin.isatty():
+    outputs = output.Outputs(options)
+    outputs.check([options.log], "log")
+    if options.log == "-" and is_terminal(sys.stdin):
         end = "Ctrl-Z and Enter" if sys.platform == "win32" else "Ctrl-D"
         say(f"Paste the error, then press {end} on a line of its own.")
-    diagnosis = diagnose_log(read_log(chunks_of(options.log)))
-    if json_output:
-        json_output.write(render_json(diagnosis))
-    if options.json != "-":
-        sections = [render_oom(diagnosis.oom)] if diagnosis.oom else []
-        sections += [textwrap.fill(limit, 80, break_on_hyphens=False) for limit in diagnosis.limits]
-        print(encodable("\n\n".join(sections), sys.stdout.encoding), flush=True)
-    return 0
+    with Progress() as progress:
+        diagnosis = diagnose_log(read_log(progress.counting(chunks_of(options.log))))
+    outputs.write_json(diagnosis)
+    outputs.print(render_explanation(diagnosis))
+    return output.BAD_INPUT if outputs.has_failed or outputs.has_fault else 0

@@ -10,9 +10,9 @@ from tensorblame.errors import TensorblameError, say
 
 _EXAMPLES = """examples:
   tensorblame run train.py --epochs 3
-  tensorblame run --fail-on-leak --json report.json -m project.train
   tensorblame report train-4242.tbt
-  tensorblame explain slurm-4242.out"""
+  tensorblame explain slurm-4242.out
+  tensorblame run --help"""
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -25,7 +25,12 @@ def _parser() -> argparse.ArgumentParser:
     verbs = parser.add_subparsers(required=True, metavar="VERB")
     for name, verb in (("run", run), ("report", report), ("explain", explain), ("doctor", doctor)):
         options = verbs.add_parser(
-            name, help=verb.SUMMARY, description=verb.SUMMARY, allow_abbrev=False
+            name,
+            help=verb.SUMMARY,
+            description=verb.SUMMARY,
+            epilog=f"examples:{verb.EXAMPLES}",
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            allow_abbrev=False,
         )
         verb.configure(options)
         options.set_defaults(execute=verb.execute)

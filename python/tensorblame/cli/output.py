@@ -1,59 +1,101 @@
-"""The options and exit statuses that the reporting verbs share."""
+"""The options, outputs and exit statuses that the reporting verbs share."""
 
 import argparse
 import os
 import sys
+from collections.abc import Callable, Sequence
 
-from tensorblame.errors import TensorblameError
+from tensorblame.errors import TensorblameError, say
 
 TYPE_CHECKING = False  # spares `--help` the imports
 if TYPE_CHECKING:
+    from typing import BinaryIO
+
+    from tensorblame.diagnose.findings import Diagnosis
     from tensorblame.report import Report
 
 BAD_INPUT, LEAK_FOUND = 2, 3
 
 
-def add_options(parser: argparse.ArgumentParser) -> None:
+def add_json_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", metavar="FILE", help="also write the report as JSON; - is stdout")
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    add_json_option(parser)
     parser.add_argument(
         "--fail-on-leak", action="store_true", help=f"exit with {LEAK_FOUND} if memory leaks"
     )
 
 
-class JsonOutput:
-    """Checks the path at once, so that a mistake does not show only after a long run."""
+def _format(option: str) -> tuple[str, Callable[[bytes], bool]]:
+    from tensorblame.render.json_report import is_json_report
 
-    def __init__(self, path: str) -> None:
-        from tensorblame.render.json_report import is_json_report
+    return "JSON report", is_json_report
 
-        self._name = path
-        self._path = None if path == "-" else os.path.abspath(path)
-        if self._path is None:
+
+def _identity(path: str) -> object:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return os.path.realpath(path)
+    return status.st_dev, status.st_ino
+
+
+class Outputs:
+    """The files that the options ask for."""
+
+    def __init__(self, options: argparse.Namespace) -> None:
+        from tensorblame.cli.output_file import OutputFile
+
+        self._options = options
+        self._files = {
+            option: OutputFile(name, *_format(option), os.getcwd())
+            for option in ("json",)
+            if (name := getattr(options, option, None))
+        }
+        self.has_failed = False  # for a reason that the user can mend
+        self.has_fault = False  # of ours
+
+    def check(self, others: Sequence[str], role: str, *, tag: str = "") -> None:
+        """Called first, so that a mistake does not show only after a long run."""
+        roles = dict.fromkeys(map(_identity, others), role)
+        for file in (file.for_rank(tag) for file in self._files.values()):
+            key = "stdout" if file.is_stdout else _identity(file.path)
+            if key in roles and file.name != os.devnull:
+                raise TensorblameError(
+                    f"{file.name} cannot be both the {roles[key]} and the {file.role}"
+                )
+            roles[key] = file.role
+            file.check()
+
+    def print(self, text: str) -> None:
+        from tensorblame.render.terminal import for_stream
+
+        if not any(file.is_stdout for file in self._files.values()):
+            print(for_stream(text, sys.stdout), end="", flush=True)
+
+    def write_json(self, diagnosis: "Diagnosis", tag: str = "") -> None:
+        from tensorblame.render.json_report import render_json
+
+        self._write("json", tag, lambda file: file.write(f"{render_json(diagnosis)}\n".encode()))
+
+    def write_report(self, report: "Report", tag: str = "") -> None:
+        self.write_json(report, tag)
+
+    def _write(self, option: str, tag: str, produce: "Callable[[BinaryIO], object]") -> None:
+        """A failure costs one message, and none of the other files."""
+        if option not in self._files:
             return
-        is_new = not os.path.lexists(path)
+        file = self._files[option].for_rank(tag)
         try:
-            if is_new or os.path.isfile(path) or os.path.isdir(path):
-                with open(path, "ab+") as file:
-                    file.seek(0)
-                    beginning = file.read(64)
-                if beginning and not is_json_report(beginning):
-                    raise TensorblameError(
-                        f"{path} exists and is not a tensorblame report, so it is left as it is"
-                    )
-            if is_new:
-                os.unlink(path)
-        except OSError as error:
-            raise TensorblameError(f"cannot write {path}: {error.strerror}") from None
-
-    def write(self, text: str) -> None:
-        try:
-            if self._path is None:
-                print(text, file=sys.__stdout__, flush=True)
-                return
-            with open(self._path, "w", encoding="ascii") as file:
-                print(text, file=file)
-        except OSError as error:
-            raise TensorblameError(f"cannot write {self._name}: {error.strerror}") from None
+            file.write(produce)
+        except TensorblameError as error:
+            say(f"tensorblame: {error}")
+            self.has_failed = True
+        except Exception as fault:
+            say(f"tensorblame: could not make the {file.role}: {fault!r}")
+            self.has_fault = True
 
 
 def exit_status(report: "Report", *, fail_on_leak: bool) -> int:

@@ -1,27 +1,31 @@
-"""`tensorblame report`: diagnose a trace."""
+"""`tensorblame report`: diagnose a trace or a snapshot, or those of a job's ranks."""
 
 import argparse
-import sys
 
 from tensorblame.cli import output
 
-SUMMARY = "print the report on a trace, also of a job that was killed or still runs"
+SUMMARY = "report on a trace, a PyTorch snapshot or a folder of ranks"
+EXAMPLES = """
+  tensorblame report train-4242.tbt        # also if the job was killed or runs
+  tensorblame report traces/               # merges the ranks of the latest job
+  tensorblame report snapshot.pickle
+  tensorblame report --json - --fail-on-leak run.tbt"""
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s [options] (TRACE | SNAPSHOT | FOLDER)..."
     output.add_options(parser)
-    parser.add_argument("trace", metavar="TRACE")
+    parser.add_argument("paths", nargs="+", metavar="TRACE", help=argparse.SUPPRESS)
 
 
 def execute(options: argparse.Namespace) -> int:
-    from tensorblame.errors import encodable
-    from tensorblame.report import report_on
-    from tensorblame.trace.opening import open_run
+    from tensorblame.cli.inputs import Inputs
 
-    json_output = output.JsonOutput(options.json) if options.json else None
-    report = report_on(open_run(options.trace))
-    if json_output:
-        json_output.write(report.to_json())
-    if options.json != "-":
-        print(encodable(str(report), sys.stdout.encoding), flush=True)
+    inputs, outputs = Inputs(options.paths), output.Outputs(options)
+    outputs.check(inputs.files, "input")
+    report = inputs.report()
+    outputs.write_report(report)
+    outputs.print(str(report))
+    if outputs.has_failed or outputs.has_fault or inputs.lacks_a_named_file:
+        return output.BAD_INPUT
     return output.exit_status(report, fail_on_leak=options.fail_on_leak)

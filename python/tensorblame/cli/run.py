@@ -12,6 +12,10 @@ if TYPE_CHECKING:
     from tensorblame.live.recording import Recording
 
 SUMMARY = "run a script or module as python would, record it and print the report"
+EXAMPLES = """
+  tensorblame run train.py --epochs 3
+  tensorblame run --fail-on-leak --json report.json -m project.train
+  torchrun --nproc-per-node 2 -m tensorblame run -o run.tbt train.py"""
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -34,36 +38,37 @@ def _default_trace(target: str) -> str:
 def _report(
     recording: "Recording",
     ending: BaseException | None,
-    json_output: output.JsonOutput | None,
+    outputs: output.Outputs,
     fail_on_leak: bool,
 ) -> int:
-    from tensorblame.report import report_on
+    """A fault of ours leaves the job's exit status as it is."""
+    from tensorblame.conclude import announce, stop_and_diagnose
 
-    try:
-        report = report_on(recording.stop(ending))
-        say(f"\n{report}")
-        if json_output:
-            json_output.write(report.to_json())
-    except TensorblameError as error:
-        say(f"tensorblame: {error}")
+    report = stop_and_diagnose(recording, ending)
+    if report is None:
+        return 0
+    announce(report, lead="\n")
+    outputs.write_report(report, recording.file.tag)
+    if outputs.has_failed:
         return output.BAD_INPUT
     return output.exit_status(report, fail_on_leak=fail_on_leak)
 
 
 def execute(options: argparse.Namespace) -> int:
     # All imported now, before the script's folder can shadow a module that they need.
-    import tensorblame.report  # noqa: F401
+    import tensorblame.conclude  # noqa: F401
     from tensorblame.cli.program import Program
+    from tensorblame.live.ranks import find_place
     from tensorblame.live.recording import DEFAULT_CAP, Recording
+    from tensorblame.trace.naming import tagged
 
     command = options.command[1:] if options.command[:1] == ["--"] else options.command
     if not command:
         raise TensorblameError("name the script to run, as in: tensorblame run train.py")
     target, *arguments = command
     trace = options.trace or _default_trace(target)
-    if options.json and os.path.realpath(options.json) == os.path.realpath(trace):
-        raise TensorblameError(f"{trace} cannot be both the trace and the JSON report")
-    json_output = output.JsonOutput(options.json) if options.json else None
+    outputs, label = output.Outputs(options), find_place().label
+    outputs.check([tagged(trace, label)], "trace", tag=label)
     program = Program(target, arguments, is_module=options.is_module)
     recording = Recording(
         trace,
@@ -73,12 +78,12 @@ def execute(options: argparse.Namespace) -> int:
         program=target,
         users_path=program.users_path,
     )
-    say(f"tensorblame: recording to {trace}")
+    say(f"tensorblame: recording to {recording.file.path}")
 
     ending = program.run()
     status = 0
     if recording.is_running and not isinstance(ending, TensorblameError):
-        status = _report(recording, ending, json_output, options.fail_on_leak)
+        status = _report(recording, ending, outputs, options.fail_on_leak)
     if ending is None or (isinstance(ending, SystemExit) and ending.code in (None, 0)):
         return status
     if isinstance(ending, KeyboardInterrupt):

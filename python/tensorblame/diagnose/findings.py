@@ -34,6 +34,7 @@ Cause = Literal[
     "unknown",
 ]
 Severity = Literal["problem", "note"]
+Verdict = Literal["problem", "healthy", "unknown"]
 
 
 @dataclass(frozen=True)
@@ -122,6 +123,7 @@ class Device:
     refused_requests: int = 0  # whether or not the program caught the error
     kernel_launches: int | None = None  # None if launches were not recorded
     kernels: tuple[Kernel, ...] = ()
+    rank: int | None = None  # in a merged report, the one with the highest peak on this device
 
 
 @dataclass(frozen=True)
@@ -147,11 +149,23 @@ class OutOfMemory:
     summary: str
     details: tuple[str, ...]
     advice: tuple[str, ...]  # best first
+    ranks: tuple[int, ...] = ()  # in a merged report, those that ran out of memory
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rank:
+    rank: int
+    file: str | None
+    verdict: Verdict
+    ended: Ending
+    steps: int
+    peak_bytes: int  # on its fullest GPU, or on the CPU in a job without one
+    differences: tuple[str, ...] = ()  # from most other ranks
 
 
 @dataclass(frozen=True, kw_only=True)
 class Diagnosis:
-    verdict: Literal["problem", "healthy", "unknown"]
+    verdict: Verdict
     steps: int
     step_source: str | None
     ended: Ending
@@ -160,3 +174,5 @@ class Diagnosis:
     findings: tuple[Finding, ...]
     oom: OutOfMemory | None
     limits: tuple[str, ...]
+    world_size: int | None = None  # these two are set for a distributed job
+    ranks: tuple[Rank, ...] = ()  # those that are reported on, the most telling first

@@ -3,6 +3,7 @@
 import os
 import platform
 import sys
+import time
 from collections.abc import Callable
 from types import ModuleType
 
@@ -14,8 +15,13 @@ from tensorblame.trace.sources import fingerprint
 
 
 class Journal:
-    def __init__(self, program: str, origins: list[tuple[str, int]]) -> None:
-        self.info = notes.RunInfo(program, platform.python_version(), origins=origins)
+    def __init__(
+        self, program: str, origins: list[tuple[str, int]], before_saving: Callable[[], None]
+    ) -> None:
+        self.info = notes.RunInfo(
+            program, platform.python_version(), started=time.time(), origins=origins
+        )
+        self._before_saving = before_saving
         self._limits: dict[str, str] = {}
         self._next_frame = 0
 
@@ -37,6 +43,7 @@ class Journal:
                 self.add_source(file)
 
     def save(self) -> None:
+        self._before_saving()
         files, self._next_frame = core.files_since(self._next_frame)
         for file in files:
             self.add_source(file)

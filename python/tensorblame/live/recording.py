@@ -6,14 +6,15 @@ import sys
 import threading
 from typing import TYPE_CHECKING, ClassVar
 
-from tensorblame.errors import TensorblameError
+from tensorblame.errors import TensorblameError, say
 from tensorblame.extension import core
 from tensorblame.live.failure import ThreadErrorHook, out_of_memory_message
 from tensorblame.live.import_hook import ImportWatch
 from tensorblame.live.journal import Journal
 from tensorblame.live.origins import apply_origin_rules
+from tensorblame.live.ranks import Place, find_place, job_id, place_in_process_group
 from tensorblame.live.support import importing_torch_api
-from tensorblame.live.trace_file import create_trace_file
+from tensorblame.live.trace_file import TraceFile, cannot_write
 from tensorblame.trace.model import Trace
 from tensorblame.trace.reader import read_open_trace
 
@@ -52,8 +53,11 @@ class Recording:
                     "recording. Recordings do not nest: keep only one of the two."
                 )
             program = program or (sys.argv[0] if sys.argv else "")
-            self._journal = Journal(program, apply_origin_rules(users_path))
-            self._fd = _start_core(path, cap)
+            self._journal = Journal(program, apply_origin_rules(users_path), self._look_for_rank)
+            place = find_place()
+            self._take(place)
+            self.file = TraceFile(path, place)
+            _start_core(self.file, cap)
             Recording.current = self
         self._had_torch = "torch" in sys.modules
         self._journal.save()
@@ -72,7 +76,7 @@ class Recording:
     def snapshot(self) -> Trace:
         if self._attachment:
             self._attachment.scan_now("step")
-        return read_open_trace(self._fd, "the recording", running=True)
+        return read_open_trace(self.file.fd, "the recording", running=True)
 
     def note_error(self, error: BaseException | None) -> bool:
         """Takes an error that nothing caught. True if it says that memory ran out."""
@@ -92,9 +96,32 @@ class Recording:
             core.stop()
             Recording.current = None
         try:
-            return read_open_trace(self._fd, "the recording", running=False)
+            return read_open_trace(self.file.fd, "the recording", running=False)
         finally:
-            os.close(self._fd)
+            os.close(self.file.fd)
+
+    def _take(self, place: Place) -> None:
+        self._looks_for_rank = not place.is_final
+        info = self._journal.info
+        info.rank, info.world_size = place.rank, place.world_size
+        info.job = "" if place.rank is None else job_id()
+
+    def _look_for_rank(self) -> None:
+        """With mp.spawn or Lightning, the process group may be younger than the recording."""
+
+        def look() -> None:
+            if place := place_in_process_group():
+                self._take(place)
+                before = self.file.path
+                self.file.rename_for(place)
+                if self.file.path != before:
+                    say(f"tensorblame: rank {place.rank} records to {self.file.path}")
+            else:
+                self._looks_for_rank = True
+
+        if self._looks_for_rank:
+            self._looks_for_rank = False  # the guard saves again after a fault
+            self._journal.guard("naming the trace for its rank", look)
 
     def _on_thread_error(self, error: BaseException | None) -> None:
         if self.is_running:
@@ -123,21 +150,18 @@ class Recording:
         self._journal.save()
 
 
-def _start_core(path: str | None, cap: int) -> int:
-    fd = create_trace_file(path)
+def _start_core(file: TraceFile, cap: int) -> None:
     try:
-        core.start(fd, cap)
+        core.start(file.fd, cap)
     except OSError as error:
-        os.close(fd)
-        where = path or "in the temporary folder"
-        raise TensorblameError(f"cannot write the trace {where}: {error.strerror}") from None
-    return fd
+        os.close(file.fd)
+        raise cannot_write(file.path, error) from None
 
 
 def _abandon_in_child() -> None:
     Recording._starting = threading.Lock()
     if Recording.current:
-        os.close(Recording.current._fd)
+        os.close(Recording.current.file.fd)
         Recording.current._torch_watch.cancel()
         Recording.current = None
 

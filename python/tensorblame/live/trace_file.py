@@ -1,45 +1,106 @@
-"""Creates the file that a recording is written to."""
+"""Creates the file that a recording is written to, under a name that no other rank has."""
 
 import contextlib
 import fcntl
+import itertools
 import os
 import stat
 import tempfile
 
 from tensorblame.errors import TensorblameError
+from tensorblame.live.ranks import Place, launched_at, may_have_siblings
 from tensorblame.trace.header import is_being_written, is_trace
+from tensorblame.trace.naming import tagged
 
-_FLAGS = os.O_RDWR | os.O_CLOEXEC | os.O_NONBLOCK
+_FLAGS = os.O_RDWR | os.O_CREAT | os.O_CLOEXEC | os.O_NONBLOCK
+
+_own_paths: set[str] = set()  # a second recording replaces the first, as in a single process
 
 
-def _open_empty(path: str) -> int:
-    fd = os.open(path, _FLAGS | os.O_CREAT, 0o600)
+def _lock(fd: int) -> bool:
     try:
-        status = os.fstat(fd)
-        if not stat.S_ISREG(status.st_mode) or (status.st_size and not is_trace(fd)):
-            raise TensorblameError(f"{path} exists and is not a trace, so it is left as it is")
-        if is_being_written(fd):
-            raise TensorblameError(f"another process is still writing the trace {path}")
-        if status.st_size == 0:
-            return os.dup(fd)
-    finally:
-        os.close(fd)
-    # A new file, because cutting short the old one would crash whoever has it mapped.
-    target = os.path.realpath(path)
-    os.unlink(target)
-    return os.open(target, _FLAGS | os.O_CREAT | os.O_EXCL, 0o600)
-
-
-def create_trace_file(path: str | None) -> int:
-    """Return the descriptor of an empty, locked file. With no path, it is gone once closed."""
-    try:
-        if path is None:
-            with tempfile.TemporaryFile(prefix="tensorblame-") as file:
-                return os.dup(file.fileno())
-        fd = _open_empty(path)
-    except OSError as error:
-        where = path or "in the temporary folder"
-        raise TensorblameError(f"cannot write the trace {where}: {error.strerror}") from None
-    with contextlib.suppress(OSError):  # some cluster file systems have no locks
         fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    return fd
+    except BlockingIOError:
+        return False
+    except OSError:  # some cluster file systems have no locks
+        pass
+    return True
+
+
+def _is_at(path: str, status: os.stat_result) -> bool:
+    with contextlib.suppress(FileNotFoundError):
+        return os.path.samestat(os.stat(path), status)
+    return False
+
+
+def _claim(path: str, keep_since: float | None) -> int | None:
+    """The descriptor of an empty, locked file, or None if the trace there must stay."""
+    while True:
+        fd = os.open(path, _FLAGS, 0o600)
+        try:
+            is_locked = _lock(fd)
+            if not is_locked and is_being_written(fd):
+                return None
+            status = os.fstat(fd)
+            if not (is_locked and _is_at(path, status)):  # a reader or a sibling came between
+                continue
+            if not stat.S_ISREG(status.st_mode) or (status.st_size and not is_trace(fd)):
+                raise TensorblameError(f"{path} exists and is not a trace, so it is left as it is")
+            if status.st_size == 0:
+                return os.dup(fd)
+            if keep_since is not None and status.st_mtime >= keep_since:
+                return None
+            # A new file, because cutting short the old one would crash whoever has it mapped.
+            os.unlink(os.path.realpath(path))
+        finally:
+            os.close(fd)
+
+
+def _claim_for(place: Place, path: str) -> tuple[int, str]:
+    """Also returns the tag. What an earlier attempt left is kept, as it shows why that failed."""
+    launch = launched_at()
+    for attempt in itertools.count(1):
+        tag = f"{place.label}.{attempt}".lstrip(".") if attempt > 1 else place.label
+        target = os.path.abspath(tagged(path, tag))
+        keep_since = None if target in _own_paths else launch
+        if (fd := _claim(tagged(path, tag), keep_since)) is not None:
+            _own_paths.add(target)
+            return fd, tag
+        if launch is None and not may_have_siblings(place):
+            break
+    raise TensorblameError(f"another process is still writing the trace {path}")
+
+
+def cannot_write(path: str | None, error: OSError) -> TensorblameError:
+    where = path or "in the temporary folder"
+    return TensorblameError(f"cannot write the trace {where}: {error.strerror}")
+
+
+class TraceFile:
+    """An empty, locked file. With no path, it is gone once closed."""
+
+    def __init__(self, path: str | None, place: Place) -> None:
+        self._asked_for, self.tag = path, place.label
+        try:
+            if path is None:
+                with tempfile.TemporaryFile(prefix="tensorblame-") as file:
+                    self.fd = os.dup(file.fileno())
+            else:
+                self._absolute = os.path.abspath(path)  # the program may change its folder
+                self.fd, self.tag = _claim_for(place, path)
+        except OSError as error:
+            raise cannot_write(self.path, error) from None
+
+    @property
+    def path(self) -> str | None:
+        return self._asked_for and tagged(self._asked_for, self.tag)
+
+    def rename_for(self, place: Place) -> None:
+        if self._asked_for is None or place.label == self.tag:
+            return
+        placeholder, tag = _claim_for(place, self._absolute)
+        try:
+            os.replace(tagged(self._absolute, self.tag), tagged(self._absolute, tag))
+        finally:
+            os.close(placeholder)
+        self.tag = tag

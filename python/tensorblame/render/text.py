@@ -1,20 +1,20 @@
 """The report for a terminal: the verdict first, in 80 columns."""
 
 import os
-import re
-import textwrap
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
 from tensorblame.diagnose.findings import Device, Diagnosis, Finding, Line, OutOfMemory
 from tensorblame.diagnose.inventory import Holder
+from tensorblame.diagnose.rank_names import rank_names
+from tensorblame.render.columns import WIDTH, shortened, width, wrapped
 from tensorblame.units import counted, size
 
-_WIDTH = 80
 _LABEL_WIDTH = 13
 _FARTHEST_FORECAST = 1_000_000
 _MOST_PROBLEMS, _MOST_NOTES, _MOST_LINES, _MOST_HOLDERS = 4, 2, 3, 15
-_BEFORE_UNIT, _GLUE = re.compile(r"(?<=\d) (?=[KMGT]iB|B\b|step)"), "\0"  # kept on one line
+_MOST_DIFFERENCES = 6
+_SHORTEST_SOURCE = 20
 _ENDINGS = {
     "error": "The run ended with an error.",
     "killed": "The process was killed, or left without shutting Python down.",
@@ -22,33 +22,16 @@ _ENDINGS = {
 }
 
 
-def _printable(text: str) -> str:
-    """Names and keys come from the user's program, and must not steer the terminal."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
-
-
-def _wrapped(first: str, text: str) -> list[str]:
-    lines = textwrap.wrap(
-        _BEFORE_UNIT.sub(_GLUE, _printable(text)),
-        _WIDTH,
-        initial_indent=first,
-        subsequent_indent=" " * len(first),
-        break_long_words=False,
-        break_on_hyphens=False,
-    )
-    return [line.replace(_GLUE, " ") for line in lines]
-
-
 def _field(label: str, *texts: str) -> Iterator[str]:
     for index, text in enumerate(texts):
-        yield from _wrapped(f"  {'' if index else label}".ljust(_LABEL_WIDTH), text)
+        yield from wrapped(f"  {'' if index else label}".ljust(_LABEL_WIDTH), text)
 
 
 def _place(line: Line, suffix: str = "") -> str:
     place = f"{os.path.basename(line.file)}:{line.line}"
-    room = _WIDTH - _LABEL_WIDTH - len(place) - len(suffix) - 2
+    room = max(WIDTH - _LABEL_WIDTH - width(place) - len(suffix) - 2, _SHORTEST_SOURCE)
     source = line.source or f"in {line.function}"
-    return f"{place}  {source if len(source) <= room else source[: room - 3] + '...'}{suffix}"
+    return f"{place}  {shortened(source, room)}{suffix}"
 
 
 def _headline(finding: Finding) -> list[str]:
@@ -58,11 +41,18 @@ def _headline(finding: Finding) -> list[str]:
     forecast = ""
     if finding.steps_left and finding.steps_left <= _FARTHEST_FORECAST:
         forecast = f", out of memory within {counted(finding.steps_left, 'step')}"
-    return _wrapped(f"{tag}  ", finding.summary + forecast)
+    return wrapped(f"{tag}  ", finding.summary + forecast)
 
 
-def _finding(finding: Finding) -> Iterator[str]:
+def _ranks(ranks: Sequence[int], diagnosis: Diagnosis) -> Iterator[str]:
+    if ranks and diagnosis.ranks[1:]:
+        remark = "; the figures are from the worst" if ranks[1:] else " only"
+        yield from _field("on", rank_names(ranks) + remark)
+
+
+def _finding(finding: Finding, diagnosis: Diagnosis) -> Iterator[str]:
     yield from _headline(finding)
+    yield from _ranks(finding.ranks, diagnosis)
     if finding.kind not in ("device-imbalance", "unregistered-parameter"):
         yield from _field("held by", finding.holder or "unknown", *finding.holder_details)
     if finding.also_held_by:
@@ -98,7 +88,8 @@ def _busiest_line(device: Device) -> str:
 
 def _device(device: Device) -> Iterator[str]:
     parts = _parts(device.peak.categories, device.peak_bytes) if device.peak else ""
-    yield f"tensors peak at {size(device.peak_bytes)}: {parts}".removesuffix(": ")
+    whose = "" if device.rank is None else f" on rank {device.rank}"
+    yield f"tensors peak at {size(device.peak_bytes)}{whose}: {parts}".removesuffix(": ")
     if (accounts := device.accounts_at_peak) and accounts.used:
         rest = {
             "cached": accounts.cached,
@@ -116,30 +107,69 @@ def _device(device: Device) -> Iterator[str]:
 def _oom(oom: OutOfMemory) -> Iterator[str]:
     request = "" if oom.requested_bytes is None else f"{size(oom.requested_bytes)} refused"
     device = f"on {oom.device}" if oom.device else ""
-    yield f"OUT OF MEMORY  {_printable(f'{request} {device}'.strip())}".rstrip()
+    whose = f", on {rank_names(oom.ranks)}" if oom.ranks else ""
+    what = f"{request} {device}".strip() + whose
+    yield from wrapped("OUT OF MEMORY  ", what.lstrip(", ")) or ["OUT OF MEMORY"]
     yield from _field("cause", f"{oom.cause}: {oom.summary}", *oom.details)
     for number, advice in enumerate(oom.advice, 1):
-        yield from _wrapped(
+        yield from wrapped(
             f"  {'advice' if number == 1 else ''}".ljust(_LABEL_WIDTH) + "- ", advice
         )
 
 
-def render_oom(oom: OutOfMemory) -> str:
-    return "\n".join(_oom(oom))
+def render_explanation(diagnosis: Diagnosis) -> str:
+    """Of a log, which has no steps or devices to tell of."""
+    sections = [list(_oom(diagnosis.oom))] if diagnosis.oom else []
+    sections += [wrapped("", limit) for limit in diagnosis.limits]
+    return "\n\n".join(map("\n".join, sections))
 
 
 def _verdict(diagnosis: Diagnosis) -> list[str]:
     if diagnosis.oom:
         return list(_oom(diagnosis.oom))
     if diagnosis.verdict == "healthy":
-        return [f"OK  no leak found in {counted(diagnosis.steps, 'step')}"]
+        whose = f", on any of {len(diagnosis.ranks):,} ranks" if diagnosis.ranks[1:] else ""
+        return [f"OK  no leak found in {counted(diagnosis.steps, 'step')}{whose}"]
+    if diagnosis.verdict == "unknown" and any(r.verdict == "healthy" for r in diagnosis.ranks):
+        healthy = rank_names(rank.rank for rank in diagnosis.ranks if rank.verdict == "healthy")
+        return wrapped("UNKNOWN  ", f"no leak found on {healthy}, but the rest cannot be judged")
     return ["UNKNOWN  this run cannot show whether memory leaks"] * (diagnosis.verdict == "unknown")
+
+
+def _differences(diagnosis: Diagnosis) -> list[str]:
+    alike: dict[str, list[int]] = {}
+    for rank in diagnosis.ranks:
+        if rank.differences:
+            alike.setdefault("; ".join(rank.differences), []).append(rank.rank)
+    if not alike:
+        return []
+    count = sum(map(len, alike.values()))
+    lines = [f"RANKS  {count:,} of {len(diagnosis.ranks):,} stand{'s' * (count == 1)} out"]
+    for text, ranks in list(alike.items())[:_MOST_DIFFERENCES]:
+        lines += wrapped("  - ", f"{rank_names(ranks)}: {text}")
+    return lines + ["  The JSON report has the rest."] * (len(alike) > _MOST_DIFFERENCES)
+
+
+def _heading(diagnosis: Diagnosis) -> list[str]:
+    if len(diagnosis.ranks) != 1:
+        return []
+    (rank,) = diagnosis.ranks
+    whole = f" of {diagnosis.world_size}" if diagnosis.world_size else ""
+    return wrapped("", f"Rank {rank.rank}{whole}" + (f", in {rank.file}" if rank.file else ""))
+
+
+def render_rank_line(diagnosis: Diagnosis) -> str:
+    """For a rank with no problem, which must not bury the reports of the others."""
+    (rank,) = diagnosis.ranks
+    verdict = "no leak found in" if rank.verdict == "healthy" else "no verdict after"
+    figures = f"{counted(rank.steps, 'step')}, peak {size(rank.peak_bytes)}"
+    return f"tensorblame: rank {rank.rank} of {diagnosis.world_size}: {verdict} {figures}"
 
 
 def _overview(diagnosis: Diagnosis) -> Iterator[str]:
     source = f" ({diagnosis.step_source})" if diagnosis.step_source else ""
     ending = _ENDINGS.get(diagnosis.ended, "")
-    yield from _wrapped("", f"{counted(diagnosis.steps, 'step')}{source}. {ending}")
+    yield from wrapped("", f"{counted(diagnosis.steps, 'step')}{source}. {ending}")
     for device in diagnosis.devices:
         if device.peak_bytes or device.refused_requests:
             yield from _field(device.name, *_device(device))
@@ -156,10 +186,11 @@ def render_text(diagnosis: Diagnosis) -> str:
     problems = [finding for finding in diagnosis.findings if finding.severity == "problem"]
     notes = [finding for finding in diagnosis.findings if finding.severity == "note"]
     shown = problems[:_MOST_PROBLEMS] + notes[:_MOST_NOTES]
-    sections = [_verdict(diagnosis), *(list(_finding(finding)) for finding in shown)]
+    sections = [_heading(diagnosis), _verdict(diagnosis)]
+    sections += [list(_finding(finding, diagnosis)) for finding in shown]
     if left_out := len(diagnosis.findings) - len(shown):
         sections.append([f"The JSON report has {counted(left_out, 'smaller finding')}."])
-    sections.append(list(_overview(diagnosis)))
+    sections += [_differences(diagnosis), list(_overview(diagnosis))]
     return "\n\n".join("\n".join(lines) for lines in sections if lines)
 
 
@@ -167,14 +198,14 @@ def render_holders(holders: Sequence[Holder], cached: Mapping[str, int]) -> str:
     lines = []
     for holder in holders[:_MOST_HOLDERS]:
         amount = f"{size(holder.bytes):>10}  {holder.device:<7} "
-        lines += _wrapped(amount, f"{holder.holder}  ({holder.scope})")
+        lines += wrapped(amount, f"{holder.holder}  ({holder.scope})")
         if holder.also_held_by:
-            lines += _wrapped(" " * len(amount), f"and by {', '.join(holder.also_held_by)}")
+            lines += wrapped(" " * len(amount), f"and by {', '.join(holder.also_held_by)}")
     if rest := holders[_MOST_HOLDERS:]:
         total = sum(holder.bytes for holder in rest)
         lines.append(f"{size(total):>10}  in {counted(len(rest), 'smaller holder')}")
     lines = lines or ["No Python object holds tensor memory."]
     for device, count in cached.items():
         text = "free, but cached by PyTorch for reuse; torch.cuda.empty_cache() returns it"
-        lines += _wrapped(f"{size(count):>10}  {device:<7} ", text) if count else []
+        lines += wrapped(f"{size(count):>10}  {device:<7} ", text) if count else []
     return "\n".join(lines)

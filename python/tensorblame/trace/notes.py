@@ -74,6 +74,8 @@ class RunInfo:
     torch: str = ""  # empty until the hooks are in
     rank: int | None = None  # these two are set in a distributed job
     world_size: int | None = None
+    job: str = ""  # the same in all of its ranks
+    started: float | None = None  # in seconds since 1970
     origins: list[tuple[str, int]] = field(default_factory=list)
     fingerprints: dict[str, int] = field(default_factory=dict)  # CRC-32 of each source file
     capacities: dict[str, int] = field(default_factory=dict)  # bytes by device
