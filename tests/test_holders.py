@@ -18,6 +18,7 @@ from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils.checkpoint import checkpoint
 
 import tensorblame
+from support import only_problem, record
 from tensorblame.diagnose.paths import paths_of
 from tensorblame.live.heap import scan_once
 from tensorblame.live.origins import apply_origin_rules
@@ -291,3 +292,16 @@ def test_dropping_a_reference_frees_the_reported_bytes(seed):
     chosen, before = generator.choice(attributes), live_bytes()
     delattr(roots, chosen.name().removeprefix("roots."))
     assert before - live_bytes() == chosen.leaf.freed_bytes
+
+
+def test_the_statement_that_registers_a_hook_is_shown():
+    def program():
+        weight, unrelated = leaf(), leaf()
+        unrelated.register_hook(print)
+        for _ in range(12):
+            mask = torch.ones(1 << 18)
+            weight.register_hook(lambda grad, mask=mask: grad * mask[0])
+
+    finding = only_problem(record(program))
+    assert finding.holder == "weight._backward_hooks[*].<default>.mask"
+    assert finding.stored_at.source.startswith("weight.register_hook(lambda grad, mask=mask")

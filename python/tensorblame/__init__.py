@@ -2,6 +2,7 @@
 
 TYPE_CHECKING = False  # spares the import of typing
 if TYPE_CHECKING:
+    from tensorblame import testing as testing
     from tensorblame.api import Run, holders, install_postmortem, profile, step
     from tensorblame.diagnose.findings import Finding
     from tensorblame.errors import TensorblameError
@@ -24,6 +25,8 @@ _MODULES = {"Finding": "diagnose.findings", "Report": "report", "TensorblameErro
 def _load(name: str) -> object:
     from importlib import import_module
 
+    if name == "testing":
+        return import_module("tensorblame.testing")
     if name not in __all__:
         raise AttributeError(f"module 'tensorblame' has no attribute {name!r}")
     value = getattr(import_module(f"tensorblame.{_MODULES.get(name, 'api')}"), name)
@@ -37,3 +40,15 @@ if not TYPE_CHECKING:
 
 def __dir__() -> list[str]:
     return __all__
+
+
+def load_ipython_extension(shell: object) -> None:
+    from tensorblame.integrations import ipython
+
+    ipython.load(shell)
+
+
+def unload_ipython_extension(shell: object) -> None:
+    from tensorblame.integrations import ipython
+
+    ipython.unload()

@@ -14,14 +14,19 @@ from tensorblame.conclude import finish
 from tensorblame.diagnose.inventory import inventory
 from tensorblame.errors import TensorblameError, say
 from tensorblame.extension import core
+from tensorblame.live.cells import CellAwareRecording
 from tensorblame.live.origins import apply_origin_rules
 from tensorblame.live.recording import DEFAULT_CAP, Recording
+from tensorblame.live.shell import running_shell
 from tensorblame.live.support import importing_torch_api
 from tensorblame.report import Holders, Report, report_on
 from tensorblame.trace.scan import stand_in_device
 
 P = ParamSpec("P")
 R = TypeVar("R")
+
+# Those who start recordings of their own, which one that lasts until exit would shut out.
+step_only_marks_for: set[str] = set()
 
 
 class Run:
@@ -33,7 +38,7 @@ class Run:
         self._report: Report | None = None
 
     def __enter__(self) -> "Run":
-        self._recording = Recording(
+        self._recording = CellAwareRecording(
             self._path, started_by="profile()", cap=self._cap, kernels=self._kernels
         )
         self._report = None
@@ -47,6 +52,7 @@ class Run:
     ) -> None:
         if self._recording:
             self._report = finish(self._recording, error)
+            postmortem.mark_reported(error)
             postmortem.resume()
 
     def step(self) -> None:
@@ -83,7 +89,7 @@ def profile(
 def _record_until_exit() -> None:
     """Runs once: a forked worker, or a program whose recording has failed, is left alone."""
     try:
-        recording = Recording(None, started_by="@step")
+        recording = CellAwareRecording(None, started_by="@step")
     except TensorblameError as error:
         if not Recording.current:
             say(f"tensorblame: {error}")
@@ -94,13 +100,21 @@ def _record_until_exit() -> None:
     )
 
 
+def is_plain_function(function: object) -> bool:
+    deferring = (
+        inspect.isgeneratorfunction,
+        inspect.iscoroutinefunction,
+        inspect.isasyncgenfunction,
+    )
+    return callable(function) and not any(is_kind(function) for is_kind in deferring)
+
+
 def step(function: Callable[P, R]) -> Callable[P, R]:
     """Make each call of the function one step.
 
     If nothing is recording at the first call, recording starts, and is reported on at exit.
     """
-    deferred = inspect.isgeneratorfunction(function) or inspect.iscoroutinefunction(function)
-    if not callable(function) or deferred:
+    if not is_plain_function(function):
         raise TensorblameError(
             "@tensorblame.step needs a plain function, whose work is done when it returns. "
             "Elsewhere, call run.step() inside `with tensorblame.profile() as run:`."
@@ -112,7 +126,7 @@ def step(function: Callable[P, R]) -> Callable[P, R]:
         nonlocal recorded_before
         if not recorded_before:
             recorded_before = True
-            if Recording.is_free():
+            if Recording.is_free() and not step_only_marks_for:
                 _record_until_exit()
         try:
             return function(*args, **kwargs)
@@ -125,6 +139,8 @@ def step(function: Callable[P, R]) -> Callable[P, R]:
 def install_postmortem() -> None:
     """Record in silence, and print the report only if an out-of-memory error is not caught."""
     postmortem.install()
+    if shell := running_shell():  # which never lets an error reach sys.excepthook
+        shell.extension_manager.load_extension("tensorblame")
 
 
 def holders() -> Holders:

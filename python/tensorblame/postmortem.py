@@ -5,56 +5,74 @@ from types import TracebackType
 
 from tensorblame.conclude import finish
 from tensorblame.errors import TensorblameError, say
+from tensorblame.live.cells import CellAwareRecording
 from tensorblame.live.failure import ThreadErrorHook, out_of_memory_message
 from tensorblame.live.recording import Recording
 
 _CAP = 32 << 20  # only the report is wanted, so few events need be kept
+_INSTALLER = "install_postmortem()"
+_REPORTED = "_tensorblame_reported"
+
+_watchers: list[str] = []  # who wants the recording, by the names that the user knows
+_recording: Recording | None = None
 
 
-class _Postmortem:
-    def __init__(self) -> None:
-        self._recording: Recording | None = None
-        self._previous_hook, sys.excepthook = sys.excepthook, self._on_program_error
-        ThreadErrorHook(self._on_thread_error)
-
-    def resume(self) -> None:
-        """Any other recording gives the same post-mortem, so this one only fills the gaps."""
-        if Recording.current:
-            return
-        try:
-            self._recording = Recording(
-                None, started_by="install_postmortem()", cap=_CAP, kernels=False, gives_way=True
-            )
-        except TensorblameError as error:
-            say(f"tensorblame: {error}")
-
-    def _report(self, error: BaseException | None) -> bool:
-        recording = self._recording
-        if not (recording and recording.is_running and out_of_memory_message(error)):
-            return False
-        finish(recording, error)
-        return True
-
-    def _on_program_error(
-        self, kind: type[BaseException], error: BaseException, traceback: TracebackType | None
-    ) -> None:
-        self._report(error)
-        self._previous_hook(kind, error, traceback)
-
-    def _on_thread_error(self, error: BaseException | None) -> None:
-        if self._report(error):
-            self.resume()
-
-
-_installed: list[_Postmortem] = []
-
-
-def install() -> None:
-    if not _installed:
-        _installed.append(_Postmortem())
+def watch(watcher: str) -> None:
+    if watcher not in _watchers:
+        _watchers.append(watcher)
     resume()
 
 
+def unwatch(watcher: str) -> None:
+    _watchers.remove(watcher)
+    if not _watchers and _recording and _recording.is_running:
+        _recording.stop()
+
+
 def resume() -> None:
-    for postmortem in _installed:
-        postmortem.resume()
+    """Any other recording gives the same post-mortem, so this one only fills the gaps."""
+    global _recording
+    if Recording.current or not _watchers:
+        return
+    try:
+        _recording = CellAwareRecording(
+            None, started_by=_watchers[0], cap=_CAP, kernels=False, gives_way=True
+        )
+    except TensorblameError as error:
+        say(f"tensorblame: {error}")
+
+
+def mark_reported(error: BaseException | None) -> None:
+    """The silent recording did not see this error happen, and would misjudge it."""
+    if _watchers and out_of_memory_message(error):
+        vars(error)[_REPORTED] = True
+
+
+def recording_for(error: BaseException | None) -> Recording | None:
+    """The silent recording, if this error calls for its report."""
+    if not (error and _recording and _recording.is_running and out_of_memory_message(error)):
+        return None
+    is_reported = any(_REPORTED in vars(part) for part in (error, error.__cause__) if part)
+    return None if is_reported else _recording
+
+
+def _on_thread_error(error: BaseException | None) -> None:
+    if recording := recording_for(error):
+        finish(recording, error)
+        resume()
+
+
+def install() -> None:
+    if _INSTALLER not in _watchers:
+        previous_hook = sys.excepthook
+
+        def on_program_error(
+            kind: type[BaseException], error: BaseException, traceback: TracebackType | None
+        ) -> None:
+            if recording := recording_for(error):
+                finish(recording, error)
+            previous_hook(kind, error, traceback)
+
+        sys.excepthook = on_program_error
+        ThreadErrorHook(_on_thread_error)
+    watch(_INSTALLER)

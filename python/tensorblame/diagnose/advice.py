@@ -9,6 +9,7 @@ from tensorblame.diagnose.findings import Kind, Line
 from tensorblame.diagnose.holding import Holding
 from tensorblame.diagnose.paths import MODULE_ROLES, MODULE_TABLES
 from tensorblame.trace.scan import Via
+from tensorblame.trace.shell import SHELL_ERROR, SHELL_RESULT
 from tensorblame.units import size
 
 _LONGEST_EXPRESSION = 40
@@ -123,6 +124,24 @@ def _registered_callback(case: _Case) -> Advice | None:
     return Advice(kind, f"{callee}() keeps {callback} and all it refers to. {remedy}", line, holder)
 
 
+def _kept_by_shell(case: _Case) -> Advice | None:
+    if case.holding.has_role(SHELL_ERROR):
+        fix = (
+            "IPython keeps the last error in several places, with every local of the calls that "
+            "failed. Replace it with a cell that runs 1/0 and then run gc.collect() in the next."
+        )
+        return Advice("exception-frame", fix)
+    if not case.holding.has_role(SHELL_RESULT):
+        return None
+    # %reset forgets the hidden copies of the last three results.
+    fix = (
+        "IPython keeps each result that it has shown. Run %reset -f out and then "
+        "get_ipython().user_ns_hidden.update(_='',__='',___='') to drop them all. "
+        "print() shows a tensor without keeping it."
+    )
+    return Advice("cache", fix)
+
+
 def _exception(case: _Case) -> Advice | None:
     level = case.holding.path.first_level("exception")
     if level is None:
@@ -147,7 +166,8 @@ def _hook_table(case: _Case) -> Advice | None:
         f"Hooks pile up in {case.name}, each with all it refers to. Register the hook once, or "
         "call .remove() on the handle that registering returned."
     )
-    return Advice("hook", fix)
+    items = holding.path.hops[holding.level]
+    return Advice("hook", fix, case.code.registration(holding.container.hop.text, items.type))
 
 
 def _replica(case: _Case) -> Advice | None:
@@ -226,10 +246,7 @@ def _graph_fix(case: _Case) -> str:
             f"{name} carries its graph from step to step. "
             f"Replace it with {name}.detach(){again} after each step.{retains}"
         )
-    no_grad = (
-        " If no gradient is needed, run it under torch.no_grad(), on the thread that computes."
-    )
-    return fix + (no_grad if holding.path.leaf.shares else "")
+    return f"{fix} {_NO_GRAD}" if holding.path.leaf.shares else fix
 
 
 def _repeater(case: _Case) -> Advice | None:
@@ -309,6 +326,7 @@ _RULES: list[Callable[[_Case], Advice | None]] = [
     _cycle,
     _native_tensor,
     _registered_callback,
+    _kept_by_shell,
     _exception,
     _hook_table,
     _replica,

@@ -13,6 +13,10 @@ from tensorblame.trace.scan import Via
 
 _ADDING = {"append", "appendleft", "add", "extend", "insert", "put", "put_nowait", "setdefault"}
 _JOINING = {"cat", "concat", "concatenate", "stack", "vstack", "hstack", "append"}
+_OTHER_REGISTRARS = {
+    "register_backward_hook": ("register_hook", "register_full_backward_hook"),
+    "register_backward_pre_hook": ("register_full_backward_pre_hook",),
+}
 
 
 @dataclass(frozen=True)
@@ -55,6 +59,12 @@ def last_name(node: ast.expr) -> str | None:
 
 def _calls(node: ast.AST) -> Iterator[ast.Call]:
     return (child for child in ast.walk(node) if isinstance(child, ast.Call))
+
+
+def _callable_name(node: ast.expr) -> str | None:
+    if isinstance(node, ast.Lambda):
+        return "<lambda>"
+    return last_name(node.func if isinstance(node, ast.Call) else node)
 
 
 def _assignments(node: ast.stmt) -> Iterator[tuple[ast.expr, ast.expr | None, bool]]:
@@ -152,6 +162,25 @@ class Code:
             if any(last_name(passed) == argument for passed in call.args)
         ]
         return found[0] if len(found) == 1 else None
+
+    def registration(self, table: str, hook: str) -> Line | None:
+        """The call that adds to a table such as `_forward_hooks`, if the source leaves no doubt.
+
+        `hook` is the name of the function in the table, or of the class of the object.
+        """
+        method = f"register{table.removesuffix('s')}"
+        methods = {method, *_OTHER_REGISTRARS.get(method, ())}
+        found = [
+            (self._line_of(statement), call.args[0])
+            for statement in self._users()
+            for call in _calls(statement.node)
+            if last_name(call.func) in methods and call.args
+        ]
+        name = hook.rpartition(".")[2]
+        named = [line for line, passed in found if _callable_name(passed) == name]
+        # Any other argument may be the hook under another name, but a lambda is only ever itself.
+        lines = named or [line for line, passed in found if not isinstance(passed, ast.Lambda)]
+        return lines[0] if len(lines) == 1 else None
 
     def runs_backward_on(self, name: str) -> bool:
         calls = (call.func for statement in self._users() for call in _calls(statement.node))

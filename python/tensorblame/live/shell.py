@@ -1,7 +1,8 @@
 """All that depends on IPython's insides. It never imports IPython."""
 
+import linecache
 import sys
-from typing import Any
+from typing import Any, NamedTuple
 
 
 def running_shell() -> Any:
@@ -16,3 +17,23 @@ ERROR_KEEPERS = {
     "last_execution_result": ("error_in_exec", "error_before_exec"),
     "InteractiveTB": ("tb",),
 }
+
+
+class Cell(NamedTuple):
+    file: str  # as Python knows it; there is no such file
+    name: str
+    source: str
+
+
+def cells_of(shell: Any) -> list[Cell]:
+    """All that the shell has compiled, the latest first."""
+    numbers: dict[str, int] = getattr(shell.compile, "_filename_map", {})
+    inputs = shell.history_manager.input_hist_parsed if shell.history_manager else []
+    cells = {}
+    for file, number in sorted(numbers.items(), key=lambda entry: entry[1]):
+        source = "".join(linecache.getlines(file))
+        # Code that a magic or the front end runs borrows the number of a cell.
+        is_input = number < len(inputs) and inputs[number].strip() == source.strip()
+        name = f"In [{number}]" if is_input else file
+        cells[name] = Cell(file, name, source)
+    return list(reversed(cells.values()))

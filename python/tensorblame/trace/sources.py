@@ -25,13 +25,13 @@ def fingerprint(file: str) -> int | None:
 class Sources:
     """Gives a file only if it is still what ran, since its lines may have moved otherwise."""
 
-    def __init__(self, fingerprints: dict[str, int]) -> None:
+    def __init__(self, fingerprints: dict[str, int], texts: dict[str, str] | None = None) -> None:
+        """`texts` has code that is in no file, such as a notebook's cells."""
         self._fingerprints = fingerprints
-        self._contents: dict[str, bytes | None] = {}
-
-    @property
-    def files(self) -> list[str]:
-        return list(self._fingerprints)
+        self._contents: dict[str, bytes | None] = {
+            name: text.encode("utf-8", "replace") for name, text in (texts or {}).items()
+        }
+        self.files = list(dict.fromkeys([*fingerprints, *self._contents]))
 
     def content(self, file: str) -> bytes | None:
         if file not in self._contents:

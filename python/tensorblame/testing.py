@@ -1,0 +1,80 @@
+"""A check for test suites, so that a fixed leak stays fixed."""
+
+import gc
+from collections.abc import Callable
+from dataclasses import replace
+
+from tensorblame import api, postmortem
+from tensorblame.diagnose.findings import Diagnosis
+from tensorblame.diagnose.rules import diagnose
+from tensorblame.diagnose.strict_growth import at_marks_only, leaks_in
+from tensorblame.errors import TensorblameError
+from tensorblame.extension import core
+from tensorblame.live.cells import CellAwareRecording
+from tensorblame.live.progress import progress
+from tensorblame.render.text import render_text
+from tensorblame.trace.model import StepKind, Trace
+
+__all__ = ["assert_no_leak"]
+__tracebackhide__ = True  # pytest leaves this module's frames out
+
+_NAME = "assert_no_leak()"
+_WARM_UP_STEPS, _FEWEST_STEPS = 3, 10
+
+
+def _run_as_one_step(step: Callable[[], object]) -> None:
+    before = progress().ticks
+    step()
+    after = progress()
+    if after.ticks == before or after.step_kind != StepKind.MARK:  # else @step has marked it
+        core.mark_step()
+
+
+def _record(step: Callable[[], object], steps: int) -> Trace:
+    api.step_only_marks_for.add(_NAME)
+    try:
+        for _ in range(_WARM_UP_STEPS):
+            step()
+    finally:
+        api.step_only_marks_for.discard(_NAME)
+    gc.collect()
+    recording = CellAwareRecording(None, started_by=_NAME, kernels=False)
+    try:
+        for _ in range(steps):
+            _run_as_one_step(step)
+        return recording.snapshot()  # its scan counts as one between steps, unlike that of stop()
+    finally:
+        recording.stop()
+        postmortem.resume()
+
+
+def _blind_spots(trace: Trace, diagnosis: Diagnosis) -> list[str]:
+    """The recording's own limits are mostly on detail, such as kernel times, and hide no growth."""
+    gave_up = [limit for limit in trace.info.limits if limit.startswith("tensorblame gave up")]
+    reasons = gave_up + [limit for limit in diagnosis.limits if limit not in trace.info.limits]
+    if not reasons and (diagnosis.verdict == "unknown" or not trace.scans):
+        return list(diagnosis.limits) or ["The heap was never scanned."]
+    return reasons
+
+
+def assert_no_leak(step: Callable[[], object], *, steps: int = 20) -> None:
+    """Call `step()` a few times to warm up, then `steps` times more, and fail if memory grows.
+
+    The AssertionError has the finding as its message. It is also raised if growth cannot be judged.
+    """
+    if not api.is_plain_function(step):
+        raise TensorblameError(
+            f"{_NAME} needs a plain function, whose work is done when it returns: "
+            "assert_no_leak(lambda: train_step(batch))."
+        )
+    if not isinstance(steps, int) or steps < _FEWEST_STEPS:
+        raise TensorblameError(
+            f"{_NAME} needs at least {_FEWEST_STEPS} steps to tell a leak from warm-up, "
+            f"not {steps!r}."
+        )
+    trace = at_marks_only(_record(step, steps))
+    diagnosis = diagnose(trace)
+    if leaks := leaks_in(trace, diagnosis):
+        raise AssertionError(render_text(replace(diagnosis, verdict="problem", findings=leaks)))
+    if reasons := _blind_spots(trace, diagnosis):
+        raise AssertionError(" ".join(["It is unknown whether memory grows.", *reasons]))
