@@ -1,9 +1,11 @@
 """Turns the paths that `report` is given into one report."""
 
 import contextlib
+import functools
 import os
 import re
 from collections.abc import Sequence
+from typing import overload
 
 from tensorblame.cli.progress import Progress
 from tensorblame.diagnose.jobs import Member, member_of
@@ -17,6 +19,7 @@ from tensorblame.trace.opening import open_run
 from tensorblame.units import size
 
 _SNAPSHOT_SUFFIXES = (".pickle", ".pkl")
+_MOST_KEPT_OPEN = 4
 
 
 def _is_trace(path: str) -> bool:
@@ -48,6 +51,26 @@ def _size_of(path: str) -> int:
     with contextlib.suppress(OSError):
         return os.path.getsize(path)
     return 0
+
+
+class _Reopened(Sequence[Trace]):
+    """Reads a trace again when it is asked for. Most reports need none, and a page only a few."""
+
+    def __init__(self, paths: Sequence[str]) -> None:
+        self._paths = paths
+        self._open = functools.lru_cache(_MOST_KEPT_OPEN)(open_run)
+
+    def __len__(self) -> int:
+        return len(self._paths)
+
+    @overload
+    def __getitem__(self, index: int) -> Trace: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Trace]: ...
+    def __getitem__(self, index: int | slice) -> Trace | list[Trace]:
+        if isinstance(index, slice):
+            return list(map(self._open, self._paths[index]))
+        return self._open(self._paths[index])
 
 
 class Inputs:
@@ -90,7 +113,7 @@ class Inputs:
         if not members:
             raise TensorblameError(self._unreadable[self.files[0]])
         diagnosis, self.reported_on = merge(members, self._named, self._unreadable)
-        return report_of(diagnosis, [open_run(self.reported_on[0])])
+        return report_of(diagnosis, _Reopened(self.reported_on))
 
 
 def _open_member(path: str) -> Trace:

@@ -23,12 +23,20 @@ def add_json_option(parser: argparse.ArgumentParser) -> None:
 
 def add_options(parser: argparse.ArgumentParser) -> None:
     add_json_option(parser)
+    parser.add_argument("--html", metavar="FILE", help="also write it as a page with charts")
+    parser.add_argument(
+        "--no-source", action="store_true", help="leave the program's source out of the page"
+    )
     parser.add_argument(
         "--fail-on-leak", action="store_true", help=f"exit with {LEAK_FOUND} if memory leaks"
     )
 
 
 def _format(option: str) -> tuple[str, Callable[[bytes], bool]]:
+    if option == "html":
+        from tensorblame.render.html import is_html_report
+
+        return "HTML report", is_html_report
     from tensorblame.render.json_report import is_json_report
 
     return "JSON report", is_json_report
@@ -48,10 +56,12 @@ class Outputs:
     def __init__(self, options: argparse.Namespace) -> None:
         from tensorblame.cli.output_file import OutputFile
 
-        self._options = options
+        self._has_source = not getattr(options, "no_source", False)
+        if not (self._has_source or options.html):
+            raise TensorblameError("--no-source applies only to the page that --html writes")
         self._files = {
             option: OutputFile(name, *_format(option), os.getcwd())
-            for option in ("json",)
+            for option in ("json", "html")
             if (name := getattr(options, option, None))
         }
         self.has_failed = False  # for a reason that the user can mend
@@ -82,6 +92,8 @@ class Outputs:
 
     def write_report(self, report: "Report", tag: str = "") -> None:
         self.write_json(report, tag)
+        source = self._has_source
+        self._write("html", tag, lambda file: file.write(report.to_html(source=source).encode()))
 
     def _write(self, option: str, tag: str, produce: "Callable[[BinaryIO], object]") -> None:
         """A failure costs one message, and none of the other files."""

@@ -8,7 +8,7 @@ SUMMARY = "report on a trace, a PyTorch snapshot or a folder of ranks"
 EXAMPLES = """
   tensorblame report train-4242.tbt        # also if the job was killed or runs
   tensorblame report traces/               # merges the ranks of the latest job
-  tensorblame report snapshot.pickle
+  tensorblame report --html report.html snapshot.pickle
   tensorblame report --json - --fail-on-leak run.tbt"""
 
 

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 SUMMARY = "run a script or module as python would, record it and print the report"
 EXAMPLES = """
   tensorblame run train.py --epochs 3
+  tensorblame run --html report.html train.py
   tensorblame run --fail-on-leak --json report.json -m project.train
   torchrun --nproc-per-node 2 -m tensorblame run -o run.tbt train.py"""
 
