@@ -5,13 +5,13 @@ import functools
 import hashlib
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from importlib import resources
 from typing import TYPE_CHECKING
 
 from tensorblame.diagnose.charts.excerpts import excerpts
 from tensorblame.diagnose.charts.panels import Panel, panels
-from tensorblame.diagnose.findings import Diagnosis
+from tensorblame.diagnose.findings import Allocation, Diagnosis, Finding
 from tensorblame.render import html_data
 from tensorblame.trace.model import Trace
 from tensorblame.units import counted, size
@@ -38,6 +38,11 @@ def _duration(nanoseconds: int) -> str:
     return f"{nanoseconds / scale:,.1f} {unit}"
 
 
+def _main_allocations(finding: Finding) -> Sequence[Allocation]:
+    large = [at for at in finding.allocated_at if at.bytes * 20 >= finding.bytes]
+    return large or finding.allocated_at[:1]
+
+
 @functools.cache
 def _templates() -> "jinja2.Environment":
     import jinja2
@@ -56,6 +61,7 @@ def _templates() -> "jinja2.Environment":
         counted=counted,
         duration=_duration,
         thousands="{:,}".format,
+        main_allocations=_main_allocations,
         basename=os.path.basename,
         shortened=html_data.shortened,
         without_source=lambda detail: _QUOTED_REQUEST.sub(r"\1", detail),
@@ -77,10 +83,14 @@ def _scripts() -> dict[str, str]:
     }
 
 
-def _places(diagnosis: Diagnosis, shown: list[Panel]) -> Iterator[tuple[str, int]]:
-    for finding in diagnosis.findings:
-        for line in filter(None, (finding.stored_at, *finding.allocated_at)):
+def _lines_of(findings: Iterable[Finding]) -> Iterator[tuple[str, int]]:
+    for finding in findings:
+        for line in filter(None, (finding.stored_at, *_main_allocations(finding))):
             yield line.file, line.line
+
+
+def _places(diagnosis: Diagnosis, shown: list[Panel]) -> Iterator[tuple[str, int]]:
+    yield from _lines_of(diagnosis.findings)
     for panel in shown:
         yield from ((label.file, label.line) for label in panel.labels())
 
@@ -121,6 +131,7 @@ def render_html(diagnosis: Diagnosis, traces: Sequence[Trace], *, source: bool) 
                 source=source,
                 excerpts=quoted,
                 quoted={(e.file, line) for e in quoted for line in e.named & e.lines.keys()},
+                blamed=set(_lines_of(f for f in diagnosis.findings if f.severity == "problem")),
                 styles=_asset("findings.css") + _asset("report.css"),
                 scripts=scripts,
             )

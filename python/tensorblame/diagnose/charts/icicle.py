@@ -36,6 +36,8 @@ def _grow(nodes: list[Node], parent: int, branches: list[_Branch], least: float)
             below[labels[0]].append((labels[1:], count))
             sizes[labels[0]] += count
     kept = [entry for entry in sizes.most_common(_MOST_CHILDREN) if entry[1] >= least]
+    if len(sizes) == len(kept) + 1:
+        kept = sizes.most_common()
     for label, count in kept:
         nodes.append(Node(label, parent, count))
         _grow(nodes, len(nodes) - 1, below[label], least)
@@ -51,7 +53,7 @@ def _branches(
         for holder, held in labeller.holders(site, count, scan):
             if holder is NO_HOLDER:
                 for category, part in labeller.categories(site, held, at_peak=at_peak):
-                    yield [holder, category, place[0]], part
+                    yield [category._replace(detail=NO_HOLDER.text), *place], part
             else:
                 yield [holder, *place], held
     elif grouping == "category":

@@ -2,11 +2,11 @@
 
 import os
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Literal, NamedTuple
 
-from tensorblame.diagnose.composition import Composer
+from tensorblame.diagnose.composition import Composer, workspace_bytes
 from tensorblame.diagnose.evidence import Evidence
 from tensorblame.diagnose.findings import Finding
 from tensorblame.diagnose.holding import Holding, ScanView
@@ -14,6 +14,7 @@ from tensorblame.diagnose.inventory import _shown_level
 from tensorblame.diagnose.lines import fold_layers, users_frame
 from tensorblame.diagnose.paths import Key, Path
 from tensorblame.trace.model import Frame
+from tensorblame.units import counted
 
 _DEEPEST_STACK = 8
 
@@ -23,19 +24,20 @@ Grouping = Literal["holder", "category", "line", "stack"]
 class Label(NamedTuple):
     text: str
     detail: str = ""
-    tone: Literal["plain", "blamed", "vague"] = "plain"
+    tone: Literal["plain", "blamed", "vague", "rest"] = "plain"
     file: str = ""  # these two are set for a line of code
     line: int = 0
 
 
 Split = list[tuple[Label, int]]
 
-NO_HOLDER = Label("no holder seen", "gone before a scan, or held inside PyTorch", "vague")
+NO_HOLDER = Label("no holder seen", "short-lived, or held inside PyTorch", "vague")
+_WORKSPACES = Label("PyTorch's workspaces", "no Python holder, and a steady size")
 NO_LINE = Label("unknown line", "allocated before recording, or not from Python", "vague")
 
 
 def others(count: int) -> Label:
-    return Label(f"{count:,} other{'s' * (count != 1)}", tone="vague")
+    return Label(counted(count, "other"), tone="rest")
 
 
 def frame_label(frame: Frame | None) -> Label:
@@ -87,6 +89,8 @@ def _fill(count: int, limits: Sequence[tuple[Label, float]]) -> Split:
 class Labeller:
     def __init__(self, evidence: Evidence, findings: Sequence[Finding]) -> None:
         self._trace = trace = evidence.trace
+        self._timeline = evidence.timeline
+        self._workspaces = workspace_bytes(trace)
         blamed = {finding.holder for finding in findings if finding.severity == "problem"}
         self._holders = _holders_by_scan(evidence.views, blamed - {None})
         self._category_limits = cache(_Categories(trace, evidence.timeline, evidence.views).limits)
@@ -113,17 +117,17 @@ class Labeller:
         """Goes by the scan of that number, or else by the nearest one that saw the site."""
         return _fill(count, self._holder_limits(site, scan))
 
-    def _scans_that_saw(self, site: int) -> Iterator[int]:
-        return (number for number, holders in enumerate(self._holders) if site in holders)
-
     def _find_holder_limits(self, site: int, scan: int) -> list[tuple[Label, float]]:
-        """A holder takes no more than was seen in it, unless it was also seen to grow."""
-        seen = list(self._scans_that_saw(site))
+        """A holder takes no more than was seen in it. One that grows takes all that outlasts a
+        step, since scans are rare."""
+        own = (_WORKSPACES, self._workspaces.get(site, 0))
+        seen = [number for number, holders in enumerate(self._holders) if site in holders]
         if not seen:
-            return [(NO_HOLDER, float("inf"))]
+            return [own, (NO_HOLDER, float("inf"))]
         nearest = min(seen, key=lambda number: abs(number - scan))
         amounts = self._holders[nearest][site]
         *smaller, (largest, count) = reversed(amounts.most_common())
-        first = self._holders[seen[0]][site][largest]
-        grows = largest.tone == "blamed" or 0 < first < count
-        return [*smaller, (largest, float("inf") if grows else count), (NO_HOLDER, float("inf"))]
+        if largest.tone == "blamed" or 0 < self._holders[seen[0]][site][largest] < count:
+            at_steps = (live for live, _ in self._timeline.changes.get(site, {}).values())
+            count = max(count, self._trace.sites[site].live_bytes, *at_steps)
+        return [own, *smaller, (largest, count), (NO_HOLDER, float("inf"))]

@@ -59,7 +59,7 @@ def _thickest(changes: dict[Label, _Changes], length: int) -> list[Series]:
         summed: Counter[int] = Counter()
         for label in rest:
             summed.update(changes[label])
-        bands.append(Series(others(len(rest)), _levels(summed, length)))
+        bands.append(Series(others(len(rest)) if rest[1:] else rest[0], _levels(summed, length)))
     return sorted(bands, key=lambda band: (max(band.values) - min(band.values), -band.values[-1]))
 
 
@@ -102,7 +102,7 @@ def _stop(trace: Trace, device: str, failed_device: str | None) -> Stop | None:
     if device == failed_device:
         return Stop(after_last, "out of memory")
     if trace.ended == "killed":
-        return Stop(after_last, "the trace ends: killed?")
+        return Stop(after_last, "killed, or left abruptly")
     return Stop(after_last, trace.info.error) if trace.info.error else None
 
 

@@ -3,7 +3,7 @@
 // and reach plotly, which reads tags and templates in its strings, only through plain().
 "use strict";
 
-const PALETTE = ["#4c86d0", "#eba13f", "#45ab8f", "#9d7bd0", "#62bfdc", "#b3b84a", "#d98cb8"];
+const PALETTE = ["#4c86d0", "#eba13f", "#45ab8f", "#9d7bd0", "#62bfdc", "#b3b84a", "#d98cb8", "#a9825f"];
 const UNITS = ["B", "KiB", "MiB", "GiB", "TiB"];
 const CONFIG = { displayModeBar: false, responsive: true, showTips: false, doubleClick: "reset" };
 const tooltip = document.getElementById("tooltip");
@@ -41,11 +41,21 @@ const describe = (label) => [`${label.text} ${label.anchor ? label.detail : ""}`
 
 // Parts that all charts share
 
-// Plain labels take the palette in order, so callers pass the largest first.
-function colours(labels) {
-  let next = 0;
-  return labels.map(({ tone }) =>
-    tone === "plain" ? PALETTE[next++ % PALETTE.length] : themed(tone));
+// A name keeps its colour in all the charts of a device, unless that would make two look alike.
+// Callers pass the largest first.
+function paint(figure, parts) {
+  const known = (figure.closest("section").colours ??= new Map());
+  const uses = (color) => [...known.values()].filter((other) => other === color).length;
+  const unused = new Set([...PALETTE].sort((one, other) => uses(one) - uses(other)));
+  const plainParts = parts.filter(({ label }) => label.tone === "plain");
+  for (const part of parts) part.color = themed(part.label.tone);
+  for (const part of plainParts) {
+    if (unused.delete(known.get(part.label.text))) part.color = known.get(part.label.text);
+  }
+  plainParts.filter((part) => !part.color).forEach((part, index) => {
+    part.color = [...unused][index] ?? PALETTE[index % PALETTE.length];
+    if (!known.has(part.label.text)) known.set(part.label.text, part.color);
+  });
 }
 
 function legendRow(label, swatch, bytes) {
@@ -123,8 +133,8 @@ function stepMarks(data, unit, capacity) {
     note(`${text} ${size(bytes)}`, themed("text"), { xref: "paper", y, yanchor: "bottom", yshift: 2, ...place });
   };
   const hasBands = Object.keys(data.bands).length > 0;
-  if (data.peak) level(hasBands ? "peak" : "highest", data.peak, "4px,4px", { x: 0.005, xanchor: "left" });
-  if (capacity) level("capacity", capacity, "solid", { x: 0.25, xanchor: "left" });
+  if (data.peak) level(hasBands ? "peak within a step:" : "highest:", data.peak, "4px,4px", { x: 0.005, xanchor: "left" });
+  if (capacity) level("capacity:", capacity, "solid", { x: 0.4, xanchor: "left" });
   if (data.stop) {
     const { step, text } = data.stop;
     const color = themed("blamed");
@@ -139,8 +149,7 @@ function drawSteps(figure, data, grouping) {
   const { steps, stop } = data;
   const bands = (data.bands[grouping] ?? []).map(decoded);
   const lines = data.lines.map(decoded);
-  const bySize = [...bands].sort((one, other) => other.top - one.top);
-  colours(bySize.map((band) => band.label)).forEach((color, index) => { bySize[index].color = color; });
+  paint(figure, [...bands].sort((one, other) => other.top - one.top));
   lines.forEach((line, index) => {
     line.color = bands.length ? [themed("muted"), themed("pending")][index] : PALETTE[index];
     line.dash = bands.length && index ? "dot" : "solid";
@@ -168,7 +177,8 @@ function drawSteps(figure, data, grouping) {
     ...[...bands].reverse().map(({ label, color, values }) =>
       legendRow(label, swatch(`background: ${color}`), values[index])),
     ...lines.map(({ label, color, dash, values }) =>
-      legendRow(label, swatch(`color: ${color}; border-top-style: ${dash === "dot" ? "dotted" : dash}`, "stroke"), values[index])));
+      legendRow(label, swatch(`color: ${color}; border-top-style: ${dash === "dot" ? "dotted" : dash}`, "stroke"), values[index])),
+    ...(stop?.bytes ? [legendRow({ text: "tensors at the refusal" }, element("i", { className: "cross" }, "✖"), stop.bytes)] : []));
   showValuesAt(steps.length - 1);
 
   const [first, last] = [steps[0], Math.max(steps.at(-1), stop?.step ?? 0)];
@@ -199,43 +209,57 @@ function mixed(color, other, share) {
   return `rgb(${channels})`;
 }
 
-function clipped(text, most) {
-  const half = Math.floor((most - 1) / 2);
-  return text.length > most ? `${text.slice(0, half)}…${text.slice(-half)}` : text;
+const ruler = document.createElement("canvas").getContext("2d");
+
+function widthOf(text, fontSize) {
+  ruler.font = `${fontSize}px ${getComputedStyle(document.body).fontFamily}`;
+  return ruler.measureText(text).width;
+}
+
+// Plotly hides a label that does not fit. The end of a name is what tells it from its neighbours.
+function clipped(text, fontSize, room) {
+  const width = widthOf(text, fontSize);
+  const half = Math.max(Math.floor(text.length * room / width / 2) - 1, 2);
+  return width > room ? `${text.slice(0, half)}…${text.slice(-half)}` : text;
 }
 
 function drawIcicle(figure, data, grouping) {
-  const nodes = data.trees[grouping].map(([label, parent, bytes], id) => ({ id, label, parent, bytes }));
-  // A stack starts with frames that all share, so colours are given out where it first forks.
-  const isTrunk = (node) => grouping === "stack" && node.bytes > data.bytes * 0.9
-    && nodes.some(({ parent }) => parent === node.id);
-  const limbs = nodes.filter((node) => !isTrunk(node) && (node.parent < 0 || isTrunk(nodes[node.parent])))
-    .sort((one, other) => other.bytes - one.bytes);
-  colours(limbs.map((node) => node.label)).forEach((color, index) => { limbs[index].color = color; });
+  const whole = [{ text: "all tensors", tone: "rest" }, -2, data.bytes];
+  const nodes = [whole, ...data.trees[grouping]].map(([label, parent, bytes], id) =>
+    ({ id, label, parent: parent + 1, bytes, depth: 1 }));
+  // A stack starts with frames that all share, so the chart and its colours begin where it forks.
+  const isTrunk = (node) => !node.id || (grouping === "stack" && node.bytes > data.bytes * 0.98
+    && nodes.some(({ parent }) => parent === node.id));
+  paint(figure, nodes.filter((node) => !isTrunk(node) && isTrunk(nodes[node.parent]))
+    .sort((one, other) => other.bytes - one.bytes));
   for (const node of nodes) {
-    node.depth = node.parent < 0 ? 1 : nodes[node.parent].depth + 1;
-    node.fill = mixed(node.color ?? nodes[node.parent]?.color ?? themed("vague"), themed("box"), node.color ? 0.55 : 0.3);
-    node.color ??= nodes[node.parent]?.color;
+    const above = nodes[node.parent] ?? { depth: 0, color: themed("vague") };
+    node.depth = above.depth + 1;
+    node.fill = mixed(node.color ?? above.color, themed("box"), node.color ? 0.55 : 0.28);
+    node.color ??= above.color;
   }
 
-  const columns = Math.min(Math.max(...nodes.map((node) => node.depth)), 5);
-  const room = Math.floor(figure.querySelector(".plot").clientWidth / columns / 7.2) - 2;
+  const start = nodes.findLast(isTrunk);
+  const columns = Math.min(Math.max(...nodes.map((node) => node.depth)) - start.depth + 1, 5);
+  const room = figure.querySelector(".plot").clientWidth / columns - 16;
   const textOf = ({ label, bytes }) => {
-    const head = `${plain(clipped(label.text, Math.max(room - 12, 8)))}  <b>${size(bytes)}</b>`;
-    const below = bytes > data.bytes * 0.14 && (sourceOf(label) || label.detail);
-    return below ? `${head}<br><span style="font-size:11px">${plain(clipped(below, room))}</span>` : head;
+    const name = plain(clipped(label.text, 13, room - widthOf(`  ${size(bytes)}  `, 13)));
+    const head = ` ${name}  <b>${size(bytes)}</b>`;
+    const below = bytes > data.bytes * 0.13 && (sourceOf(label) || label.detail);
+    return below ? `${head}<br> <span style="font-size:11px">${plain(clipped(below, 11, room))}</span>` : head;
   };
   plot(figure, [{
     type: "icicle",
     ids: nodes.map(({ id }) => `node ${id}`),
     parents: nodes.map(({ parent }) => (parent < 0 ? "" : `node ${parent}`)),
-    labels: nodes.map(({ label }) => plain(clipped(label.text, 40))),
+    labels: nodes.map(({ label }) => plain(label.text)),
     values: nodes.map(({ bytes }) => bytes),
     text: nodes.map(textOf),
     customdata: nodes.map(({ id }) => id),
     marker: { colors: nodes.map(({ fill }) => fill), line: { color: themed("box"), width: 1.5 } },
     textfont: { color: themed("text"), size: 13 },
-    branchvalues: "total", textinfo: "text", hoverinfo: "none", sort: false, maxdepth: columns + 1,
+    branchvalues: "total", textinfo: "text", hoverinfo: "none", sort: false, maxdepth: columns,
+    level: `node ${start.id}`,
     leaf: { opacity: 1 }, pathbar: { visible: false },
   }], { margin: { l: 0, r: 0, t: 0, b: 0 }, uniformtext: { minsize: 12, mode: "hide" } }, {
     ...tooltips(({ customdata }) => {
@@ -280,9 +304,8 @@ function drawBlocks(figure, data) {
   for (const kind of data.kinds) kind.bytes = sum(blocks.map((block) => (block.kind === kind ? block.size : 0)));
   const kinds = [...data.kinds].sort((one, other) =>
     (other.state === "live") - (one.state === "live") || other.bytes - one.bytes);
-  colours(kinds.map((kind) => kind.label)).forEach((color, index) => {
-    kinds[index].color = kinds[index].state === "live" ? color : themed(kinds[index].state);
-  });
+  paint(figure, kinds.filter((kind) => kind.state === "live"));
+  for (const kind of kinds) kind.color ??= themed(kind.state);
 
   const bars = (parts, marker, own) => ({
     type: "bar", orientation: "h", width: 0.76, marker, hoverinfo: "skip", ...own,
@@ -290,11 +313,15 @@ function drawBlocks(figure, data) {
     base: parts.map((part) => part.start / unit.bytes),
     x: parts.map((part) => part.size / unit.bytes) });
   const traces = [
-    bars(blocks, {
-      color: blocks.map((block) => block.kind.color),
-      line: { color: themed("box"), width: blocks.map((block) => (block.size > width / 200 ? 0.6 : 0)) },
-      pattern: { shape: blocks.map((block) => (block.merged > 1 ? "/" : "")), fillmode: "overlay", size: 5, fgopacity: 0.3 },
-    }, { hoverinfo: "none" }),
+    // Live blocks lie on top. One pattern for a whole trace is far quicker than one for each bar.
+    ...[...kinds].reverse().flatMap((kind) => ["", "/"].map((shape) => {
+      const own = blocks.filter((block) => block.kind === kind && block.merged > 1 === (shape === "/"));
+      return bars(own, {
+        color: kind.color,
+        line: { color: themed("box"), width: own.map((block) => (block.size > width / 200 ? 0.6 : 0)) },
+        pattern: { shape, bgcolor: kind.color, fgcolor: themed("text"), fgopacity: 0.25, size: 5 },
+      }, { hoverinfo: "none", customdata: own.map((block) => blocks.indexOf(block)) });
+    })),
     bars(segments, { color: "rgba(0,0,0,0)", line: {
       color: themed("muted"), width: segments.map((segment) => (segment.size > width / 200 ? 1 : 0.2)) } }),
     bars(request ? [{ row: -1, start: 0, size: request }] : [], { color: themed("blamed") }, {
@@ -311,8 +338,8 @@ function drawBlocks(figure, data) {
     barmode: "overlay", hovermode: "closest", margin: { l: 16, r: 10, t: 0, b: 10 },
     xaxis: axis({ range: [-width / unit.bytes / 500, width / unit.bytes * 1.005], ticksuffix: ` ${unit.name}`, showgrid: false, ticks: "outside", tickcolor: themed("rule") }),
     yaxis: { range: [rows - 0.4, request ? -1.5 : -0.5], visible: false },
-  }, tooltips(({ pointIndex }) => {
-    const { size: bytes, merged, kind, line, segment } = blocks[pointIndex];
+  }, tooltips(({ customdata }) => {
+    const { size: bytes, merged, kind, line, segment } = blocks[customdata];
     const where = segment.merged > 1 ? `${thousands(segment.merged)} small segments` : "a segment";
     return [
       `${size(bytes)} ${kind.state === "live" ? "in use" : kind.label.text}${merged > 1 ? `, in ${thousands(merged)} blocks` : ""}`,

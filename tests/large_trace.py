@@ -1,0 +1,89 @@
+"""A made-up trace as large as a recording gets, since recording one would take hours."""
+
+import random
+
+from tensorblame.trace.block_map import Block, Segment
+from tensorblame.trace.model import (
+    Frame,
+    Peak,
+    Pool,
+    Sample,
+    Site,
+    Space,
+    StepKind,
+    Trace,
+    tensor_space,
+)
+from tensorblame.trace.notes import DeviceUsage, RunInfo
+from tensorblame.trace.scan import Group, Hop, Scan, Share, Via
+from tensorblame.trace.sources import Sources, fingerprint
+
+SAMPLES, STEPS_APART, CAPACITY = 1024, 1000, 80 << 30
+_LINES, _HOLDERS, _CHANGES_PER_SAMPLE = 3000, 200, 10
+
+
+def _site(chance, file, space):
+    stack = None
+    for line in (1, chance.randint(2, 9), int(_LINES ** chance.random())):
+        stack = Frame(file, f"function_{line}", line, stack)
+    size = int(chance.paretovariate(1.5) * 1000) * 512
+    module, kernel = f"Model.part_{chance.randrange(40)}", f"kernel_{chance.randrange(50)}<float>"
+    return Site(stack, space, module, kernel, 0, size, 1, SAMPLES, size, size, 0, 0)
+
+
+def _samples(chance, sites, by_device):
+    changes = [(index, sites[index].live_bytes // 2, 1) for own in by_device for index in own]
+    largest = [sorted(own, key=lambda i: -sites[i].live_bytes)[:50] for own in by_device]
+    for number in range(1, SAMPLES + 1):
+        host = (4 << 30) + chance.randrange(1 << 20)
+        yield Sample(number * STEPS_APART, number, host, StepKind.OPTIMIZER, None, 0, changes)
+        changed = [i for own in largest for i in chance.sample(own, _CHANGES_PER_SAMPLE)]
+        changes = [(index, chance.randrange(sites[index].live_bytes), 1) for index in changed]
+
+
+def _scan(file, sites, by_device, number):
+    groups = [Group(-1, Hop(Via.GLOBALS, "__main__", file=file))]
+    groups += [Group(0, Hop(Via.ATTRIBUTE, f"part_{n}", role="tensor")) for n in range(_HOLDERS)]
+    for index in (index for own in by_device for index in own):
+        holder = 1 + sites[index].stack.line % _HOLDERS
+        groups[holder].shares.append(Share(index, sites[index].live_bytes // 2, 1, 0))
+    return Scan(groups, number * STEPS_APART, number)
+
+
+def _usage(chance, own, block_count):
+    segments = []
+    for _ in range(block_count // 100):
+        sizes = [int(chance.paretovariate(1.5) * 400) * 512 for _ in range(100)]
+        blocks = [
+            Block(size, "live", chance.choice(own)) if index % 3 else Block(size, "free")
+            for index, size in enumerate(sizes)
+        ]
+        segments.append(Segment(sum(sizes), blocks))
+    return DeviceUsage(CAPACITY, segments=segments)
+
+
+def large_trace(folder, *, devices=1, site_count=30_000, block_count=100_000):
+    """The counts are shared out among the devices. Its source file is written to the folder."""
+    chance, path = random.Random(0), folder / "large.py"
+    path.write_text("".join(f"x_{n} = layer_{n}(x_{n - 1})\n" for n in range(1, _LINES + 1)))
+    file, names = str(path), [f"cuda:{index}" for index in range(devices)]
+    spaces = [Space(pool, name) for name in names for pool in (Pool.CUDA_TENSORS, Pool.KERNELS)]
+    sites = [_site(chance, file, spaces[index % len(spaces)]) for index in range(site_count)]
+    by_device = [range(index * 2, site_count, len(spaces)) for index in range(devices)]
+    info = RunInfo(file, "3", "2", fingerprints={file: fingerprint(file)}, records_kernels=True)
+    peaks = {}
+    for name, own in zip(names, by_device, strict=True):
+        info.capacities[name] = CAPACITY
+        info.usage[name] = _usage(chance, own, block_count // devices)
+        peaks[tensor_space(name)] = Peak(sum(sites[index].bytes_at_peak for index in own), 0, 0)
+    return Trace(
+        info=info,
+        ended="finished",
+        sites=sites,
+        peaks=peaks,
+        samples=list(_samples(chance, sites, by_device)),
+        scans=[_scan(file, sites, by_device, number) for number in (2, SAMPLES // 2)],
+        refusals={},
+        sources=Sources(info.fingerprints),
+        damage=[],
+    )
