@@ -12,6 +12,8 @@ from typing import TYPE_CHECKING
 from tensorblame.diagnose.charts.excerpts import excerpts
 from tensorblame.diagnose.charts.panels import Panel, panels
 from tensorblame.diagnose.findings import Allocation, Diagnosis, Finding
+from tensorblame.diagnose.rank_names import rank_names
+from tensorblame.errors import printable
 from tensorblame.render import html_data
 from tensorblame.trace.model import Trace
 from tensorblame.units import counted, size
@@ -53,7 +55,7 @@ def _templates() -> "jinja2.Environment":
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
-        finalize=lambda value: html_data.legible(value) if type(value) is str else value,
+        finalize=lambda value: printable(value) if type(value) is str else value,
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     environment.filters.update(
@@ -62,6 +64,7 @@ def _templates() -> "jinja2.Environment":
         duration=_duration,
         thousands="{:,}".format,
         main_allocations=_main_allocations,
+        rank_names=rank_names,
         basename=os.path.basename,
         shortened=html_data.shortened,
         without_source=lambda detail: _QUOTED_REQUEST.sub(r"\1", detail),
@@ -99,20 +102,16 @@ def _chart(diagnosis: Diagnosis, traces: Sequence[Trace]) -> tuple[list[Panel], 
     """The panels, and notes on what is not among them."""
     charted: list[Panel] = []
     notes = []
-    for trace in traces[:_MOST_RANKS]:
+    for trace in traces:
         try:
             charted += panels(diagnosis, trace)
         except Exception as error:  # a damaged trace must not cost the user the findings
             notes.append(f"Making the charts failed, so some are missing: {error!r}")
-    if len(traces) > _MOST_RANKS:
-        notes.append(
-            f"Only the {_MOST_RANKS} most telling of {len(traces)} processes have charts. "
-            "For those of another, report on its trace alone."
-        )
     return charted, notes
 
 
 def render_html(diagnosis: Diagnosis, traces: Sequence[Trace], *, source: bool) -> str:
+    traces = traces[:_MOST_RANKS]  # each may have to be read again
     charted, notes = _chart(diagnosis, traces)
     scripts = _scripts() if charted else {}
 
@@ -124,7 +123,7 @@ def render_html(diagnosis: Diagnosis, traces: Sequence[Trace], *, source: bool) 
             .render(
                 report=diagnosis,
                 info=traces[0].info if traces else None,
-                has_ranks=len(traces) > 1,
+                traces_charted=len(traces),
                 panels=shown,
                 left_out=charted[len(shown) :],
                 notes=notes,

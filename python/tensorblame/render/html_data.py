@@ -7,15 +7,9 @@ from tensorblame.diagnose.charts.blocks import BlockMap, Kind
 from tensorblame.diagnose.charts.icicle import Icicle
 from tensorblame.diagnose.charts.labels import Label
 from tensorblame.diagnose.charts.over_steps import OverSteps, Series
+from tensorblame.errors import printable
 
 _LONGEST_NAME = 200
-
-
-def legible(text: str) -> str:
-    """Spells out what would be invisible, reorder the text around it or not encode as UTF-8."""
-    if text.isprintable():
-        return text
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 def shortened(text: str) -> str:
@@ -29,8 +23,8 @@ def anchor(file: str, line: int) -> str:
 
 def _label(label: Label) -> dict[str, str]:
     fields = {
-        "text": legible(shortened(label.text)),
-        "detail": legible(shortened(label.detail)),
+        "text": printable(shortened(label.text)),
+        "detail": printable(shortened(label.detail)),
         "tone": label.tone,
         "anchor": anchor(label.file, label.line) if label.file else "",
     }
@@ -50,7 +44,7 @@ def steps_data(chart: OverSteps) -> dict[str, object]:
         "peak": chart.peak,
         "capacity": chart.capacity,
         "scannedAt": chart.scanned_at,
-        "stop": chart.stop and {**chart.stop._asdict(), "text": legible(chart.stop.text)},
+        "stop": chart.stop and {**chart.stop._asdict(), "text": printable(chart.stop.text)},
     }
 
 

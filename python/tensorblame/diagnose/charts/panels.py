@@ -47,12 +47,12 @@ def panels(diagnosis: Diagnosis, trace: Trace) -> Iterator[Panel]:
     evidence, rank = Evidence(trace), trace.info.rank
     findings = [f for f in diagnosis.findings if not f.ranks or rank in f.ranks]
     labeller = Labeller(evidence, findings)
-    oom = out_of_memory(evidence, ())
+    is_merged = len(diagnosis.ranks) > 1  # then its devices and its failure may be another rank's
+    own_devices = devices(evidence) if is_merged else diagnosis.devices
+    oom = out_of_memory(evidence, ()) if is_merged else diagnosis.oom
     failed = oom.device if oom else None
     troubled = {finding.device for finding in findings if finding.severity == "problem"}
-    for device in sorted(
-        devices(evidence), key=lambda d: (d.name != failed, d.name not in troubled)
-    ):
+    for device in sorted(own_devices, key=lambda d: (d.name != failed, d.name not in troubled)):
         name = device.name
         panel = Panel(
             rank,

@@ -6,6 +6,7 @@
 const PALETTE = ["#4c86d0", "#eba13f", "#45ab8f", "#9d7bd0", "#62bfdc", "#b3b84a", "#d98cb8", "#a9825f"];
 const UNITS = ["B", "KiB", "MiB", "GiB", "TiB"];
 const CONFIG = { displayModeBar: false, responsive: true, showTips: false, doubleClick: "reset" };
+const FONT = getComputedStyle(document.body).fontFamily;
 const tooltip = document.getElementById("tooltip");
 
 // Text
@@ -70,12 +71,12 @@ function legendRow(label, swatch, bytes) {
 const swatch = (style, className = "") => element("i", { style, className });
 
 function layoutWith(own) {
-  const font = { family: getComputedStyle(document.body).fontFamily, size: 12, color: themed("muted") };
+  const font = { family: FONT, size: 12, color: themed("muted") };
   return { font, paper_bgcolor: "rgba(0,0,0,0)", plot_bgcolor: "rgba(0,0,0,0)", showlegend: false, ...own };
 }
 
 function axis(own) {
-  return { gridcolor: themed("rule"), linecolor: themed("rule"), zeroline: false, automargin: true, ...own };
+  return { gridcolor: themed("rule"), linecolor: themed("rule"), zeroline: false, ...own };
 }
 
 // Replaces whatever the figure showed before, with its listeners.
@@ -184,7 +185,7 @@ function drawSteps(figure, data, grouping) {
   const [first, last] = [steps[0], Math.max(steps.at(-1), stop?.step ?? 0)];
   plot(figure, traces, {
     ...stepMarks(data, unit, capacity),
-    margin: { l: 10, r: 10, t: stop ? 22 : 6, b: 10 },
+    margin: { l: 72, r: 16, t: stop ? 22 : 6, b: 42 },
     hovermode: "x",
     hoverdistance: -1,
     xaxis: axis({
@@ -192,7 +193,7 @@ function drawSteps(figure, data, grouping) {
       showgrid: false, ticks: "outside", tickcolor: themed("rule"), tickformat: ",~r", dtick: last - first < 8 ? 1 : undefined,
       showspikes: true, spikemode: "across", spikethickness: -1, spikedash: "solid", spikecolor: themed("muted"),
     }),
-    yaxis: axis({ range: [0, top / unit.bytes], ticksuffix: ` ${unit.name}`, exponentformat: "none" }),
+    yaxis: axis({ range: [0, top / unit.bytes], ticksuffix: ` ${unit.name} `, exponentformat: "none" }),
   }, {
     hover: ({ points: [point] }) => showValuesAt(point.pointIndex),
     unhover: () => showValuesAt(steps.length - 1),
@@ -212,7 +213,7 @@ function mixed(color, other, share) {
 const ruler = document.createElement("canvas").getContext("2d");
 
 function widthOf(text, fontSize) {
-  ruler.font = `${fontSize}px ${getComputedStyle(document.body).fontFamily}`;
+  ruler.font = `${fontSize}px ${FONT}`;
   return ruler.measureText(text).width;
 }
 
@@ -335,7 +336,7 @@ function drawBlocks(figure, data) {
       legendRow(label, swatch(`background: ${color}`, state === "free" ? "hollow" : ""), bytes)));
   figure.querySelector(".plot").style.height = `${Math.min(Math.max(rows * 28 + 70, 150), 440)}px`;
   plot(figure, traces, {
-    barmode: "overlay", hovermode: "closest", margin: { l: 16, r: 10, t: 0, b: 10 },
+    barmode: "overlay", hovermode: "closest", margin: { l: 20, r: 20, t: 0, b: 26 },
     xaxis: axis({ range: [-width / unit.bytes / 500, width / unit.bytes * 1.005], ticksuffix: ` ${unit.name}`, showgrid: false, ticks: "outside", tickcolor: themed("rule") }),
     yaxis: { range: [rows - 0.4, request ? -1.5 : -0.5], visible: false },
   }, tooltips(({ customdata }) => {
@@ -362,11 +363,13 @@ function draw(figure) {
 }
 
 const drawAll = (selector) => document.querySelectorAll(selector).forEach(draw);
+// One chart to a task, so that the first shows while the next is drawn.
 const approach = new IntersectionObserver((entries) => {
-  for (const { target, isIntersecting } of entries) {
-    if (isIntersecting && !("drawn" in target.dataset)) draw(target);
-  }
-}, { rootMargin: "200px" });
+  entries.filter((entry) => entry.isIntersecting).forEach(({ target }, index) => {
+    approach.unobserve(target);
+    setTimeout(() => requestAnimationFrame(() => draw(target)), index * 50);
+  });
+}, { rootMargin: "100px" });
 
 for (const figure of document.querySelectorAll("figure[data-chart]")) {
   approach.observe(figure);
