@@ -57,7 +57,8 @@ def test_it_ends_as_under_python_and_still_reports(tmp_path, program, status, en
 def test_the_example_leaks_and_the_readme_shows_its_report(tmp_path):
     example = ROOT / "examples/leaky_training.py"
     environment = {**os.environ, "CUDA_VISIBLE_DEVICES": ""}
-    done = cli("run", "--fail-on-leak", "-o", "run.tbt", example, cwd=tmp_path, env=environment)
+    flags = ("--fail-on-leak", "-o", "run.tbt", "--html", "run.html")
+    done = cli("run", *flags, example, cwd=tmp_path, env=environment)
     assert (done.returncode, done.stdout) == (3, "trained for 60 steps on cpu\n")
     held_by = "  held by    trainer.history['val_loss'][*].grad_fn\n"
     assert held_by in done.stderr
@@ -69,6 +70,10 @@ def test_the_example_leaks_and_the_readme_shows_its_report(tmp_path):
     (finding,) = report["findings"]
     assert finding["allocated_at"][0]["function"] == "forward"
     assert cli("report", "run.tbt", cwd=tmp_path).stdout in done.stderr
+
+    assert "self.features(images)" in (tmp_path / "run.html").read_text()
+    assert cli("report", "--html", "run.html", "--no-source", "run.tbt", cwd=tmp_path).stderr == ""
+    assert "self.features(images)" not in (tmp_path / "run.html").read_text()
 
     fixed = ("run", "--fail-on-leak", "-o", "run.tbt", example, "--fixed")
     done = cli(*fixed, cwd=tmp_path, env=environment)
@@ -88,6 +93,13 @@ def test_the_example_leaks_and_the_readme_shows_its_report(tmp_path):
         (["run", "--json", "no/out.json", "train.py"], "cannot write no/out.json: No such"),
         (["run", "--json", "notes.txt", "train.py"], "notes.txt exists and is not a tensorblame"),
         (["run", "-o", "x", "--json", "x", "train.py"], "cannot be both"),
+        (["run", "--html", "notes.txt", "train.py"], "notes.txt exists and is not a tensorblame"),
+        (["run", "--json", "x", "--html", "./x", "train.py"], "both the JSON report and the HTML"),
+        (["run", "--json", "-", "--html", "-", "train.py"], "cannot be both"),
+        (["run", "--no-source", "train.py"], "only to the page that --html writes"),
+        (["report", "--json", "newer.tbt", "."], "cannot be both the input and the JSON"),
+        (["report", "."], "newer.tbt has trace format 9"),
+        (["report", ROOT / "docs"], "holds no trace or snapshot"),
         (["report", "missing.tbt"], "cannot read missing.tbt: No such file or directory"),
         (["report", "notes.txt"], "notes.txt is not a tensorblame trace"),
         (["report", "/dev/null"], "is not a tensorblame trace"),
@@ -106,6 +118,32 @@ def test_bad_input_gets_one_line_and_nothing_is_lost(tmp_path, arguments, messag
     assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1)
     assert message in done.stderr
     assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == files
+
+
+def test_a_file_that_cannot_be_written_costs_no_other(tmp_path):
+    path = script(tmp_path, "open('out.json', 'w').write('my results')")
+    done = cli("run", "--json", "out.json", "--html", "out.html", path, cwd=tmp_path)
+    assert (done.returncode, (tmp_path / "out.json").read_text()) == (2, "my results")
+    assert "out.json exists and is not a tensorblame JSON report" in done.stderr
+    assert "did not import torch" in (tmp_path / "out.html").read_text()
+
+
+@pytest.mark.parametrize(
+    ("broken", "status", "written"),
+    [
+        ("conclude.diagnose", 0, []),
+        ("conclude.diagnose", 7, []),
+        ("report.render_text", 0, ["out.html", "out.json"]),
+        ("render.html.render_html", 0, ["out.json"]),
+    ],
+)
+def test_a_fault_of_ours_costs_one_warning_and_not_the_status(tmp_path, broken, status, written):
+    module, _, name = f"tensorblame.{broken}".rpartition(".")
+    path = script(tmp_path, f"import sys\nsys.modules[{module!r}].{name} = None\nexit({status})")
+    done = cli("run", "--json", "out.json", "--html", "out.html", path, cwd=tmp_path)
+    assert (done.returncode, done.stderr.count("tensorblame: could not")) == (status, 1)
+    assert "Traceback" not in done.stderr
+    assert sorted(file.name for file in tmp_path.glob("out.*")) == written
 
 
 def test_profile_inside_run_gets_one_message(tmp_path):

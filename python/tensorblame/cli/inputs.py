@@ -1,11 +1,10 @@
 """Turns the paths that `report` is given into one report."""
 
 import contextlib
-import functools
 import os
 import re
 from collections.abc import Sequence
-from typing import overload
+from concurrent.futures import ThreadPoolExecutor
 
 from tensorblame.cli.progress import Progress
 from tensorblame.diagnose.jobs import Member, member_of
@@ -13,13 +12,12 @@ from tensorblame.diagnose.merge import as_one_rank, merge
 from tensorblame.errors import TensorblameError
 from tensorblame.report import Report, report_of
 from tensorblame.trace.header import MAGIC
-from tensorblame.trace.model import Trace
 from tensorblame.trace.naming import TRACE_SUFFIX
 from tensorblame.trace.opening import open_run
 from tensorblame.units import size
 
 _SNAPSHOT_SUFFIXES = (".pickle", ".pkl")
-_MOST_KEPT_OPEN = 4
+_MOST_CHARTED, _MOST_THREADS = 4, 8
 
 
 def _is_trace(path: str) -> bool:
@@ -53,24 +51,17 @@ def _size_of(path: str) -> int:
     return 0
 
 
-class _Reopened(Sequence[Trace]):
-    """Reads a trace again when it is asked for. Most reports need none, and a page only a few."""
-
-    def __init__(self, paths: Sequence[str]) -> None:
-        self._paths = paths
-        self._open = functools.lru_cache(_MOST_KEPT_OPEN)(open_run)
-
-    def __len__(self) -> int:
-        return len(self._paths)
-
-    @overload
-    def __getitem__(self, index: int) -> Trace: ...
-    @overload
-    def __getitem__(self, index: slice) -> list[Trace]: ...
-    def __getitem__(self, index: int | slice) -> Trace | list[Trace]:
-        if isinstance(index, slice):
-            return list(map(self._open, self._paths[index]))
-        return self._open(self._paths[index])
+def _read_member(path: str) -> Member | str:
+    """Or else why it cannot be read."""
+    try:
+        trace = open_run(path)
+        if trace.damage and not (trace.info.python or trace.info.torch):
+            return f"{path} is cut off or damaged before it says whose it is"
+        return member_of(path, trace)
+    except TensorblameError as error:
+        return str(error)
+    except Exception as fault:  # one odd trace must not cost the user the other ranks
+        return f"{path} could not be diagnosed: {fault!r}"
 
 
 class Inputs:
@@ -90,34 +81,39 @@ class Inputs:
     def lacks_a_named_file(self) -> bool:
         return any(path in self._unreadable for path in self._named)
 
-    def report(self) -> Report:
+    def report(self, *, with_charts: bool) -> Report:
         with Progress() as progress:
             if not self._is_one_file:
-                return self._merged_report(progress)
+                return self._merged_report(progress, _MOST_CHARTED if with_charts else 0)
             (path,) = self.reported_on = self.files
             progress.show(f"reading {size(self._size)}: {path}", self._size)
             trace = open_run(path)
             own = member_of(path, trace)
             return report_of(as_one_rank(own.diagnosis, own.rank, own.world_size, path), [trace])
 
-    def _merged_report(self, progress: Progress) -> Report:
-        members: list[Member] = []
-        for number, path in enumerate(self.files, 1):
-            progress.show(f"reading {number} of {len(self.files)}: {path}", self._size)
-            try:
-                members.append(member_of(path, _open_member(path)))
-            except TensorblameError as error:
-                self._unreadable[path] = str(error)
-            except Exception as fault:  # one odd trace must not cost the user the other ranks
-                self._unreadable[path] = f"{path} could not be diagnosed: {fault!r}"
+    def _read_all(self, progress: Progress) -> list[Member]:
+        # Traces are decoded without the GIL. A snapshot gains nothing, and is held whole.
+        threads = min(os.cpu_count() or 1, _MOST_THREADS) if all(map(_is_trace, self.files)) else 1
+        pool, members = ThreadPoolExecutor(threads), []
+        try:
+            futures = {path: pool.submit(_read_member, path) for path in self.files}
+            for number, (path, future) in enumerate(futures.items(), 1):
+                progress.show(f"reading {number} of {len(futures)}: {path}", self._size)
+                if isinstance(member := future.result(), Member):
+                    members.append(member)
+                else:
+                    self._unreadable[path] = member
+        finally:
+            pool.shutdown(cancel_futures=True)
+        return members
+
+    def _merged_report(self, progress: Progress, charted: int) -> Report:
+        members = self._read_all(progress)
         if not members:
             raise TensorblameError(self._unreadable[self.files[0]])
         diagnosis, self.reported_on = merge(members, self._named, self._unreadable)
-        return report_of(diagnosis, _Reopened(self.reported_on))
-
-
-def _open_member(path: str) -> Trace:
-    trace = open_run(path)
-    if trace.damage and not (trace.info.python or trace.info.torch):
-        raise TensorblameError(f"{path} is cut off or damaged before it says whose it is")
-    return trace
+        # Read again, because to keep them all would take the memory of the whole job.
+        traces = list(map(open_run, self.reported_on[:charted]))
+        for trace, row in zip(traces, diagnosis.ranks, strict=False):
+            trace.info.rank = row.rank  # a snapshot holds none
+        return report_of(diagnosis, traces)

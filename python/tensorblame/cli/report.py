@@ -23,7 +23,7 @@ def execute(options: argparse.Namespace) -> int:
 
     inputs, outputs = Inputs(options.paths), output.Outputs(options)
     outputs.check(inputs.files, "input")
-    report = inputs.report()
+    report = inputs.report(with_charts=bool(options.html))
     outputs.write_report(report)
     outputs.print(str(report))
     if outputs.has_failed or outputs.has_fault or inputs.lacks_a_named_file:

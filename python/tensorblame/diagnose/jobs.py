@@ -16,7 +16,7 @@ _LONGEST_SILENCE = 600  # seconds in which no rank of one job records; clocks di
 
 @dataclass(frozen=True, kw_only=True)
 class Member:
-    """What is kept of one file, so that only one trace at a time is in memory."""
+    """What is kept of one file, so that the traces of a job need not all be in memory."""
 
     path: str
     diagnosis: Diagnosis
