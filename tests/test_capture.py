@@ -3,7 +3,11 @@
 import gc
 import itertools
 import os
+import random
+import sys
 import threading
+import traceback
+from collections import Counter
 
 import pytest
 import torch
@@ -94,7 +98,7 @@ def test_a_very_deep_stack_keeps_its_innermost_frames():
         return descend(depth - 1) if depth else torch.empty(7005, dtype=torch.uint8)
 
     (stack,) = lines_of(traced(descend, 600), 7005)
-    assert [function for function, _ in stack] == ["descend"] * 256 + [""]
+    assert [function for function, _ in stack] == ["descend"] * 255 + [""]
 
 
 def test_the_peak_is_sorted_into_categories():
@@ -167,3 +171,54 @@ def test_a_forked_child_leaves_the_trace_alone():
 
     trace = traced(program)
     assert (len(lines_of(trace, 7007)), len(lines_of(trace, 7009)), trace.damage) == (0, 1, [])
+
+
+def test_every_stack_is_the_one_that_python_sees():
+    """Only the frames that changed are looked up, so calls must reuse each other's places."""
+    generator, expected = random.Random(0), {}
+
+    def allocate():
+        size, frames = 10_000 + len(expected), traceback.walk_stack(sys._getframe())
+        expected[size] = [(frame.f_code.co_name, line) for frame, line in frames][1:]
+        torch.empty(size, dtype=torch.uint8)
+
+    def resumed():
+        while True:
+            yield wander((yield))
+
+    def wander(depth):
+        for _ in range(generator.randrange(1, 3)):
+            generator.choice(ways)(depth - 1) if depth > 0 else allocate()
+
+    def through_generator(depth):
+        walker = idle.pop() if idle else resumed()
+        next(walker)
+        walker.send(depth)
+        idle.append(walker)
+
+    def deep(depth, extra=None):
+        extra = generator.choice([0, 0, 0, 3, 60, 130]) if extra is None else extra
+        return deep(depth, extra - 1) if extra else wander(depth)
+
+    def through_new_code(depth):
+        eval(
+            compile("\n" * generator.randrange(9) + "wander(depth)", "made", "eval"),
+            names,
+            locals(),
+        )
+
+    def through_c(depth):
+        return list(map(wander, [depth]))
+
+    idle, names = [], {"wander": wander}
+    ways = [wander, through_generator, deep, through_new_code, through_c, lambda d: wander(d)]
+    trace = traced(lambda: [wander(generator.randrange(6)) for _ in range(500)])
+    recorded, wanted = Counter(), Counter()
+    for site in trace.sites:
+        frames = [(frame.function, frame.line) for frame in site.frames() if frame.function]
+        if frames and frames[0][0] == "allocate":
+            recorded[tuple(frames[1:])] += site.total
+    for size, frames in expected.items():
+        wanted[tuple(frames[:254])] += size
+    assert len(wanted) > 500 and any(len(frames) == 254 for frames in wanted)
+    assert recorded == wanted

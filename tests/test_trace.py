@@ -151,7 +151,9 @@ def test_a_changed_byte_never_goes_unnoticed(tmp_path, content):
     generator = random.Random(0)
     for _ in range(200):
         changed = bytearray(content)
-        changed[generator.randrange(48, len(content))] ^= generator.randrange(1, 256)
+        changed[
+            generator.choice([*range(24, 40), *generator.sample(range(48, len(content)), 99)])
+        ] ^= generator.randrange(1, 256)
         report = report_from(tmp_path, changed)
         assert "damaged" in report.limits[0] or "checksum" in report.limits[0]
         assert str(report)

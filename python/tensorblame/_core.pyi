@@ -44,8 +44,8 @@ def note(key: str, content: bytes, /) -> None: ...
 def on_pause(callback: Callable[[int], object], /) -> None:
     """Set what a pause calls. Its argument has the bits of live.pause.Reason."""
 
-def watch(tick: int, tensor_bytes: int, host_bytes: int, /) -> None:
-    """Pause at each step from `tick` on at which either total is reached."""
+def watch(tick: int, tensor_bytes: int, host_bytes: int, step_kind: int, /) -> None:
+    """Say at which steps to pause. The arguments are the fields of live.schedule.Watch."""
 
 def progress() -> tuple[bool, int, int, int, int, int, int]:
     """Recording or not, ticks, steps, step kind, nanoseconds, tensor bytes, host bytes."""
@@ -66,7 +66,7 @@ def files_since(first_frame: int, /) -> tuple[list[str], int]:
 # Decoding
 
 def decode(
-    slot: Buffer, commit: int, /
+    slot: Buffer, commit: int, most_events: int, /
 ) -> tuple[
     int,  # 0 whole, 1 in part, 2 bad checksum
     list[str],
@@ -79,6 +79,7 @@ def decode(
     list[tuple[int, int, int, int, int, int, int]],
     list[tuple[int, int, int]],  # changes: site, live bytes, live blocks
     list[tuple[int, bytes]],  # notes: key, content
+    bytes,  # the latest events, as trace.events reads them
 ]: ...
 
 # Scanning

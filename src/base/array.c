@@ -4,7 +4,7 @@
 
 enum { SMALLEST_MAPPING = 64 * 1024, LARGE_MAPPING = 4 * 1024 * 1024 };
 
-bool pages_grow(struct pages *pages, size_t size) {
+__attribute__((noinline)) bool pages_grow(struct pages *pages, size_t size) {
     if (size > SIZE_MAX / 2)
         return false;
     size_t grown = pages->size ? pages->size : SMALLEST_MAPPING;

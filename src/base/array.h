@@ -47,6 +47,8 @@ static inline bool pages_append(struct pages *pages, size_t *count, const void *
     pages_append(&(array).pages, &(array).count, (__typeof__ (*(array).at)[]){__VA_ARGS__},        \
                  sizeof *(array).at)
 
+#define ARRAY_BYTES(array) ((array).count * sizeof *(array).at)
+
 #define ARRAY_RELEASE(array) (pages_release(&(array).pages), (array).count = 0)
 
 /* Stands for "no such item" wherever items are numbered. */

@@ -4,11 +4,13 @@
 
 static uint64_t hash_bytes(const char *bytes, size_t length) {
     uint64_t hash = length;
-    for (size_t done = 0; done < length; done += sizeof(uint64_t)) {
-        uint64_t word = 0;
-        memcpy(&word, bytes + done, length - done < sizeof word ? length - done : sizeof word);
+    uint64_t word;
+    for (; length >= sizeof word; bytes += sizeof word, length -= sizeof word) {
+        memcpy(&word, bytes, sizeof word);
         hash = hash_mix(hash + word);
     }
+    while (length > 0)
+        hash = hash_mix(hash + (uint8_t)bytes[--length]);
     return hash;
 }
 
@@ -34,17 +36,29 @@ static uint32_t append(struct interner *interner, uint64_t key, const void *byte
     return entry->id;
 }
 
-uint32_t interner_add(struct interner *interner, const void *bytes, size_t length) {
-    /* Strings with one hash take successive odd keys. */
-    for (uint64_t key = hash_bytes(bytes, length) | 1;; key += 2) {
-        const struct map_entry *entry = map_find(&interner->by_hash, key);
+/* Strings with one hash take successive odd keys. Leaves `key` at the first that is free. */
+static uint32_t find(const struct interner *interner, const void *bytes, size_t length,
+                     uint64_t *key) {
+    for (*key = hash_bytes(bytes, length) | 1;; *key += 2) {
+        const struct map_entry *entry = map_find(&interner->by_hash, *key);
         if (!entry)
-            return append(interner, key, bytes, length);
+            return NO_ID;
         size_t known_length;
         const void *known = interner_get(interner, entry->id, &known_length);
         if (known_length == length && memcmp(known, bytes, length) == 0)
             return entry->id;
     }
+}
+
+uint32_t interner_find(const struct interner *interner, const void *bytes, size_t length) {
+    uint64_t key;
+    return find(interner, bytes, length, &key);
+}
+
+uint32_t interner_add(struct interner *interner, const void *bytes, size_t length) {
+    uint64_t key;
+    uint32_t id = find(interner, bytes, length, &key);
+    return id != NO_ID ? id : append(interner, key, bytes, length);
 }
 
 void interner_release(struct interner *interner) {

@@ -2,7 +2,7 @@
 
 enum { SMALLEST_BITS = 8 };
 
-bool map_reserve(struct map *map, size_t entries) {
+__attribute__((noinline)) bool map_reserve(struct map *map, size_t entries) {
     unsigned bits = SMALLEST_BITS;
     while (((size_t)1 << bits) < entries * 2)
         bits++;

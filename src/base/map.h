@@ -36,6 +36,10 @@ static inline struct map_entry *map_find(const struct map *map, uint64_t key) {
     return entry->key ? entry : NULL;
 }
 
+static inline size_t map_bytes(const struct map *map) {
+    return ARRAY_BYTES(map->slots);
+}
+
 /* Makes room for so many entries in all. */
 bool map_reserve(struct map *map, size_t entries);
 

@@ -60,34 +60,49 @@ static PyObject *note_at(const struct state *state, size_t index) {
     return Py_BuildValue("Iy#", note->key, note->bytes, (Py_ssize_t)note->length);
 }
 
-static PyObject *state_as_tuple(const struct state *state, enum decoding result) {
+/* Oldest first. */
+static PyObject *events_as_bytes(const struct event_log *log) {
+    size_t size = ARRAY_BYTES(log->ring);
+    PyObject *bytes = PyErr_Occurred() ? NULL : PyBytes_FromStringAndSize(NULL, (Py_ssize_t)size);
+    if (bytes && size) {
+        size_t newer = log->total % log->ring.count * sizeof(struct event);
+        memcpy(PyBytes_AS_STRING(bytes), (const char *)log->ring.at + newer, size - newer);
+        memcpy(PyBytes_AS_STRING(bytes) + size - newer, log->ring.at, newer);
+    }
+    return bytes;
+}
+
+static PyObject *state_as_tuple(const struct state *state, const struct event_log *log,
+                                enum decoding result) {
     return Py_BuildValue(
-        "iNNNNNNN", (int)result, list_of(state, interner_count(&state->strings), string_at),
+        "iNNNNNNNN", (int)result, list_of(state, interner_count(&state->strings), string_at),
         list_of(state, interner_count(&state->frames), frame_at),
         list_of(state, state->ledger.sites.count, site_at), list_of(state, SPACE_COUNT, space_at),
         list_of(state, state->history.samples.count, sample_at),
         list_of(state, state->history.changes.count, change_at),
-        list_of(state, state->notes.count, note_at));
+        list_of(state, state->notes.count, note_at), events_as_bytes(log));
 }
 
 static PyObject *decode(PyObject *module, PyObject *args) {
     Py_buffer slot;
-    unsigned long long commit;
-    if (!PyArg_ParseTuple(args, "y*K", &slot, &commit))
+    unsigned long long commit, most_events;
+    if (!PyArg_ParseTuple(args, "y*KK", &slot, &commit, &most_events))
         return NULL;
+    struct event_log log = {.capacity = most_events};
     struct state *state = calloc(1, sizeof *state);
     enum decoding result = DECODED_NO_MEMORY;
     if (state) {
         PyThreadState *thread = PyEval_SaveThread();
-        result = decode_slot(state, slot.buf, (size_t)slot.len, commit);
+        result = decode_slot(state, most_events ? &log : NULL, slot.buf, (size_t)slot.len, commit);
         PyEval_RestoreThread(thread);
     }
     PyBuffer_Release(&slot);
     PyObject *tuple =
-        result == DECODED_NO_MEMORY ? PyErr_NoMemory() : state_as_tuple(state, result);
+        result == DECODED_NO_MEMORY ? PyErr_NoMemory() : state_as_tuple(state, &log, result);
     if (state)
         state_release(state);
     free(state);
+    ARRAY_RELEASE(log.ring);
     return tuple;
 }
 

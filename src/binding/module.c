@@ -1,5 +1,7 @@
 #include "binding/binding.h"
 
+#include "capture/threads.h"
+
 static struct PyModuleDef definition = {
     PyModuleDef_HEAD_INIT,
     .m_name = "tensorblame._core",
@@ -8,6 +10,8 @@ static struct PyModuleDef definition = {
 };
 
 PyMODINIT_FUNC PyInit__core(void) {
+    if (!threads_install())
+        return PyErr_NoMemory();
     PyObject *module = PyModule_Create(&definition);
     if (module && (PyModule_AddFunctions(module, recording_methods) < 0 ||
                    PyModule_AddFunctions(module, query_methods) < 0 ||

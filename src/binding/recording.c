@@ -27,7 +27,8 @@ static PyObject *start(PyObject *module, PyObject *args) {
     unsigned long long cap;
     if (!PyArg_ParseTuple(args, "iK", &fd, &cap))
         return NULL;
-    errno = stacks_install() ? recorder_start(fd, cap) : ENOMEM;
+    stacks_install();
+    errno = recorder_start(fd, cap);
     return errno ? PyErr_SetFromErrno(PyExc_OSError) : Py_NewRef(Py_None);
 }
 
@@ -83,10 +84,10 @@ static PyObject *on_pause(PyObject *module, PyObject *callback) {
 }
 
 static PyObject *watch(PyObject *module, PyObject *args) {
-    unsigned long long tick, tensor_bytes, host_bytes;
-    if (!PyArg_ParseTuple(args, "KKK", &tick, &tensor_bytes, &host_bytes))
+    unsigned long long tick, tensor_bytes, host_bytes, step_kind;
+    if (!PyArg_ParseTuple(args, "KKKK", &tick, &tensor_bytes, &host_bytes, &step_kind))
         return NULL;
-    recorder_watch((struct watch){tick, tensor_bytes, host_bytes});
+    recorder_watch((struct watch){tick, tensor_bytes, host_bytes, step_kind});
     Py_RETURN_NONE;
 }
 

@@ -16,12 +16,16 @@ uint32_t modules_number(struct modules *modules, struct module_identity identity
 bool modules_is_worth_a_look(struct modules *modules, const void *model, bool moving,
                              uint64_t operation) {
     uint64_t key = (uintptr_t)model | moving;
+    if (key == modules->last_settled)
+        return false;
     struct map_entry *entry = map_find(&modules->models, key);
     if (!entry && modules->models.used < MOST_MODELS) {
         entry = map_insert(&modules->models, key);
         if (entry)
             entry->amount = operation;
     }
+    if (!entry || entry->stamp)
+        modules->last_settled = key;
     if (!entry || entry->stamp || (moving && entry->amount == operation))
         return false;
     entry->stamp = 1;

@@ -12,6 +12,7 @@ struct module_identity {
 struct modules {
     struct map numbers, models;
     ARRAY(struct module_identity) all; /* number 1 comes first */
+    uint64_t last_settled;             /* a key of `models` that needs no look */
 };
 
 /* 0 once a program has made too many, as one that builds modules at every step does. */

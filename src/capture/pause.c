@@ -21,7 +21,8 @@ static struct job {
 } job;
 
 static atomic_bool refused;
-static PyObject *usual_callback; /* owned; guarded by the GIL */
+static atomic_uint threads_with_reasons; /* spares all other times a look at `this_thread` */
+static PyObject *usual_callback;         /* owned; guarded by the GIL */
 
 static _Thread_local struct {
     bool scanning;
@@ -91,23 +92,26 @@ static bool begin_pause(struct job next) {
     return started;
 }
 
-void pause_request(enum pause_reason reason) {
-    if (reason == PAUSE_REFUSAL)
+__attribute__((noinline)) void pause_request(enum pause_reason reason) {
+    if (reason == PAUSE_REFUSAL) {
         refused = true;
-    else
-        this_thread.reasons |= reason;
+        return;
+    }
+    threads_with_reasons += this_thread.reasons == 0;
+    this_thread.reasons |= reason;
 }
 
 /* Needs the lock. Other requests that cannot be met now will be made again. */
 static void begin_requested_pause(void) {
     unsigned reasons = this_thread.reasons | (refused ? PAUSE_REFUSAL : 0);
+    threads_with_reasons -= this_thread.reasons != 0;
     this_thread.reasons = 0;
     if (!enabled || (reasons && begin_pause((struct job){NULL, reasons | probe_thread()})))
         if (reasons & PAUSE_REFUSAL)
             refused = false;
 }
 
-void pause_point(void) {
+static __attribute__((noinline)) void pause_if_called_for(void) {
     if (!(this_thread.reasons || refused || paused) || this_thread.scanning)
         return;
     int saved_errno = errno;
@@ -119,6 +123,11 @@ void pause_point(void) {
         wait_for_pause_to_end();
     pthread_mutex_unlock(&lock);
     errno = saved_errno;
+}
+
+void pause_point(void) {
+    if (threads_with_reasons || refused || paused)
+        pause_if_called_for();
 }
 
 void pause_if_requested(void) {

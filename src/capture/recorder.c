@@ -2,12 +2,21 @@
 
 #include "base/spinlock.h"
 #include "capture/host.h"
+#include "capture/pace.h"
 #include "capture/pause.h"
+#include "capture/sites.h"
+#include "capture/threads.h"
 #include "record/writer.h"
 
 #include <errno.h>
 #include <pthread.h>
 #include <stdatomic.h>
+
+/* CUPTI's buffers can hold back the records of about 100,000 kernels. */
+enum { RECENT_LAUNCHES = 256 * 1024 };
+
+/* For the functions that every event runs: all they call is made part of them. */
+#define HOT __attribute__((flatten, hot))
 
 static spinlock lock;
 
@@ -18,25 +27,19 @@ static atomic_bool active;
 static struct recording {
     bool open;
     int error;
-    struct state state;
+    struct pace pace;
+    unsigned backward_passes;
+    uint32_t backward_stack, parallel_stack; /* of the latest backward pass and DataParallel call */
     struct writer writer;
+    struct state state;
     struct steps steps;
     struct host_gauge host;
     struct watch watch;
     uint64_t ticks, started_ns;
-    struct modules modules;
-    unsigned backward_passes;
-    uint32_t backward_stack, parallel_stack; /* of the latest backward pass and DataParallel call */
+    uint32_t launches;     /* their count, which numbers them */
+    id_array launch_sites; /* by a launch's number, modulo RECENT_LAUNCHES */
+    struct sites sites;
 } now;
-
-enum thread_role { ROLE_UNKNOWN, ROLE_AUTOGRAD, ROLE_PARALLEL_WORKER, ROLE_OTHER };
-
-static _Thread_local struct thread_state {
-    uint64_t operation;
-    struct call_memory call;
-    unsigned backward_depth;
-    enum thread_role role;
-} this_thread;
 
 static bool enter(void) {
     if (!atomic_load_explicit(&active, memory_order_relaxed))
@@ -48,7 +51,7 @@ static bool enter(void) {
     return false;
 }
 
-static __attribute__((cold)) void give_up(int error) {
+static __attribute__((cold, noinline)) void give_up(int error) {
     active = false;
     now.error = error;
     sink_close(&now.writer.sink, TRACE_ABANDONED);
@@ -79,7 +82,8 @@ static void watch_forks(void) {
 static void release_recording(void) {
     host_gauge_close(&now.host);
     steps_release(&now.steps);
-    modules_release(&now.modules);
+    modules_release(&now.sites.modules);
+    ARRAY_RELEASE(now.launch_sites);
     state_release(&now.state);
     memset(&now, 0, sizeof now);
 }
@@ -90,8 +94,11 @@ static int open_recording(int fd, uint64_t cap) {
         return ENOMEM;
     if (!writer_open(&now.writer, &now.state, fd, cap))
         return now.writer.sink.error;
+    if (!now.writer.sink.is_mapped)
+        dprintf(STDERR_FILENO, "tensorblame: the trace's file system cannot map files, so if the "
+                               "job is killed, its last moments will be missing\n");
     stacks_forget();
-    now.watch.tick = UINT64_MAX;
+    now.watch = (struct watch){.tick = UINT64_MAX, .step_kind = STEP_KIND_COUNT};
     now.started_ns = host_time_ns();
     active = now.open = true;
     return 0;
@@ -122,97 +129,116 @@ int recorder_stop(void) {
 
 /* From here on, the static functions need the lock, and a false result means no memory. */
 
-static bool end_step(void) {
-    uint64_t time_ns = host_time_ns();
+/* Our own tables must not pass for the program's growth. */
+static uint64_t without_own_memory(uint64_t host_bytes) {
+    uint64_t own = state_bytes(&now.state) + ARRAY_BYTES(now.launch_sites);
+    return host_bytes > own ? host_bytes - own : 0;
+}
+
+static __attribute__((noinline)) uint64_t read_clock(void) {
+    uint64_t time_ns = host_time_ns() - now.started_ns;
+    pace_clock_read(&now.pace, time_ns);
+    writer_clock_read(&now.writer, time_ns);
+    return time_ns;
+}
+
+/* Call it before the state changes, as it may write a checkpoint. */
+static void count_event(void) {
+    if (pace_count_event(&now.pace))
+        read_clock();
+}
+
+static __attribute__((noinline)) bool end_step(void) {
+    uint64_t time_ns = read_clock();
     struct step step = {.number = now.steps.count,
-                        .time_ns = time_ns - now.started_ns,
-                        .host_bytes = host_gauge_read_recent(&now.host, time_ns),
+                        .time_ns = time_ns,
+                        .host_bytes =
+                            without_own_memory(host_gauge_read_recent(&now.host, time_ns)),
                         .kind = now.steps.lead.kind,
                         .loop = now.steps.lead.stack};
     if (!history_add_step(&now.state.history, &now.state.ledger, step))
         return false;
     writer_stepped(&now.writer, &step);
-    /* When the count begins again, so does the wait: set-up may have stretched it far. */
-    if (step.number == 1 && step.kind != STEP_LOOP && now.watch.tick != UINT64_MAX)
-        now.watch = (struct watch){.tick = now.ticks + 2};
+    if (now.host.read_at_ns == time_ns) /* so that tiny steps pay for no write */
+        sink_flush(&now.writer.sink);
     bool grown = now.state.ledger.tensor_bytes >= now.watch.tensor_bytes ||
                  step.host_bytes >= now.watch.host_bytes;
-    if (++now.ticks >= now.watch.tick && grown)
+    if ((++now.ticks >= now.watch.tick && grown) || step.kind >= now.watch.step_kind)
         pause_request(PAUSE_STEP);
     return true;
 }
 
-static bool on_autograd_thread(struct thread_state *thread) {
-    if (thread->role == ROLE_UNKNOWN)
-        thread->role = host_thread_is_named("pt_autograd") ? ROLE_AUTOGRAD : ROLE_OTHER;
-    return thread->role == ROLE_AUTOGRAD;
+static uint32_t base_for(const struct thread *thread) {
+    /* Threads that work for another are given the stack from which it set them going. */
+    if (thread->role == ROLE_OTHER)
+        return 0;
+    return thread->role == ROLE_AUTOGRAD ? now.backward_stack : now.parallel_stack;
 }
 
-/* Threads that work for another are given the stack from which it set them going. */
-static bool capture(struct thread_state *thread, struct move *move) {
-    uint32_t base = on_autograd_thread(thread)             ? now.backward_stack
-                    : thread->role == ROLE_PARALLEL_WORKER ? now.parallel_stack
-                                                           : 0;
-    if (!stacks_capture(&now.state, base, move))
+static __attribute__((noinline, cold)) bool become_parallel_worker(struct thread *thread,
+                                                                   struct move *move) {
+    thread->role = ROLE_PARALLEL_WORKER;
+    return stacks_capture(&now.state, &thread->stack, base_for(thread), move);
+}
+
+static bool capture(struct thread *thread, struct move *move) {
+    if (!stacks_capture(&now.state, &thread->stack, base_for(thread), move))
         return false;
     if (move->parallel_call)
         now.parallel_stack = move->parallel_call;
-    else if (thread->role == ROLE_OTHER && move_traits(move) & TRAIT_IN_PARALLEL_WORKER) {
-        thread->role = ROLE_PARALLEL_WORKER;
-        return stacks_capture(&now.state, now.parallel_stack, move);
-    }
+    else if (move->traits & TRAIT_IN_PARALLEL_WORKER && thread->role == ROLE_OTHER)
+        return become_parallel_worker(thread, move);
     return true;
 }
 
-/* Where the calling thread is; the stack is NO_ID if there is no memory. Ends the step first if a
- * loop has just gone round. */
-static struct site_key here(void) {
-    struct thread_state *thread = &this_thread;
-    struct move move;
-    if (!capture(thread, &move))
-        return (struct site_key){.stack = NO_ID};
-    struct site_key key = {.stack = move.stack};
-    /* Replicas are new objects at every call, so they go unnumbered. */
-    if (move.module && !(move_traits(&move) & TRAIT_IN_PARALLEL_WORKER))
-        key.module = modules_number(&now.modules,
-                                    (struct module_identity){move.module, move.module->ob_type});
-    if (thread->role != ROLE_OTHER || thread->backward_depth > 0)
-        return key;
-    if (move.model && !(move_traits(&move) & TRAIT_IN_CONSTRUCTOR) &&
-        modules_is_worth_a_look(&now.modules, move.model, !move.module, thread->operation))
+/* Ends the step if a loop has just gone round. */
+static bool follow_program(struct thread *thread, const struct move *move) {
+    if (move->model && !(move->traits & TRAIT_IN_CONSTRUCTOR) &&
+        modules_is_worth_a_look(&now.sites.modules, move->model, !move->module, thread->operation))
         pause_request(PAUSE_NEW_MODEL);
+    steps_count_work(&now.steps, move);
     struct lap lap;
-    bool lapped = loops_find_lap(&thread->call, &move, thread->operation, &lap);
-    if (steps_move(&now.steps, &move, lapped ? &lap : NULL) && !end_step())
-        key.stack = NO_ID;
-    return key;
+    return !loops_find_lap(&thread->call, move, thread->operation, &lap) ||
+           !steps_lap(&now.steps, move, &lap) || end_step();
 }
 
-static uint32_t site_in(struct site_key key, enum pool pool, int device) {
-    key.space = space_of(pool == POOL_DRIVER_HANDLES ? POOL_DRIVER : pool, device);
-    return key.stack == NO_ID || key.kernel == NO_ID ? NO_ID : ledger_site(&now.state.ledger, &key);
+/* Where the calling thread is; the stack is NO_ID if there is no memory. */
+static struct whereabouts here(void) {
+    struct thread *thread = threads_this();
+    struct move move;
+    if (!thread || !capture(thread, &move) ||
+        (thread->role == ROLE_OTHER && !thread->backward_depth && !follow_program(thread, &move)))
+        return (struct whereabouts){.stack = NO_ID};
+    struct whereabouts where = {.stack = move.stack};
+    /* Replicas are new objects at every call, so they go unnumbered. */
+    if (move.module && !(move.traits & TRAIT_IN_PARALLEL_WORKER))
+        where.module = (struct module_identity){move.module, move.module->ob_type};
+    return where;
+}
+
+static uint32_t site_in(struct whereabouts where, enum pool pool, int device) {
+    where.space = space_of(pool == POOL_DRIVER_HANDLES ? POOL_DRIVER : pool, device);
+    return sites_find(&now.sites, &now.state, where);
 }
 
 static bool add_block(uint32_t site, enum pool pool, uint64_t address, uint64_t size) {
+    count_event();
     if (site == NO_ID || !ledger_allocate(&now.state.ledger, site, pool, address, size))
         return false;
     writer_allocated(&now.writer, site, pool, address, size);
     return true;
 }
 
-static uint32_t string_id(const char *text) {
-    return interner_add(&now.state.strings, text, strlen(text));
-}
-
 static void set_backward_passes(unsigned count) {
     now.backward_passes = count;
     if (now.state.ledger.in_backward != (count > 0)) {
+        read_clock();
         now.state.ledger.in_backward = count > 0;
         writer_backward_changed(&now.writer);
     }
 }
 
-void recorder_allocated(enum pool pool, int device, uint64_t address, uint64_t size) {
+HOT void recorder_allocated(enum pool pool, int device, uint64_t address, uint64_t size) {
     if (enter())
         leave(add_block(site_in(here(), pool, device), pool, address, size));
 }
@@ -226,15 +252,16 @@ void recorder_adopt(enum pool pool, int device, uint64_t address, uint64_t size)
     if (!enter())
         return;
     enum pool keyed_in = pool == POOL_SEGMENTS ? POOL_DRIVER : pool;
-    struct site_key key = {.stack = stacks_marker(&now.state, 0, "<before recording>")};
+    struct whereabouts where = {.stack = stacks_marker(&now.state, 0, "<before recording>")};
     leave(ledger_block(&now.state.ledger, keyed_in, address) ||
-          add_block(site_in(key, pool, device), keyed_in, address, size));
+          add_block(site_in(where, pool, device), keyed_in, address, size));
 }
 
-void recorder_freed(enum pool pool, uint64_t address) {
+HOT void recorder_freed(enum pool pool, uint64_t address) {
     if (!enter())
         return;
-    if (ledger_free(&now.state.ledger, pool, address))
+    count_event();
+    if (ledger_free(&now.state.ledger, pool, address) != NO_ID)
         writer_freed(&now.writer, pool, address);
     leave(true);
 }
@@ -246,8 +273,8 @@ void recorder_refused(enum pool pool, int device, uint64_t size, uint64_t reserv
                               .count =
                                   now.state.ledger.spaces[space_of(pool, device)].refusal.count + 1,
                               .size = size,
-                              .reserved_bytes = reserved_bytes,
-                              .time_ns = host_time_ns() - now.started_ns};
+                              .reserved_bytes = reserved_bytes};
+    refusal.time_ns = read_clock();
     if (refusal.site != NO_ID) {
         ledger_refuse(&now.state.ledger, refusal);
         writer_refused(&now.writer, &refusal);
@@ -256,18 +283,26 @@ void recorder_refused(enum pool pool, int device, uint64_t size, uint64_t reserv
     leave(refusal.site != NO_ID);
 }
 
-uint32_t recorder_launched(int device, const char *kernel) {
+static bool add_launch(uint32_t site) {
+    count_event();
+    if (site == NO_ID ||
+        (now.launch_sites.count < RECENT_LAUNCHES && !ARRAY_PUSH(now.launch_sites, site)))
+        return false;
+    now.launch_sites.at[now.launches++ % RECENT_LAUNCHES] = site;
+    now.state.ledger.sites.at[site].calls++;
+    writer_launched(&now.writer, site);
+    return true;
+}
+
+HOT uint32_t recorder_launched(int device, const char *kernel) {
     if (!enter())
         return NO_ID;
-    struct site_key key = here();
-    key.kernel = string_id(kernel);
-    uint32_t site = site_in(key, POOL_KERNELS, device);
-    if (site != NO_ID) {
-        now.state.ledger.sites.at[site].calls++;
-        writer_launched(&now.writer, site);
-    }
-    leave(site != NO_ID);
-    return site;
+    struct whereabouts where = here();
+    where.kernel = kernel;
+    uint32_t launch = now.launches;
+    bool added = add_launch(site_in(where, POOL_KERNELS, device));
+    leave(added);
+    return added ? launch : NO_ID;
 }
 
 void recorder_kernel_ran(uint32_t launch, const char *kernel, int device, uint32_t stream,
@@ -275,38 +310,51 @@ void recorder_kernel_ran(uint32_t launch, const char *kernel, int device, uint32
     if (!enter())
         return;
     struct ledger *ledger = &now.state.ledger;
-    struct site_key key =
-        launch < ledger->sites.count ? ledger->sites.at[launch].key : (struct site_key){0};
-    key.kernel = string_id(kernel);
+    uint32_t ago = now.launches - launch;
+    ago = launch != NO_ID && ago <= now.launch_sites.count ? ago : 0;
+    struct site_key key = {0};
+    if (ago)
+        key = ledger->sites.at[now.launch_sites.at[launch % RECENT_LAUNCHES]].key;
+    key.space = space_of(POOL_KERNELS, device);
+    key.kernel = state_name(&now.state, kernel);
     key.stream = stream + 1; /* 0 is for launches, whose stream has no number yet */
-    uint32_t site = site_in(key, POOL_KERNELS, device);
+    uint32_t site = state_site(&now.state, key);
     if (site != NO_ID) {
         uint64_t ns = end_ns > start_ns ? end_ns - start_ns : 0;
         ledger->sites.at[site].total += ns;
-        writer_kernel_ran(&now.writer, site, start_ns - now.started_ns, ns);
+        writer_kernel_ran(&now.writer, site, ago, start_ns - now.started_ns, ns);
     }
     leave(site != NO_ID);
 }
 
 void recorder_operation_ended(void) {
-    this_thread.operation++;
+    struct thread *thread =
+        atomic_load_explicit(&active, memory_order_relaxed) ? threads_this() : NULL;
+    if (thread)
+        thread->operation++;
 }
 
 void recorder_backward_begins(void) {
+    struct thread *thread = threads_this();
+    if (!thread)
+        return;
     if (enter()) {
         uint32_t stack = here().stack;
         set_backward_passes(now.backward_passes + 1);
         /* A pass begun inside another keeps the outer stack, or stacks would nest without end. */
-        if (stack != NO_ID && !on_autograd_thread(&this_thread))
+        if (stack != NO_ID && thread->role != ROLE_AUTOGRAD)
             now.backward_stack = stack;
         now.steps.backward_ran = true;
         leave(stack != NO_ID);
     }
-    this_thread.backward_depth++;
+    thread->backward_depth++;
 }
 
 void recorder_backward_ends(void) {
-    this_thread.backward_depth--;
+    struct thread *thread = threads_this();
+    if (!thread || thread->backward_depth == 0)
+        return;
+    thread->backward_depth--;
     if (!enter())
         return;
     if (now.backward_passes > 0) /* or it began before the recording */
@@ -321,7 +369,8 @@ void recorder_mark_step(void) {
 
 void recorder_optimizer_step(const void *optimizer) {
     /* Optimizers that run inside backward step once for each parameter. */
-    if (this_thread.backward_depth > 0 || on_autograd_thread(&this_thread) || !enter())
+    const struct thread *thread = threads_this();
+    if (!thread || thread->backward_depth > 0 || thread->role == ROLE_AUTOGRAD || !enter())
         return;
     struct optimizer_call call = {optimizer, here().stack};
     leave(call.stack != NO_ID && (!steps_optimizer(&now.steps, call) || end_step()));
@@ -330,7 +379,7 @@ void recorder_optimizer_step(const void *optimizer) {
 void recorder_note(const char *key, const void *bytes, size_t length) {
     if (!enter())
         return;
-    uint32_t id = string_id(key);
+    uint32_t id = interner_add(&now.state.strings, key, strlen(key));
     bool kept = id != NO_ID && state_set_note(&now.state, id, bytes, length);
     if (kept)
         writer_noted(&now.writer, id, bytes, length);
@@ -353,7 +402,7 @@ struct progress recorder_progress(void) {
                                 .step_kind = now.steps.lead.kind,
                                 .time_ns = host_time_ns() - now.started_ns,
                                 .tensor_bytes = now.state.ledger.tensor_bytes,
-                                .host_bytes = host_gauge_read(&now.host)};
+                                .host_bytes = without_own_memory(host_gauge_read(&now.host))};
     leave(true);
     return progress;
 }
@@ -375,9 +424,9 @@ struct found_block recorder_find_tensor(uint64_t address) {
 bool recorder_module(uint32_t number, struct module_identity *identity) {
     if (!enter())
         return false;
-    bool exists = number > 0 && number <= now.modules.all.count;
+    bool exists = number > 0 && number <= now.sites.modules.all.count;
     if (exists)
-        *identity = now.modules.all.at[number - 1];
+        *identity = now.sites.modules.all.at[number - 1];
     leave(true);
     return exists;
 }

@@ -21,7 +21,7 @@ void recorder_refused(enum pool pool, int device, uint64_t size, uint64_t reserv
 /* Driver memory that PyTorch's allocator took. `pool` is that of its key. */
 void recorder_reserved(enum pool pool, int device, uint64_t key, uint64_t size);
 
-/* Returns the launch's site, or NO_ID, to be passed back when the kernel has run. */
+/* Returns the launch's number, or NO_ID, to be passed back when the kernel has run. */
 uint32_t recorder_launched(int device, const char *kernel);
 void recorder_kernel_ran(uint32_t launch, const char *kernel, int device, uint32_t stream,
                          uint64_t start_ns, uint64_t end_ns);
@@ -40,9 +40,10 @@ void recorder_mark_step(void);
 void recorder_optimizer_step(const void *optimizer);
 void recorder_note(const char *key, const void *bytes, size_t length);
 
-/* Asks for a pause at each step from `tick` on at which either total is reached. */
+/* Asks for a pause at each step from `tick` on at which either total is reached, and at
+ * any step whose kind is `step_kind` or better. */
 struct watch {
-    uint64_t tick, tensor_bytes, host_bytes;
+    uint64_t tick, tensor_bytes, host_bytes, step_kind;
 };
 void recorder_watch(struct watch watch);
 

@@ -4,21 +4,42 @@
 
 struct decoder {
     struct state *state;
+    struct event_log *log; /* or NULL */
     const uint8_t *next, *end;
     uint64_t addresses[POOL_COUNT];
+    uint64_t checksum, kernel_start_ns, clock_ns;
     bool malformed; /* once set, the numbers read mean nothing and must not be used */
 };
 
-static uint64_t number(struct decoder *decoder) {
+static __attribute__((noinline)) size_t number_near_end(const struct decoder *decoder,
+                                                        uint64_t *value) {
+    uint8_t padded[LONGEST_NUMBER] = {0};
+    size_t left = (size_t)(decoder->end - decoder->next);
+    memcpy(padded, decoder->next, left);
+    size_t length = number_decode(padded, value);
+    return length <= left ? length : 0;
+}
+
+static inline uint64_t number(struct decoder *decoder) {
     uint64_t value = 0;
-    for (unsigned shift = 0; shift < 64 && decoder->next < decoder->end; shift += 7) {
-        uint8_t byte = *decoder->next++;
-        value |= (uint64_t)(byte & 0x7F) << shift;
-        if (byte < 0x80)
-            return value;
-    }
-    decoder->malformed = true;
-    return 0;
+    size_t length = decoder->end - decoder->next >= LONGEST_NUMBER
+                        ? number_decode(decoder->next, &value)
+                        : number_near_end(decoder, &value);
+    decoder->malformed |= length == 0;
+    decoder->next += length;
+    decoder->checksum = checksum_add(decoder->checksum, value);
+    return value;
+}
+
+static bool log_event(const struct decoder *decoder, struct event event) {
+    return !decoder->log || event_log_add(decoder->log, event);
+}
+
+static bool log_level(const struct decoder *decoder, uint32_t site) {
+    const struct ledger *ledger = &decoder->state->ledger;
+    uint32_t space = ledger->sites.at[site].key.space;
+    return log_event(
+        decoder, (struct event){EVENT_LEVEL, space, .amount = ledger->spaces[space].live_bytes});
 }
 
 static uint32_t id_below(struct decoder *decoder, uint64_t limit) {
@@ -47,8 +68,10 @@ static const uint8_t *payload(struct decoder *decoder, size_t *length) {
     *length = number(decoder);
     decoder->malformed |= *length > (size_t)(decoder->end - decoder->next);
     const uint8_t *start = decoder->next;
-    if (!decoder->malformed)
+    if (!decoder->malformed) {
         decoder->next += *length;
+        decoder->checksum = checksum_add_bytes(decoder->checksum, start, *length);
+    }
     return start;
 }
 
@@ -98,21 +121,30 @@ static bool read_allocation(struct decoder *decoder, enum pool pool) {
     uint32_t site = site_id(decoder);
     uint64_t start = address(decoder, pool);
     uint64_t size = number(decoder);
-    return decoder->malformed || ledger_allocate(&decoder->state->ledger, site, pool, start, size);
+    return decoder->malformed ||
+           (ledger_allocate(&decoder->state->ledger, site, pool, start, size) &&
+            log_level(decoder, site));
 }
 
 static bool read_free(struct decoder *decoder, enum pool pool) {
     uint64_t start = address(decoder, pool);
+    uint32_t site = decoder->malformed ? NO_ID : ledger_free(&decoder->state->ledger, pool, start);
     /* The writer records no free of a block that it does not know. */
-    decoder->malformed = decoder->malformed || !ledger_free(&decoder->state->ledger, pool, start);
-    return true;
+    decoder->malformed = site == NO_ID;
+    return decoder->malformed || log_level(decoder, site);
 }
 
 static bool read_launch(struct decoder *decoder) {
     uint32_t site = site_id(decoder);
     if (!decoder->malformed)
         decoder->state->ledger.sites.at[site].calls++;
-    return true;
+    return decoder->malformed || log_event(decoder, (struct event){EVENT_LAUNCH, .subject = site});
+}
+
+static bool read_clock(struct decoder *decoder) {
+    decoder->clock_ns += number(decoder);
+    return decoder->malformed ||
+           log_event(decoder, (struct event){EVENT_CLOCK, .time_ns = decoder->clock_ns});
 }
 
 static struct step step_fields(struct decoder *decoder) {
@@ -128,7 +160,9 @@ static struct step step_fields(struct decoder *decoder) {
 static bool read_step(struct decoder *decoder) {
     struct step step = step_fields(decoder);
     return decoder->malformed ||
-           history_add_step(&decoder->state->history, &decoder->state->ledger, step);
+           (history_add_step(&decoder->state->history, &decoder->state->ledger, step) &&
+            log_event(decoder,
+                      (struct event){EVENT_STEP, .time_ns = step.time_ns, .amount = step.number}));
 }
 
 static bool read_note(struct decoder *decoder) {
@@ -140,16 +174,18 @@ static bool read_note(struct decoder *decoder) {
 
 static bool read_kernel_ran(struct decoder *decoder) {
     uint32_t site = site_id(decoder);
-    number(decoder); /* when it began, which no total needs */
+    uint32_t launches_ago = id_below(decoder, NO_ID);
+    uint64_t start_ns = decoder->kernel_start_ns += unzigzag(number(decoder));
     uint64_t ns = number(decoder);
     if (!decoder->malformed)
         decoder->state->ledger.sites.at[site].total += ns;
-    return true;
+    return decoder->malformed ||
+           log_event(decoder, (struct event){EVENT_KERNEL, site, start_ns, ns, launches_ago});
 }
 
 static bool read_backward(struct decoder *decoder) {
-    decoder->state->ledger.in_backward = id_below(decoder, 2);
-    return true;
+    bool runs = decoder->state->ledger.in_backward = id_below(decoder, 2);
+    return decoder->malformed || log_event(decoder, (struct event){EVENT_BACKWARD, .amount = runs});
 }
 
 static bool read_refusal(struct decoder *decoder) {
@@ -225,6 +261,7 @@ static bool read_record(struct decoder *decoder) {
         [TAG_REFUSAL] = read_refusal,
         [TAG_BACKWARD] = read_backward,
         [TAG_KERNEL_RAN] = read_kernel_ran,
+        [TAG_CLOCK] = read_clock,
         [TAG_SITE_TOTALS] = read_site_totals,
         [TAG_SPACE_PEAK] = read_space_peak,
         [TAG_CHANGE] = read_change,
@@ -232,6 +269,7 @@ static bool read_record(struct decoder *decoder) {
         [TAG_BYTES_EVER] = read_bytes_ever,
     };
     unsigned tag = *decoder->next++;
+    decoder->checksum = checksum_add(decoder->checksum, tag);
     if (tag >= TAG_ALLOCATE && tag < TAG_ALLOCATE + POOL_KERNELS)
         return read_allocation(decoder, (enum pool)(tag - TAG_ALLOCATE));
     if (tag >= TAG_FREE && tag < TAG_FREE + POOL_KERNELS)
@@ -242,12 +280,12 @@ static bool read_record(struct decoder *decoder) {
     return true;
 }
 
-enum decoding decode_slot(struct state *state, const uint8_t *bytes, size_t length,
-                          uint64_t commit) {
-    uint64_t committed = commit & ((UINT64_C(1) << COMMIT_LENGTH_BITS) - 1);
+enum decoding decode_slot(struct state *state, struct event_log *log, const uint8_t *bytes,
+                          size_t length, uint64_t commit) {
+    uint64_t committed = commit & COMMIT_LENGTH_MASK;
     if (length > committed)
         length = committed;
-    struct decoder decoder = {.state = state, .next = bytes, .end = bytes + length};
+    struct decoder decoder = {.state = state, .log = log, .next = bytes, .end = bytes + length};
     if (!state_init(state))
         return DECODED_NO_MEMORY;
     while (decoder.next < decoder.end && !decoder.malformed)
@@ -255,7 +293,5 @@ enum decoding decode_slot(struct state *state, const uint8_t *bytes, size_t leng
             return DECODED_NO_MEMORY;
     if (decoder.malformed || length < committed)
         return DECODED_IN_PART;
-    struct checksum checksum = {0};
-    checksum_add(&checksum, bytes, length);
-    return commit_word(length, checksum) == commit ? DECODED_WHOLE : DECODED_BAD_CHECKSUM;
+    return commit_word(length, decoder.checksum) == commit ? DECODED_WHOLE : DECODED_BAD_CHECKSUM;
 }

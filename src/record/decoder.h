@@ -1,6 +1,7 @@
 /* Rebuilds a state by replaying the records of one slot. The bytes are not trusted. */
 #pragma once
 
+#include "record/event_log.h"
 #include "record/state.h"
 
 enum decoding {
@@ -10,6 +11,6 @@ enum decoding {
     DECODED_NO_MEMORY,
 };
 
-/* Takes a zeroed state, which the caller releases whatever the result. */
-enum decoding decode_slot(struct state *state, const uint8_t *bytes, size_t length,
-                          uint64_t commit);
+/* Takes a zeroed state, which the caller releases whatever the result. `log` may be NULL. */
+enum decoding decode_slot(struct state *state, struct event_log *log, const uint8_t *bytes,
+                          size_t length, uint64_t commit);

@@ -3,6 +3,7 @@
 
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
 
 #if __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
 #error "tensorblame needs a little-endian machine"
@@ -16,10 +17,9 @@ enum trace_status { TRACE_OPEN, TRACE_CLOSED, TRACE_ABANDONED };
 
 struct trace_header {
     char magic[8];
-    uint32_t version;
-    uint32_t status;
+    uint64_t version;
     uint64_t slot_size;          /* 0 for one slot with no bound */
-    _Atomic uint64_t generation; /* its low bit picks the current slot */
+    _Atomic uint64_t progress;   /* see progress_word */
     _Atomic uint64_t commits[2]; /* each slot's length and checksum, stored as one word */
 };
 _Static_assert(sizeof(struct trace_header) == TRACE_HEADER_SIZE, "the header has no padding");
@@ -39,27 +39,59 @@ enum tag {
     TAG_BYTES_EVER,
     TAG_BACKWARD,
     TAG_KERNEL_RAN,
+    TAG_CLOCK,
     TAG_ALLOCATE = 16, /* plus the pool */
     TAG_FREE = 24,     /* plus the pool */
 };
 
-/* Fletcher's two sums: cheap enough to keep current after every event. */
-struct checksum {
-    uint32_t sum, sum_of_sums;
-};
-
-static inline void checksum_add(struct checksum *checksum, const uint8_t *bytes, size_t length) {
-    struct checksum running = *checksum;
-    for (size_t i = 0; i < length; i++) {
-        running.sum += bytes[i];
-        running.sum_of_sums += running.sum;
-    }
-    *checksum = running;
+/* The generation's low bit picks the current slot. The complement shows up a changed bit. */
+static inline uint64_t progress_word(uint32_t generation, enum trace_status status) {
+    uint32_t both = generation << 2 | status;
+    return (uint64_t)~both << 32 | both;
 }
 
-static inline uint64_t commit_word(uint64_t length, struct checksum checksum) {
-    uint64_t both = (checksum.sum & 0xFFF) | (checksum.sum_of_sums & 0xFFF) << 12;
-    return length | both << COMMIT_LENGTH_BITS;
+/* A number's low three bits give its length, so that neither side loops over its bytes. */
+enum { LENGTH_BITS = 3, WIDE_NUMBER = 7, LONGEST_NUMBER = 9 };
+
+/* Stores up to LONGEST_NUMBER bytes, and returns the end of those that count. */
+static inline uint8_t *number_encode(uint8_t *place, uint64_t number) {
+    if (__builtin_expect(number >> (8 * WIDE_NUMBER - LENGTH_BITS) != 0, 0)) {
+        *place = WIDE_NUMBER;
+        memcpy(place + 1, &number, sizeof number);
+        return place + LONGEST_NUMBER;
+    }
+    uint64_t word = number << LENGTH_BITS;
+    unsigned more = (63 ^ (unsigned)__builtin_clzll(word | 1)) / 8;
+    word |= more;
+    memcpy(place, &word, sizeof word);
+    return place + 1 + more;
+}
+
+/* Reads up to LONGEST_NUMBER bytes, and returns how many were the number's. */
+static inline size_t number_decode(const uint8_t *place, uint64_t *number) {
+    unsigned more = *place & WIDE_NUMBER;
+    memcpy(number, place + (more == WIDE_NUMBER), sizeof *number);
+    if (more == WIDE_NUMBER)
+        return LONGEST_NUMBER;
+    *number = (*number & ((UINT64_C(0x100) << 8 * more) - 1)) >> LENGTH_BITS;
+    return more + 1;
+}
+
+/* The checksum takes tags and numbers by value, so that it costs an event next to nothing. */
+static inline uint64_t checksum_add(uint64_t checksum, uint64_t number) {
+    return ((checksum << 32 | checksum >> 32) + number) * 0x9E3779B97F4A7C15ULL;
+}
+
+static inline uint64_t checksum_add_bytes(uint64_t checksum, const uint8_t *bytes, size_t length) {
+    for (size_t i = 0; i < length; i++)
+        checksum = checksum_add(checksum, bytes[i]);
+    return checksum;
+}
+
+#define COMMIT_LENGTH_MASK ((UINT64_C(1) << COMMIT_LENGTH_BITS) - 1)
+
+static inline uint64_t commit_word(uint64_t length, uint64_t checksum) {
+    return length | (checksum & ~COMMIT_LENGTH_MASK);
 }
 
 static inline uint64_t zigzag(uint64_t difference) {

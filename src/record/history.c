@@ -4,8 +4,8 @@
 
 enum {
     MOST_SAMPLES = 1024,
-    SAMPLES_AFTER_THINNING = 768,
-    FINEST_DETAIL = 128, /* a gap between samples spans at most this fraction of its age */
+    MOST_CHANGES = 400 * 1000, /* where many sites change at every step, fewer samples are kept */
+    FINEST_DETAIL = 128,       /* a gap between samples spans at most this fraction of its age */
 };
 
 /* Of two neighbours the one with less memory stays, because the floor is what shows a leak. */
@@ -43,6 +43,17 @@ static void drop_overridden_changes(struct history *history) {
     history->changes.count = kept;
 }
 
+static void thin(struct history *history) {
+    size_t wanted = history->samples.count * 3 / 4;
+    for (uint64_t detail = FINEST_DETAIL; detail > 0 && history->samples.count > wanted;
+         detail /= 2)
+        drop_close_samples(history, detail);
+    drop_overridden_changes(history);
+    /* If too little could go, the next try waits, or every step would make one. */
+    size_t next_try = history->changes.count + MOST_CHANGES / 8;
+    history->extra_changes = next_try > MOST_CHANGES ? next_try - MOST_CHANGES : 0;
+}
+
 static bool reserve_sites(struct history *history, const struct ledger *ledger) {
     return ARRAY_RESERVE(history->latest, ledger->sites.count) &&
            ARRAY_RESERVE(history->kept_in, ledger->sites.count);
@@ -67,11 +78,12 @@ bool history_restore_sample(struct history *history, struct sample sample) {
     sample.changes_end = history->changes.count;
     if (!ARRAY_PUSH(history->samples, sample))
         return false;
-    bool full = history->samples.count >= MOST_SAMPLES;
-    for (uint64_t detail = FINEST_DETAIL;
-         full && detail > 0 && history->samples.count > SAMPLES_AFTER_THINNING; detail /= 2)
-        drop_close_samples(history, detail);
-    if (full || replaced)
+    size_t bytes = ARRAY_BYTES(history->samples) + ARRAY_BYTES(history->changes);
+    history->most_bytes = bytes > history->most_bytes ? bytes : history->most_bytes;
+    if (history->samples.count >= MOST_SAMPLES ||
+        history->changes.count >= MOST_CHANGES + history->extra_changes)
+        thin(history);
+    else if (replaced)
         drop_overridden_changes(history);
     return true;
 }
@@ -100,4 +112,5 @@ void history_release(struct history *history) {
     ARRAY_RELEASE(history->changes);
     ARRAY_RELEASE(history->latest);
     ARRAY_RELEASE(history->kept_in);
+    *history = (struct history){0};
 }

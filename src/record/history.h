@@ -33,6 +33,8 @@ struct history {
     ARRAY(struct change) changes;
     ARRAY(struct change) latest; /* by site */
     id_array kept_in;            /* by site; scratch space for thinning */
+    size_t extra_changes;        /* allowed beyond the usual bound */
+    size_t most_bytes;           /* that the samples and changes ever took */
 };
 
 /* Samples the ledger and empties its list of changed sites. A step number that is not new

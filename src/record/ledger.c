@@ -15,17 +15,28 @@ static uint32_t add_site(struct ledger *ledger, uint64_t key, struct site site) 
     return entry->id;
 }
 
-uint32_t ledger_site(struct ledger *ledger, const struct site_key *key) {
-    /* Sites with one hash take successive odd keys. */
-    uint64_t hash = ((uint64_t)key->stack << 32 | key->space << 1) ^
-                    hash_mix(((uint64_t)key->kernel << 32 | key->stream << 16) ^ key->module);
-    for (hash |= 1;; hash += 2) {
-        const struct map_entry *entry = map_find(&ledger->site_ids, hash);
+/* Sites with one hash take successive odd keys. Leaves `hash` at the first that is free. */
+static uint32_t find_site(const struct ledger *ledger, const struct site_key *key, uint64_t *hash) {
+    *hash = ((uint64_t)key->stack << 32 | key->space << 1) ^
+            hash_mix(((uint64_t)key->kernel << 32 | key->stream << 16) ^ key->module);
+    for (*hash |= 1;; *hash += 2) {
+        const struct map_entry *entry = map_find(&ledger->site_ids, *hash);
         if (!entry)
-            return add_site(ledger, hash, (struct site){.key = *key});
+            return NO_ID;
         if (memcmp(&ledger->sites.at[entry->id].key, key, sizeof *key) == 0)
             return entry->id;
     }
+}
+
+uint32_t ledger_find_site(const struct ledger *ledger, const struct site_key *key) {
+    uint64_t hash;
+    return find_site(ledger, key, &hash);
+}
+
+uint32_t ledger_site(struct ledger *ledger, const struct site_key *key) {
+    uint64_t hash;
+    uint32_t id = find_site(ledger, key, &hash);
+    return id != NO_ID ? id : add_site(ledger, hash, (struct site){.key = *key});
 }
 
 void ledger_mark_changed(struct ledger *ledger, uint32_t site) {
@@ -45,7 +56,7 @@ bool ledger_was_live_at_peak(const struct ledger *ledger, const struct map_entry
     return block->stamp != ledger->spaces[ledger->sites.at[block->id].key.space].peak_serial;
 }
 
-static void raise_peak(struct ledger *ledger, uint32_t id) {
+static __attribute__((noinline)) void raise_peak(struct ledger *ledger, uint32_t id) {
     struct space *space = &ledger->spaces[id];
     int device = (int)(id % DEVICES_PER_POOL);
     space->peak_bytes = space->live_bytes;
@@ -55,48 +66,57 @@ static void raise_peak(struct ledger *ledger, uint32_t id) {
 }
 
 /* A free passes its amounts negated; unsigned sums wrap to the right value. */
-static void adjust(struct ledger *ledger, uint32_t id, uint64_t bytes, uint64_t blocks) {
+static inline __attribute__((always_inline)) struct space *
+adjust(struct ledger *ledger, uint32_t id, uint64_t bytes, uint64_t blocks) {
     struct site *site = &ledger->sites.at[id];
     struct space *space = &ledger->spaces[site->key.space];
-    site->at_peak = ledger_site_at_peak(ledger, site);
-    site->peak_serial = space->peak_serial;
+    if (__builtin_expect(site->peak_serial != space->peak_serial, 0)) {
+        site->at_peak = (struct site_at_peak){.bytes = site->live_bytes};
+        site->peak_serial = space->peak_serial;
+    }
     site->live_bytes += bytes;
     site->live_blocks += blocks;
     space->live_bytes += bytes;
-    if (space->live_bytes > space->peak_bytes)
-        raise_peak(ledger, site->key.space);
     if (space_holds_tensors(site->key.space))
         ledger->tensor_bytes += bytes;
     ledger_mark_changed(ledger, id);
+    return space;
 }
 
-bool ledger_allocate(struct ledger *ledger, uint32_t site, enum pool pool, uint64_t address,
+static __attribute__((noinline)) void take_back(struct ledger *ledger,
+                                                const struct map_entry *block) {
+    adjust(ledger, block->id, -block->amount, -UINT64_C(1));
+}
+
+bool ledger_allocate(struct ledger *ledger, uint32_t id, enum pool pool, uint64_t address,
                      uint64_t size) {
     struct map_entry *block = map_insert(&ledger->blocks, block_key(pool, address));
     if (!block)
         return false;
     if (block->id != NO_ID)
-        adjust(ledger, block->id, -block->amount, -UINT64_C(1));
-    block->id = site;
-    block->amount = size;
-    block->stamp = ledger->spaces[ledger->sites.at[site].key.space].peak_serial;
-    adjust(ledger, site, size, 1);
-    ledger->sites.at[site].calls++;
-    ledger->sites.at[site].total += size;
+        take_back(ledger, block);
+    struct site *site = &ledger->sites.at[id];
+    site->calls++;
+    site->total += size;
+    const struct space *space = adjust(ledger, id, size, 1);
+    *block = (struct map_entry){block->key, size, id, space->peak_serial};
+    if (space->live_bytes > space->peak_bytes)
+        raise_peak(ledger, site->key.space);
     if (pool <= POOL_CUDA_TENSORS)
         ledger->tensor_bytes_ever += size;
     return true;
 }
 
-bool ledger_free(struct ledger *ledger, enum pool pool, uint64_t address) {
+uint32_t ledger_free(struct ledger *ledger, enum pool pool, uint64_t address) {
     struct map_entry *block = ledger_block(ledger, pool, address);
     if (!block)
-        return false;
-    adjust(ledger, block->id, -block->amount, -UINT64_C(1));
-    if (ledger->in_backward && ledger_was_live_at_peak(ledger, block))
-        ledger->sites.at[block->id].at_peak.freed_by_backward += block->amount;
+        return NO_ID;
+    uint32_t id = block->id;
+    const struct space *space = adjust(ledger, id, -block->amount, -UINT64_C(1));
+    if (ledger->in_backward && block->stamp != space->peak_serial)
+        ledger->sites.at[id].at_peak.freed_by_backward += block->amount;
     map_remove(&ledger->blocks, block);
-    return true;
+    return id;
 }
 
 void ledger_refuse(struct ledger *ledger, struct refusal refusal) {

@@ -87,15 +87,18 @@ static inline struct map_entry *ledger_block(const struct ledger *ledger, enum p
     return map_find(&ledger->blocks, block_key(pool, address));
 }
 
+/* NO_ID if there is none. */
+uint32_t ledger_find_site(const struct ledger *ledger, const struct site_key *key);
+
 /* Finds or adds a site. NO_ID if there is no memory. */
 uint32_t ledger_site(struct ledger *ledger, const struct site_key *key);
 
 /* A block still listed at that address is freed first. False if there is no memory. */
-bool ledger_allocate(struct ledger *ledger, uint32_t site, enum pool pool, uint64_t address,
+bool ledger_allocate(struct ledger *ledger, uint32_t id, enum pool pool, uint64_t address,
                      uint64_t size);
 
-/* False if the block is unknown, as one made before recording may be. */
-bool ledger_free(struct ledger *ledger, enum pool pool, uint64_t address);
+/* Returns the block's site. NO_ID if it is unknown, as one made before recording may be. */
+uint32_t ledger_free(struct ledger *ledger, enum pool pool, uint64_t address);
 
 void ledger_mark_changed(struct ledger *ledger, uint32_t site);
 

@@ -2,99 +2,171 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <stdatomic.h>
-#include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
-/* The space is allocated first: in a sparse file, a full disk would raise SIGBUS. */
-static void *map_range(struct sink *sink, uint64_t offset, size_t size) {
-    do
-        sink->error = posix_fallocate(sink->fd, (off_t)offset, (off_t)size);
-    while (sink->error == EINTR);
-    if (sink->error)
-        return NULL;
-    void *start = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, sink->fd, (off_t)offset);
-    if (start == MAP_FAILED) {
-        sink->error = errno;
+void sink_fail(struct sink *sink, int error) {
+    sink->error = sink->error ? sink->error : error;
+    sink->room = 0;
+}
+
+/* The space is allocated first: in a sparse file, a full disk would raise SIGBUS.
+ * NULL on failure, with errno set. */
+static void *map_range(const struct sink *sink, uint64_t offset, size_t size) {
+    int error = 0;
+    if (sink->is_mapped)
+        do
+            error = posix_fallocate(sink->fd, (off_t)offset, (off_t)size);
+        while (error == EINTR);
+    if (error) {
+        errno = error;
         return NULL;
     }
+    int access = PROT_READ | PROT_WRITE;
+    void *start = sink->is_mapped ? mmap(NULL, size, access, MAP_SHARED, sink->fd, (off_t)offset)
+                                  : mmap(NULL, size, access, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (start == MAP_FAILED)
+        return NULL;
     /* A forked child must not keep the file, and so its lock, alive. */
     madvise(start, size, MADV_DONTFORK);
     return start;
 }
 
-static void unmap_window(struct sink *sink) {
+static bool write_at(struct sink *sink, const uint8_t *bytes, size_t length, uint64_t offset) {
+    for (size_t done = 0; done < length;) {
+        ssize_t count = pwrite(sink->fd, bytes + done, length - done, (off_t)(offset + done));
+        if (count > 0) {
+            done += (size_t)count;
+        } else if (count == 0 || errno != EINTR) {
+            sink_fail(sink, count ? errno : ENOSPC);
+            return false;
+        }
+    }
+    return true;
+}
+
+/* The header goes last, so that it never promises bytes that the file lacks. */
+static void write_out(struct sink *sink) {
+    if (sink->is_mapped || sink->error)
+        return;
+    if (sink->window) {
+        uint64_t offset = sink->window_start + (uint64_t)(sink->unflushed - sink->window);
+        if (!write_at(sink, sink->unflushed, (size_t)(sink->next - sink->unflushed), offset))
+            return;
+        sink->unflushed = sink->next;
+    }
+    write_at(sink, (const uint8_t *)sink->header, TRACE_HEADER_SIZE, 0);
+}
+
+static void drop_window(struct sink *sink) {
+    write_out(sink);
     if (sink->window)
         munmap(sink->window, SINK_WINDOW_SIZE);
     sink->window = NULL;
+    sink->room = 0;
 }
 
-static bool slide_window(struct sink *sink, uint64_t position) {
-    unmap_window(sink);
-    sink->window_start = position - position % SINK_WINDOW_SIZE;
+static void slide_window(struct sink *sink) {
+    drop_window(sink);
+    if (sink->error)
+        return;
+    uint64_t position = sink->slot_start + sink->length;
+    size_t offset = position % SINK_WINDOW_SIZE;
+    sink->window_start = position - offset;
     sink->window = map_range(sink, sink->window_start, SINK_WINDOW_SIZE);
-    return sink->window != NULL;
+    if (!sink->window) {
+        sink_fail(sink, errno);
+        return;
+    }
+    sink->next = sink->unflushed = sink->window + offset;
+    sink->room = SINK_WINDOW_SIZE - offset;
+    if (!sink_has_room(sink, sink->room))
+        sink->room = sink->slot_size - sink->length;
+}
+
+static void publish(struct sink *sink, enum trace_status status) {
+    atomic_store_explicit(&sink->header->progress,
+                          progress_word(sink->published_generation, status), memory_order_release);
 }
 
 bool sink_open(struct sink *sink, int fd, uint64_t cap) {
-    *sink = (struct sink){.fd = fd, .slot_start = TRACE_HEADER_SIZE};
+    *sink = (struct sink){.fd = fd, .is_mapped = true, .slot_start = TRACE_HEADER_SIZE};
     if (cap) {
         uint64_t windows = cap < SINK_WINDOW_SIZE ? 1 : cap / SINK_WINDOW_SIZE;
         sink->slot_size = (windows * SINK_WINDOW_SIZE - TRACE_HEADER_SIZE) / 2;
     }
     sink->header = map_range(sink, 0, TRACE_HEADER_SIZE);
-    if (!sink->header)
+    if (!sink->header) {
+        sink->is_mapped = false;
+        sink->header = map_range(sink, 0, TRACE_HEADER_SIZE);
+    }
+    if (!sink->header) {
+        sink_fail(sink, errno);
         return false;
+    }
+    sink->commit = &sink->header->commits[0];
     sink->header->version = TRACE_VERSION;
     sink->header->slot_size = sink->slot_size;
+    publish(sink, TRACE_OPEN);
     memcpy(sink->header->magic, TRACE_MAGIC, sizeof sink->header->magic);
-    return true;
+    write_out(sink);
+    if (sink->error)
+        sink_close(sink, TRACE_ABANDONED);
+    return !sink->error;
 }
 
 void sink_write(struct sink *sink, const void *bytes, size_t length) {
-    if (!sink->error && !sink_has_room(sink, length))
-        sink->error = ENOBUFS;
-    const uint8_t *next = bytes;
-    while (length > 0 && !sink->error) {
-        uint64_t position = sink->slot_start + sink->length;
-        if ((!sink->window || position - sink->window_start >= SINK_WINDOW_SIZE) &&
-            !slide_window(sink, position))
-            return;
-        size_t offset = position - sink->window_start;
-        size_t part = length < SINK_WINDOW_SIZE - offset ? length : SINK_WINDOW_SIZE - offset;
-        memcpy(sink->window + offset, next, part);
-        sink_advance(sink, next, part);
-        next += part;
-        length -= part;
+    if (!sink_has_room(sink, length))
+        sink_fail(sink, ENOBUFS);
+    for (size_t done = 0; done < length && !sink->error;) {
+        if (sink->room == 0) {
+            slide_window(sink);
+            continue;
+        }
+        size_t part = length - done < sink->room ? length - done : sink->room;
+        memcpy(sink->next, (const uint8_t *)bytes + done, part);
+        sink_advance(sink, part);
+        done += part;
     }
 }
 
-void sink_commit(struct sink *sink) {
+void sink_flush(struct sink *sink) {
     if (sink->error)
         return;
-    atomic_store_explicit(&sink->header->commits[sink->generation & 1],
-                          commit_word(sink->length, sink->checksum), memory_order_release);
-    atomic_store_explicit(&sink->header->generation, sink->generation, memory_order_release);
+    sink->published_generation = sink->generation;
+    publish(sink, TRACE_OPEN);
+    write_out(sink);
 }
 
 void sink_switch_slot(struct sink *sink) {
+    drop_window(sink);
     sink->generation++;
     sink->slot_start = TRACE_HEADER_SIZE + (sink->generation & 1) * sink->slot_size;
-    sink->length = 0;
-    sink->checksum = (struct checksum){0};
-    atomic_store(&sink->header->commits[sink->generation & 1], 0);
+    sink->commit = &sink->header->commits[sink->generation & 1];
+    sink->length = sink->checksum = 0;
+    sink_commit(sink);
+}
+
+/* The private header may promise what could not be written, so only the file's status changes. */
+static void mark_abandoned_in_file(struct sink *sink) {
+    uint64_t progress = 0, place = offsetof(struct trace_header, progress);
+    if (pread(sink->fd, &progress, sizeof progress, (off_t)place) == sizeof progress) {
+        progress = progress_word((uint32_t)progress >> 2, TRACE_ABANDONED);
+        write_at(sink, (const uint8_t *)&progress, sizeof progress, place);
+    }
 }
 
 void sink_close(struct sink *sink, enum trace_status status) {
-    unmap_window(sink);
     if (!sink->header)
         return;
-    sink->header->status = status;
+    publish(sink, status);
+    drop_window(sink);
     munmap(sink->header, TRACE_HEADER_SIZE);
     sink->header = NULL;
+    if (sink->error && !sink->is_mapped)
+        mark_abandoned_in_file(sink);
     /* After the second generation the far slot is in use and sets the size. */
     if (sink->generation < 2 && !sink->error &&
         ftruncate(sink->fd, (off_t)(sink->slot_start + sink->length)) != 0)
-        sink->error = errno;
+        sink_fail(sink, errno);
 }

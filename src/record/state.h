@@ -30,6 +30,15 @@ struct state {
 bool state_init(struct state *state);
 bool state_set_note(struct state *state, uint32_t key, const void *bytes, size_t length);
 
+/* A program that generates code can make new names and stacks without end. Past a bound these
+ * give a stand-in for what is new, so that the state stays small. NO_ID if there is no memory. */
+uint32_t state_name(struct state *state, const char *text);
+uint32_t state_stack(struct state *state, struct frame frame);
+uint32_t state_site(struct state *state, struct site_key key);
+
+/* About how much memory the state has touched. */
+size_t state_bytes(const struct state *state);
+
 /* Leaves the state zeroed. */
 void state_release(struct state *state);
 

@@ -3,29 +3,46 @@
 #include <errno.h>
 #include <string.h>
 
-enum { MOST_FIELDS = 8, LONGEST_NUMBER = 10, LONGEST_RECORD = 1 + MOST_FIELDS * LONGEST_NUMBER };
+enum { MOST_FIELDS = 8, LONGEST_RECORD = 1 + MOST_FIELDS * LONGEST_NUMBER };
 
-static inline void put_record(struct writer *writer, unsigned tag, const uint64_t *fields,
-                              size_t count) {
-    uint8_t spare[LONGEST_RECORD], *place = sink_place(&writer->sink, LONGEST_RECORD);
-    uint8_t *record = place ? place : spare;
-    size_t length = 0;
-    record[length++] = (uint8_t)tag;
+/* Returns the record's length. */
+static inline __attribute__((always_inline)) size_t encode(struct sink *sink, uint8_t *place,
+                                                           unsigned tag, const uint64_t *fields,
+                                                           size_t count) {
+    uint64_t checksum = checksum_add(sink->checksum, tag);
+    uint8_t *end = place;
+    *end++ = (uint8_t)tag;
+#pragma GCC unroll 3
     for (size_t i = 0; i < count; i++) {
-        uint64_t number = fields[i];
-        for (; number >= 0x80; number >>= 7)
-            record[length++] = (uint8_t)(number | 0x80);
-        record[length++] = (uint8_t)number;
+        end = number_encode(end, fields[i]);
+        checksum = checksum_add(checksum, fields[i]);
     }
-    if (place)
-        sink_advance(&writer->sink, place, length);
-    else
-        sink_write(&writer->sink, spare, length);
+    sink->checksum = checksum;
+    return (size_t)(end - place);
 }
 
-#define PUT(writer, tag, ...)                                                                      \
-    put_record(writer, tag, (const uint64_t[]){__VA_ARGS__},                                       \
-               sizeof((const uint64_t[]){__VA_ARGS__}) / sizeof(uint64_t))
+static void put_record(struct writer *writer, unsigned tag, const uint64_t *fields, size_t count) {
+    uint8_t record[LONGEST_RECORD];
+    sink_write(&writer->sink, record, encode(&writer->sink, record, tag, fields, count));
+}
+
+/* For the common events. It needs is_ready, and commits. */
+static inline __attribute__((always_inline)) void
+put_in_place(struct writer *writer, unsigned tag, const uint64_t *fields, size_t count) {
+    struct sink *sink = &writer->sink;
+    sink_advance(sink, encode(sink, sink->next, tag, fields, count));
+    sink_commit(sink);
+}
+
+#define FIELDS(...)                                                                                \
+    (const uint64_t[]){__VA_ARGS__}, sizeof((const uint64_t[]){__VA_ARGS__}) / sizeof(uint64_t)
+
+#define PUT(writer, tag, ...) put_record(writer, tag, FIELDS(__VA_ARGS__))
+
+static void put_bytes(struct writer *writer, const void *bytes, size_t length) {
+    writer->sink.checksum = checksum_add_bytes(writer->sink.checksum, bytes, length);
+    sink_write(&writer->sink, bytes, length);
+}
 
 static uint64_t relative_address(struct writer *writer, enum pool pool, uint64_t address) {
     uint64_t difference = address - writer->addresses[pool];
@@ -41,7 +58,7 @@ static void put_allocation(struct writer *writer, uint32_t site, enum pool pool,
 
 static void put_note(struct writer *writer, uint32_t key, const void *bytes, size_t length) {
     PUT(writer, TAG_NOTE, key, length);
-    sink_write(&writer->sink, bytes, length);
+    put_bytes(writer, bytes, length);
 }
 
 static void put_refusal(struct writer *writer, const struct refusal *refusal) {
@@ -67,7 +84,7 @@ static void put_definitions(struct writer *writer) {
         size_t length;
         const void *text = interner_get(&state->strings, (uint32_t)writer->strings, &length);
         PUT(writer, TAG_STRING, length);
-        sink_write(&writer->sink, text, length);
+        put_bytes(writer, text, length);
     }
     for (; writer->frames < interner_count(&state->frames); writer->frames++) {
         const struct frame *frame = state_frame(state, (uint32_t)writer->frames);
@@ -134,6 +151,11 @@ static void forget_definitions(struct writer *writer) {
     memset(writer->addresses, 0, sizeof writer->addresses);
 }
 
+static void commit(struct writer *writer) {
+    if (!writer->sink.error)
+        sink_commit(&writer->sink);
+}
+
 static void put_checkpoint(struct writer *writer) {
     const struct state *state = writer->state;
     sink_switch_slot(&writer->sink);
@@ -144,23 +166,42 @@ static void put_checkpoint(struct writer *writer) {
     for (size_t i = 0; i < state->notes.count; i++)
         put_note(writer, state->notes.at[i].key, state->notes.at[i].bytes,
                  state->notes.at[i].length);
-    sink_commit(&writer->sink);
+    PUT(writer, TAG_CLOCK, writer->clock_ns);
+    commit(writer);
+    sink_flush(&writer->sink);
     /* With less room than this, the job would spend its time on checkpoints. */
-    if (!writer->sink.error && !sink_has_room(&writer->sink, writer->sink.slot_size / 8))
-        writer->sink.error = ENOBUFS;
+    if (!sink_has_room(&writer->sink, writer->sink.slot_size / 8))
+        sink_fail(&writer->sink, ENOBUFS);
 }
 
 /* True if the caller should go on to write its record, with `payload` bytes after it. */
-static inline bool begin_record(struct writer *writer, size_t payload) {
-    size_t pending = pending_size(writer);
-    if (!sink_has_room(&writer->sink, pending + LONGEST_RECORD + payload)) {
+static bool begin_record(struct writer *writer, size_t payload) {
+    if (writer->sink.error)
+        return false;
+    if (!sink_has_room(&writer->sink, pending_size(writer) + LONGEST_RECORD + payload)) {
         put_checkpoint(writer);
         return false;
     }
-    if (pending)
-        put_definitions(writer);
+    put_definitions(writer);
     return true;
 }
+
+static __attribute__((noinline)) void put_event(struct writer *writer, unsigned tag,
+                                                const uint64_t *fields, size_t count) {
+    if (begin_record(writer, 0))
+        put_record(writer, tag, fields, count);
+    commit(writer);
+}
+
+/* Whether a record that names no site past the first `sites` can simply be added. */
+static inline bool is_ready(const struct writer *writer, size_t sites) {
+    return __builtin_expect(writer->sink.room >= LONGEST_RECORD && sites <= writer->sites, 1);
+}
+
+/* A checkpoint that takes the record's place also resets what its fields were relative to. */
+#define PUT_EVENT(writer, sites, tag, ...)                                                         \
+    (is_ready(writer, sites) ? put_in_place(writer, tag, FIELDS(__VA_ARGS__))                      \
+                             : put_event(writer, tag, FIELDS(__VA_ARGS__)))
 
 bool writer_open(struct writer *writer, const struct state *state, int fd, uint64_t cap) {
     writer->state = state;
@@ -170,54 +211,51 @@ bool writer_open(struct writer *writer, const struct state *state, int fd, uint6
 
 void writer_allocated(struct writer *writer, uint32_t site, enum pool pool, uint64_t address,
                       uint64_t size) {
-    if (begin_record(writer, 0))
-        put_allocation(writer, site, pool, address, size);
-    sink_commit(&writer->sink);
+    uint64_t relative = relative_address(writer, pool, address);
+    PUT_EVENT(writer, (size_t)site + 1, TAG_ALLOCATE + pool, site, relative, size);
 }
 
 void writer_freed(struct writer *writer, enum pool pool, uint64_t address) {
-    if (begin_record(writer, 0)) {
-        uint64_t relative = relative_address(writer, pool, address);
-        PUT(writer, TAG_FREE + pool, relative);
-    }
-    sink_commit(&writer->sink);
+    uint64_t relative = relative_address(writer, pool, address);
+    PUT_EVENT(writer, 0, TAG_FREE + pool, relative);
 }
 
 void writer_launched(struct writer *writer, uint32_t site) {
-    if (begin_record(writer, 0))
-        PUT(writer, TAG_LAUNCH, site);
-    sink_commit(&writer->sink);
+    PUT_EVENT(writer, (size_t)site + 1, TAG_LAUNCH, site);
 }
 
-void writer_kernel_ran(struct writer *writer, uint32_t site, uint64_t start_ns, uint64_t ns) {
-    if (begin_record(writer, 0)) {
-        PUT(writer, TAG_KERNEL_RAN, site, zigzag(start_ns - writer->kernel_start_ns), ns);
-        writer->kernel_start_ns = start_ns;
-    }
-    sink_commit(&writer->sink);
+void writer_kernel_ran(struct writer *writer, uint32_t site, uint32_t launches_ago,
+                       uint64_t start_ns, uint64_t ns) {
+    uint64_t relative = zigzag(start_ns - writer->kernel_start_ns);
+    writer->kernel_start_ns = start_ns;
+    PUT_EVENT(writer, (size_t)site + 1, TAG_KERNEL_RAN, site, launches_ago, relative, ns);
+}
+
+void writer_clock_read(struct writer *writer, uint64_t time_ns) {
+    uint64_t passed = time_ns - writer->clock_ns;
+    writer->clock_ns = time_ns;
+    PUT_EVENT(writer, 0, TAG_CLOCK, passed);
+}
+
+void writer_backward_changed(struct writer *writer) {
+    put_event(writer, TAG_BACKWARD, FIELDS(writer->state->ledger.in_backward));
+}
+
+void writer_stepped(struct writer *writer, const struct step *step) {
+    put_event(writer, TAG_STEP,
+              FIELDS(step->number, step->time_ns, step->host_bytes, step->kind, step->loop));
 }
 
 void writer_refused(struct writer *writer, const struct refusal *refusal) {
     if (begin_record(writer, 0))
         put_refusal(writer, refusal);
-    sink_commit(&writer->sink);
-}
-
-void writer_backward_changed(struct writer *writer) {
-    if (begin_record(writer, 0))
-        PUT(writer, TAG_BACKWARD, writer->state->ledger.in_backward);
-    sink_commit(&writer->sink);
-}
-
-void writer_stepped(struct writer *writer, const struct step *step) {
-    if (begin_record(writer, 0))
-        PUT(writer, TAG_STEP, step->number, step->time_ns, step->host_bytes, step->kind,
-            step->loop);
-    sink_commit(&writer->sink);
+    commit(writer);
+    sink_flush(&writer->sink);
 }
 
 void writer_noted(struct writer *writer, uint32_t key, const void *bytes, size_t length) {
     if (begin_record(writer, length))
         put_note(writer, key, bytes, length);
-    sink_commit(&writer->sink);
+    commit(writer);
+    sink_flush(&writer->sink);
 }

@@ -11,10 +11,10 @@
 
 struct writer {
     struct sink sink;
-    const struct state *state;      /* borrowed */
-    size_t strings, frames, sites;  /* how many the current slot defines */
-    uint64_t addresses[POOL_COUNT]; /* the last one written, which the next is relative to */
-    uint64_t kernel_start_ns;       /* likewise */
+    const struct state *state;          /* borrowed */
+    size_t strings, frames, sites;      /* how many the current slot defines */
+    uint64_t addresses[POOL_COUNT];     /* the last one written, which the next is relative to */
+    uint64_t kernel_start_ns, clock_ns; /* likewise */
 };
 
 bool writer_open(struct writer *writer, const struct state *state, int fd, uint64_t cap);
@@ -22,7 +22,10 @@ void writer_allocated(struct writer *writer, uint32_t site, enum pool pool, uint
                       uint64_t size);
 void writer_freed(struct writer *writer, enum pool pool, uint64_t address);
 void writer_launched(struct writer *writer, uint32_t site);
-void writer_kernel_ran(struct writer *writer, uint32_t site, uint64_t start_ns, uint64_t ns);
+/* `launches_ago` is 1 for the latest launch, and 0 if the launch is not known. */
+void writer_kernel_ran(struct writer *writer, uint32_t site, uint32_t launches_ago,
+                       uint64_t start_ns, uint64_t ns);
+void writer_clock_read(struct writer *writer, uint64_t time_ns);
 void writer_refused(struct writer *writer, const struct refusal *refusal);
 void writer_backward_changed(struct writer *writer);
 void writer_stepped(struct writer *writer, const struct step *step);

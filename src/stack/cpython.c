@@ -53,6 +53,15 @@ static int offset_of(raw_frame *frame) {
     return _PyInterpreterFrame_LASTI(frame);
 }
 
+/* The instructions lie inside their code object. */
+static uint64_t mark_of(raw_frame *frame) {
+#if SINCE_3(13)
+    return (uintptr_t)frame->instr_ptr;
+#else
+    return (uintptr_t)frame->prev_instr;
+#endif
+}
+
 static PyObject *local_of(raw_frame *frame, Py_ssize_t index) {
 #if SINCE_3(14)
     _PyStackRef local = frame->localsplus[index];
@@ -111,6 +120,11 @@ static int offset_of(raw_frame *frame) {
     return frame->f_lasti;
 }
 
+/* An address has 45 bits that vary. */
+static uint64_t mark_of(raw_frame *frame) {
+    return (uintptr_t)frame->f_code >> 3 ^ (uint64_t)frame->f_lasti << 45;
+}
+
 static PyObject *local_of(raw_frame *frame, Py_ssize_t index) {
     return frame->f_localsplus[index];
 }
@@ -150,14 +164,28 @@ size_t cpython_walk_thread(PyThreadState *thread, struct position *positions, si
     size_t depth = 0;
     for (raw_frame *frame = innermost_frame(thread); frame && depth < limit;
          frame = caller_of(frame))
-        if (has_started(frame))
-            positions[depth++] = (struct position){code_of(frame), frame, offset_of(frame)};
+        depth += cpython_position(frame, &positions[depth]);
     return depth;
 }
 
-size_t cpython_walk(struct position *positions, size_t limit) {
+void *cpython_innermost_frame(void) {
     PyThreadState *thread = PyGILState_GetThisThreadState();
-    return thread ? cpython_walk_thread(thread, positions, limit) : 0;
+    return thread ? innermost_frame(thread) : NULL;
+}
+
+void *cpython_caller(void *frame) {
+    return caller_of(frame);
+}
+
+uint64_t cpython_mark(void *frame) {
+    return mark_of(frame);
+}
+
+bool cpython_position(void *frame, struct position *position) {
+    if (!has_started(frame))
+        return false;
+    *position = (struct position){code_of(frame), frame, offset_of(frame)};
+    return true;
 }
 
 int cpython_line(const struct position *position) {
@@ -165,8 +193,8 @@ int cpython_line(const struct position *position) {
     return line < 0 ? position->code->co_firstlineno : line;
 }
 
-const PyObject *cpython_first_argument(const struct position *position) {
-    return position->code->co_argcount ? local_of(position->frame, 0) : NULL;
+const PyObject *cpython_first_argument(void *frame) {
+    return code_of(frame)->co_argcount ? local_of(frame, 0) : NULL;
 }
 
 size_t cpython_utf8(PyObject *text, char *buffer, size_t size) {

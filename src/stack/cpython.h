@@ -13,13 +13,18 @@ struct position {
     int offset;
 };
 
-/* These four need no GIL and touch no reference count. The objects must be kept alive by the
- * calling thread's own frames. */
+/* These need no GIL and touch no reference count. The objects must be kept alive by the calling
+ * thread's own frames. */
 
-/* The calling thread's frames, innermost first, at most `limit` of them. */
-size_t cpython_walk(struct position *positions, size_t limit);
+/* The calling thread's chain of frames, which ends with NULL. */
+void *cpython_innermost_frame(void);
+void *cpython_caller(void *frame);
+/* Tells apart all instructions of all living code objects. */
+uint64_t cpython_mark(void *frame);
+/* False for a frame that no traceback would show. */
+bool cpython_position(void *frame, struct position *position);
 int cpython_line(const struct position *position);
-const PyObject *cpython_first_argument(const struct position *position);
+const PyObject *cpython_first_argument(void *frame);
 /* Writes as much of a str as fits, as UTF-8 with a final NUL, and returns the length. */
 size_t cpython_utf8(PyObject *text, char *buffer, size_t size);
 

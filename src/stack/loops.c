@@ -16,8 +16,8 @@ bool loops_find_lap(struct call_memory *memory, const struct move *move, uint64_
     if (move->fork < move->depth && !(move->levels[move->fork].traits & TRAIT_INTERNAL)) {
         const struct level *entered = &move->levels[move->fork];
         *memory = (struct call_memory){move->stack, innermost->offset, move->module, operation};
-        *lap = (struct lap){.level = move->fork, .from = move->left.offset};
-        return entered->code == move->left.code && entered->offset < move->left.offset;
+        *lap = (struct lap){.level = move->fork, .from = move->left_offset};
+        return entered->code == move->left_code && entered->offset < move->left_offset;
     }
 
     /* A loop whose body is one call, such as `model(batch)`, never moves. It shows when the first

@@ -3,64 +3,48 @@
 #include "stack/origin.h"
 
 #include <limits.h>
-#include <pthread.h>
 #include <stdatomic.h>
 
-enum { CACHE_BITS = 13, LONGEST_NAME = 256 };
+enum { CACHE_BITS = 13, SEEN_BITS = 15, LONGEST_NAME = 256 };
 
 #define INHERITED_TRAITS (~(uint32_t)(TRAIT_INTERNAL - 1))
 
-/* Owned by its thread through `thread_key`. */
-struct thread_stack {
-    uint64_t epoch;
-    uint32_t base;
-    size_t depth;
-    struct level levels[MOST_FRAMES];
-    struct position walked[MOST_FRAMES + 1];
-};
-
+/* The level that follows a caller's. It has no code if the frame is not one to show. */
 struct cached_level {
-    uint64_t epoch;
-    uint32_t caller;
+    uint64_t mark;
+    uint32_t caller, epoch;
+    size_t depth;
     struct level level;
 };
 
-static pthread_key_t thread_key;
 static destructor real_code_dealloc;
 static struct cached_level cache[1 << CACHE_BITS];
 
 /* Whatever was remembered about a code address holds only within one epoch. */
-static _Atomic uint64_t epoch = 1;
+static _Atomic uint32_t epoch = 1;
+
+/* By a hash of its address: whether a code object may have been remembered. */
+static atomic_bool seen[1 << SEEN_BITS];
+
+static atomic_bool *seen_flag(const void *code) {
+    return &seen[hash_mix((uintptr_t)code) >> (64 - SEEN_BITS)];
+}
 
 void stacks_forget(void) {
     atomic_fetch_add_explicit(&epoch, 1, memory_order_relaxed);
 }
 
 static void code_dealloc(PyObject *code) {
-    stacks_forget();
+    if (atomic_load_explicit(seen_flag(code), memory_order_relaxed))
+        stacks_forget();
     real_code_dealloc(code);
 }
 
-bool stacks_install(void) {
-    if (real_code_dealloc)
-        return true;
-    if (pthread_key_create(&thread_key, free) != 0)
-        return false;
-    real_code_dealloc = PyCode_Type.tp_dealloc;
-    PyCode_Type.tp_dealloc = code_dealloc;
-    return true;
-}
-
-static struct thread_stack *this_thread(void) {
-    struct thread_stack *thread = pthread_getspecific(thread_key);
-    if (thread)
-        return thread;
-    thread = calloc(1, sizeof *thread);
-    if (thread && pthread_setspecific(thread_key, thread) != 0) {
-        free(thread);
-        return NULL;
+void stacks_install(void) {
+    if (!real_code_dealloc) {
+        real_code_dealloc = PyCode_Type.tp_dealloc;
+        PyCode_Type.tp_dealloc = code_dealloc;
     }
-    return thread;
 }
 
 /* The functions of PyTorch that say something about what runs under them. */
@@ -92,82 +76,117 @@ static uint32_t traits_of(const char *file, const char *function) {
 static uint32_t intern_frame(struct state *state, uint32_t caller, const char *file,
                              const char *function, int line) {
     struct frame frame = {.caller = caller, .line = (uint32_t)line};
-    frame.file = interner_add(&state->strings, file, strlen(file));
-    frame.function = interner_add(&state->strings, function, strlen(function));
-    if (frame.file == NO_ID || frame.function == NO_ID)
-        return NO_ID;
-    return interner_add(&state->frames, &frame, sizeof frame);
+    frame.file = state_name(state, file);
+    frame.function = state_name(state, function);
+    return state_stack(state, frame);
 }
 
-uint32_t stacks_marker(struct state *state, uint32_t caller, const char *text) {
+__attribute__((noinline)) uint32_t stacks_marker(struct state *state, uint32_t caller,
+                                                 const char *text) {
     return intern_frame(state, caller, text, "", 0);
 }
 
-static __attribute__((noinline)) struct level describe(struct state *state, uint32_t caller,
-                                                       const struct position *position) {
+static __attribute__((noinline)) struct level
+describe(struct state *state, const struct level *caller, size_t depth, void *frame) {
+    struct position position;
+    if (!cpython_position(frame, &position))
+        return (struct level){0};
+    atomic_store_explicit(seen_flag(position.code), true, memory_order_relaxed);
     char file[PATH_MAX], function[LONGEST_NAME];
-    cpython_utf8(position->code->co_filename, file, sizeof file);
-    cpython_utf8(position->code->co_name, function, sizeof function);
-    uint32_t stack = intern_frame(state, caller, file, function, cpython_line(position));
-    return (struct level){position->code, position->offset, stack, traits_of(file, function)};
+    cpython_utf8(position.code->co_filename, file, sizeof file);
+    cpython_utf8(position.code->co_name, function, sizeof function);
+    struct level level = *caller;
+    level.code = position.code;
+    level.offset = position.offset;
+    level.stack = intern_frame(state, caller->stack, file, function, cpython_line(&position));
+    level.traits = (uint8_t)(traits_of(file, function) | (caller->traits & INHERITED_TRAITS));
+    if (level.traits & TRAIT_MODULE_CALL)
+        level.module_depth = (uint8_t)depth;
+    if (level.traits & (TRAIT_MODULE_CALL | TRAIT_MODULE_MOVE) && !level.model_depth)
+        level.model_depth = (uint8_t)depth;
+    if (level.traits & TRAIT_PARALLEL_CALL)
+        level.parallel_call = level.stack;
+    return level;
 }
 
-static struct level level_for(struct state *state, uint32_t caller, const struct position *position,
-                              uint64_t now) {
-    uint64_t hash =
-        hash_mix((uintptr_t)position->code + ((uint64_t)caller << 32 | (uint32_t)position->offset));
+static inline const struct level *level_after(struct state *state, const struct level *caller,
+                                              size_t depth, const struct chain_link *link,
+                                              uint32_t now) {
+    uint64_t hash = (link->mark + ((uint64_t)caller->stack << 24)) * 0x9E3779B97F4A7C15ULL;
     struct cached_level *cached = &cache[hash >> (64 - CACHE_BITS)];
-    if (cached->epoch != now || cached->caller != caller || cached->level.code != position->code ||
-        cached->level.offset != position->offset)
-        *cached = (struct cached_level){now, caller, describe(state, caller, position)};
-    return cached->level;
-}
-
-static void find_modules(const struct thread_stack *thread, struct move *move) {
-    for (size_t i = thread->depth; i-- > 0;) {
-        uint32_t traits = thread->levels[i].traits;
-        if (!(traits & TRAIT_INTERNAL))
-            return;
-        if (traits & (TRAIT_MODULE_CALL | TRAIT_MODULE_MOVE))
-            move->model = cpython_first_argument(&thread->walked[thread->depth - 1 - i]);
-        if (traits & TRAIT_MODULE_CALL && !move->module)
-            move->module = move->model;
-        if (traits & TRAIT_PARALLEL_CALL && !move->parallel_call)
-            move->parallel_call = thread->levels[i].stack;
+    if (__builtin_expect(cached->mark != link->mark || cached->caller != caller->stack ||
+                             cached->epoch != now || cached->depth != depth,
+                         0)) {
+        struct level level = describe(state, caller, depth, link->frame);
+        *cached = (struct cached_level){link->mark, caller->stack, now, depth, level};
     }
+    return &cached->level;
 }
 
-bool stacks_capture(struct state *state, uint32_t base, struct move *move) {
-    struct thread_stack *thread = this_thread();
-    if (!thread)
-        return false;
-    size_t depth = cpython_walk(thread->walked, MOST_FRAMES + 1);
-    if (depth > MOST_FRAMES) {
-        depth = MOST_FRAMES;
+/* The first link to use, if the chain has more frames than a stack may; or 0. */
+static __attribute__((noinline)) size_t first_of_deep_chain(const struct chain *chain) {
+    struct position unused;
+    size_t shown = 0;
+    for (size_t link = chain->length; link > 0; link--)
+        if (cpython_position(chain->links[link].frame, &unused) && ++shown > MOST_FRAMES)
+            return link + 1;
+    return chain->is_cut;
+}
+
+/* Returns the first link whose level must be looked up, and the depth before it. */
+static inline size_t first_to_look_up(struct state *state, struct thread_stack *thread,
+                                      uint32_t base, uint32_t now, size_t *depth) {
+    size_t kept = chain_update(&thread->chain);
+    size_t first = thread->chain.length > MOST_FRAMES ? first_of_deep_chain(&thread->chain) : 0;
+    if (first)
         base = stacks_marker(state, base, "<deeper frames left out>");
+    if (first || thread->epoch != now || thread->levels[0].stack != base) {
+        thread->epoch = now;
+        thread->levels[0].stack = base;
+        *depth = 0;
+        return first ? first : 1;
     }
-    struct level *levels = thread->levels;
-    const struct position *outermost = thread->walked + depth;
-    size_t shared = depth < thread->depth ? depth : thread->depth, fork = 0;
-    while (fork < shared && levels[fork].code == (outermost - 1 - fork)->code &&
-           levels[fork].offset == (outermost - 1 - fork)->offset)
-        fork++;
-    *move = (struct move){.levels = levels, .depth = depth, .fork = fork};
-    if (fork < thread->depth)
-        move->left = levels[fork];
+    *depth = thread->depths[kept];
+    return kept + 1;
+}
 
-    uint64_t now = atomic_load_explicit(&epoch, memory_order_relaxed);
-    size_t valid = thread->epoch == now && thread->base == base ? fork : 0;
-    struct level caller = valid ? levels[valid - 1] : (struct level){.stack = base};
-    for (size_t i = valid; i < depth && caller.stack != NO_ID; i++) {
-        levels[i] = level_for(state, caller.stack, outermost - 1 - i, now);
-        levels[i].traits |= caller.traits & INHERITED_TRAITS;
-        caller = levels[i];
+bool stacks_capture(struct state *state, struct thread_stack *thread, uint32_t base,
+                    struct move *move) {
+    uint32_t now = atomic_load_explicit(&epoch, memory_order_relaxed);
+    size_t depth, link = first_to_look_up(state, thread, base, now, &depth), fork = depth;
+    struct level *levels = thread->levels;
+    move->left_code = NULL;
+    move->left_offset = 0;
+    for (; link <= thread->chain.length; link++) {
+        const struct chain_link *next = &thread->chain.links[link];
+        const struct level *level = level_after(state, &levels[depth], depth + 1, next, now);
+        if (level->code && depth < MOST_FRAMES) {
+            struct level *place = &levels[depth + 1];
+            if (fork == depth && depth < thread->depth) {
+                if (place->code == level->code && place->offset == level->offset) {
+                    fork++;
+                } else {
+                    move->left_code = place->code;
+                    move->left_offset = place->offset;
+                }
+            }
+            *place = *level;
+            thread->frames[++depth] = next->frame;
+        }
+        thread->depths[link] = (uint8_t)depth;
     }
-    thread->epoch = now;
-    thread->base = base;
-    thread->depth = caller.stack == NO_ID ? 0 : depth;
-    move->stack = caller.stack;
-    find_modules(thread, move);
-    return caller.stack != NO_ID;
+    const struct level *innermost = &levels[depth];
+    move->levels = levels + 1;
+    move->depth = thread->depth = depth;
+    move->fork = fork;
+    move->stack = innermost->stack;
+    move->traits = innermost->traits;
+    move->parallel_call = innermost->parallel_call;
+    move->module = move->model = NULL;
+    if (innermost->model_depth) {
+        move->model = cpython_first_argument(thread->frames[innermost->model_depth]);
+        if (innermost->module_depth)
+            move->module = cpython_first_argument(thread->frames[innermost->module_depth]);
+    }
+    return move->stack != NO_ID;
 }

@@ -1,14 +1,14 @@
 /* Turns the calling thread's Python frames into a stack id, without the GIL.
  *
  * Calls that take a state must be serialised by the caller. Each thread remembers its last stack,
- * so an event pays for one walk and for interning only the frames that changed.
+ * so an event pays for checking it and for looking up only the frames that changed.
  */
 #pragma once
 
 #include "record/state.h"
-#include "stack/cpython.h"
+#include "stack/chain.h"
 
-enum { MOST_FRAMES = 256 }; /* a deeper stack keeps its innermost frames, under a marker */
+enum { MOST_FRAMES = 255 }; /* a deeper stack keeps its innermost frames, under a marker */
 
 enum trait {
     TRAIT_LIBRARY = 1,       /* this frame is not in the user's code */
@@ -22,11 +22,25 @@ enum trait {
     TRAIT_IN_PARALLEL_WORKER = 128,
 };
 
+/* One frame, and all that follows from it and its callers. */
 struct level {
     PyCodeObject *code; /* only compared: it may be dead */
     int offset;
     uint32_t stack;
-    uint32_t traits;
+    uint32_t parallel_call; /* the stack of the innermost DataParallel call, or 0 */
+    uint8_t traits;
+    /* The depths of the innermost call of a module, and of the outermost call or move; or 0. */
+    uint8_t module_depth, model_depth;
+};
+
+/* What one thread remembers. Zeroed at first. */
+struct thread_stack {
+    uint32_t epoch;
+    size_t depth;
+    struct level levels[MOST_FRAMES + 1]; /* outermost first, from 1; level 0 is the base */
+    void *frames[MOST_FRAMES + 1];        /* of those levels */
+    uint8_t depths[LONGEST_CHAIN + 1];    /* by link: how many levels lead up to and include it */
+    struct chain chain;
 };
 
 /* How one thread got from its last stack to this one. Valid until that thread's next capture. */
@@ -34,25 +48,23 @@ struct move {
     uint32_t stack;
     const struct level *levels; /* outermost first */
     size_t depth;
-    size_t fork;            /* the first level that differs, or `depth` */
-    struct level left;      /* what stood at `fork` before; no code if nothing did */
-    const PyObject *module; /* the innermost nn.Module being called, or NULL */
-    const PyObject *model;  /* the outermost one being called or moved, or NULL */
-    uint32_t parallel_call; /* the stack of the innermost DataParallel call, or 0 */
+    size_t fork;                   /* the first level that differs, or `depth` */
+    const PyCodeObject *left_code; /* what stood at `fork` before, or NULL */
+    int left_offset;
+    const PyObject *module;         /* the innermost nn.Module being called, or NULL */
+    const PyObject *model;          /* the outermost one being called or moved, or NULL */
+    uint32_t traits, parallel_call; /* of the innermost level */
 };
 
-static inline uint32_t move_traits(const struct move *move) {
-    return move->depth ? move->levels[move->depth - 1].traits : 0;
-}
-
 /* Needs the GIL. Starts watching for code objects to die, as their addresses get reused. */
-bool stacks_install(void);
+void stacks_install(void);
 
 /* Call when stack ids start afresh in a new state. */
 void stacks_forget(void);
 
 /* The thread's frames are placed under the stack `base`. False if there is no memory. */
-bool stacks_capture(struct state *state, uint32_t base, struct move *move);
+bool stacks_capture(struct state *state, struct thread_stack *thread, uint32_t base,
+                    struct move *move);
 
 /* A frame with no function that stands for a fact about the stack. NO_ID if there is no memory. */
 uint32_t stacks_marker(struct state *state, uint32_t caller, const char *text);

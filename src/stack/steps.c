@@ -5,6 +5,7 @@ enum {
     SETTLED_TICKS = 8,  /* for a loop to be more than a detail inside a step */
     /* A repeated call may be a loop inside a forward pass, such as a recurrent cell's. */
     SETTLED_REPEATS = 256,
+    MOST_LOOPS = 16000,
 };
 
 static uint64_t settled_ticks(const struct source *source) {
@@ -104,14 +105,16 @@ bool steps_optimizer(struct steps *steps, struct optimizer_call call) {
 }
 
 static struct source *find_loop(struct steps *steps, uint32_t stack, bool repeated) {
-    if (!ARRAY_RESERVE(steps->loops, steps->loops.count + 1))
-        return NULL;
-    struct map_entry *entry = map_insert(&steps->loop_ids, (uint64_t)stack << 1 | repeated);
-    if (!entry)
-        return NULL;
-    if (entry->id == NO_ID) {
-        entry->id = (uint32_t)steps->loops.count++;
-        steps->loops.at[entry->id] = (struct source){.stack = stack, .repeated = repeated};
+    uint64_t key = (uint64_t)stack << 1 | repeated;
+    struct map_entry *entry = map_find(&steps->loop_ids, key);
+    if (!entry) {
+        struct source loop = {.stack = stack, .repeated = repeated};
+        if (steps->loops.count == MOST_LOOPS || !ARRAY_PUSH(steps->loops, loop))
+            return NULL;
+        entry = map_insert(&steps->loop_ids, key);
+        if (!entry)
+            return NULL;
+        entry->id = (uint32_t)steps->loops.count - 1;
     }
     return &steps->loops.at[entry->id];
 }
@@ -127,8 +130,10 @@ static bool encloses_lead(const struct steps *steps, const struct move *move,
            now[at].offset <= lead[at].offset && lead[at].offset <= lap->from;
 }
 
-static bool tick_among_loops(struct steps *steps, const struct source *loop,
-                             const struct move *move, const struct lap *lap) {
+static __attribute__((noinline)) bool tick_among_loops(struct steps *steps,
+                                                       const struct source *loop,
+                                                       const struct move *move,
+                                                       const struct lap *lap) {
     if (leads(steps, loop))
         return advance(steps, 1);
     bool outer = steps->count > 0 && encloses_lead(steps, move, lap);
@@ -147,13 +152,13 @@ static bool tick_among_loops(struct steps *steps, const struct source *loop,
     return take_lead(steps, loop, loop->waiting);
 }
 
-bool steps_move(struct steps *steps, const struct move *move, const struct lap *lap_or_null) {
-    const struct lap *lap = lap_or_null;
-    uint32_t traits = move->depth ? move->levels[move->depth - 1].traits : TRAIT_IN_CONSTRUCTOR;
+void steps_count_work(struct steps *steps, const struct move *move) {
+    uint32_t traits = move->depth ? move->traits : TRAIT_IN_CONSTRUCTOR;
     steps->forward_work += (traits & TRAIT_IN_MODULE) != 0;
     steps->user_work += (traits & TRAIT_IN_CONSTRUCTOR) == 0;
-    if (!lap)
-        return false;
+}
+
+bool steps_lap(struct steps *steps, const struct move *move, const struct lap *lap) {
     const struct level *level = &move->levels[lap->level];
     struct source *loop = find_loop(steps, level->stack, lap->repeated);
     if (!loop)

@@ -43,9 +43,12 @@ struct steps {
     ARRAY(struct source) loops;
 };
 
+/* Call it for each event, and before steps_lap. */
+void steps_count_work(struct steps *steps, const struct move *move);
+
 /* Each returns true if a step has just ended. `count` may then also have gone down. */
 bool steps_mark(struct steps *steps);
 bool steps_optimizer(struct steps *steps, struct optimizer_call call);
-bool steps_move(struct steps *steps, const struct move *move, const struct lap *lap_or_null);
+bool steps_lap(struct steps *steps, const struct move *move, const struct lap *lap);
 
 void steps_release(struct steps *steps);

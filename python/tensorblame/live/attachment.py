@@ -11,13 +11,12 @@ from tensorblame.live.journal import Journal
 from tensorblame.live.models import ModelWatch
 from tensorblame.live.pause import Reason
 from tensorblame.live.scanner import Scanner
+from tensorblame.live.schedule import NEVER
 from tensorblame.live.support import torch_version
 from tensorblame.live.torch_api import gpu as torch_gpu
 from tensorblame.live.torch_api import hooks as torch_hooks
 from tensorblame.trace.notes import Failure
 from tensorblame.trace.scan import Moment
-
-_NEVER = 2**64 - 1
 
 
 class Attachment:
@@ -64,7 +63,7 @@ class Attachment:
     def _scan(self, action: Callable[[], object]) -> None:
         self._try("scanning the heap", action)
         if "scanning the heap" in self._failed:
-            core.watch(_NEVER, 0, 0)
+            core.watch(*NEVER)
 
     def _look_around(self, *, after_refusal: bool) -> None:
         self._try("inspecting modules", self._models.inspect)

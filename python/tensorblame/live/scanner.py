@@ -39,11 +39,12 @@ class Scanner:
 
     def scan_if_due(self, reasons: Reason) -> bool:
         before = progress()
-        due = self._schedule.is_due(before)
+        restarted = self._schedule.begin_again_if_better(before)
+        due = not restarted and self._schedule.is_due(before)
         if due:
             unseen_growth = self.scan("step", reasons)
             self._schedule.scanned(before, progress(), unseen_growth=unseen_growth)
-        else:
+        elif not restarted:
             self._schedule.postpone(before)
         core.watch(*self._schedule.watch)
         return due

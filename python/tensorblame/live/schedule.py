@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from tensorblame.live.progress import Progress
+from tensorblame.trace.model import StepKind
 from tensorblame.units import KIB, MIB
 
 _FIRST_GAP = 4
@@ -18,11 +19,16 @@ _URGENT_GROWTH = 1.5
 
 
 class Watch(NamedTuple):
-    """Pause at the first step from `tick` on at which either total is reached."""
+    """Pause at the first step from `tick` on at which either total is reached, and at any step
+    whose kind is `step_kind` or better."""
 
     tick: int
-    tensor_bytes: int = 0
-    host_bytes: int = 0
+    tensor_bytes: int
+    host_bytes: int
+    step_kind: int
+
+
+NEVER = Watch(2**64 - 1, 0, 0, len(StepKind))
 
 
 def _rested_at(before: Progress, after: Progress) -> int:
@@ -31,17 +37,23 @@ def _rested_at(before: Progress, after: Progress) -> int:
 
 class Schedule:
     def __init__(self) -> None:
-        self.watch = Watch(tick=2)
+        self.watch = Watch(2, 0, 0, StepKind.OPTIMIZER)
         self._gap = _FIRST_GAP
-        self._scans = self._best_kind = 0
+        self._scans = 0
         self._last: Progress | None = None
         self._rested_at_ns = 0
         self._refusal_scans = 0
         self._rested_from_refusal_at_ns = 0
 
+    def begin_again_if_better(self, now: Progress) -> bool:
+        """What came before a better kind of step was set-up, and may have stretched the wait."""
+        is_better = now.step_kind >= self.watch.step_kind
+        if is_better:
+            self._scans, self._last = 0, None
+            self.watch = Watch(now.ticks + 1, 0, 0, now.step_kind + 1)
+        return is_better
+
     def is_due(self, now: Progress) -> bool:
-        if now.step_kind > self._best_kind:  # what came before was set-up
-            self._best_kind, self._scans, self._last = now.step_kind, 0, None
         last = self._last
         return (
             last is None
@@ -71,11 +83,10 @@ class Schedule:
         self._scans += 1
         self._last = after
         self._rested_at_ns = _rested_at(before, after)
-        tick = after.ticks + self._gap
+        self.watch = Watch(after.ticks + self._gap, 0, 0, self.watch.step_kind)
         # The recorder sees neither workers nor autograd nodes, so those are looked at regardless.
-        if self._scans < _EARLY_SCANS or restarted or unseen_growth:
-            self.watch = Watch(tick)
-        else:
-            self.watch = Watch(
-                tick, after.tensor_bytes + _TENSOR_GROWTH, after.host_bytes + _HOST_GROWTH
+        if not (self._scans < _EARLY_SCANS or restarted or unseen_growth):
+            self.watch = self.watch._replace(
+                tensor_bytes=after.tensor_bytes + _TENSOR_GROWTH,
+                host_bytes=after.host_bytes + _HOST_GROWTH,
             )

@@ -10,7 +10,8 @@ from tensorblame.errors import TensorblameError
 
 MAGIC = b"\x89TBLAME\n"
 VERSION = 1
-_LAYOUT = struct.Struct("<8sIIQQQQ")
+_LAYOUT = struct.Struct("<8sQQIIQQ")
+_LENGTH_MASK = (1 << 40) - 1
 
 
 class Status(IntEnum):
@@ -24,6 +25,11 @@ class Header(NamedTuple):
     generation: int
     slot_start: int
     commit: int
+    is_intact: bool
+
+    @property
+    def slot_length(self) -> int:
+        return self.commit & _LENGTH_MASK
 
 
 def is_trace(fd: int) -> bool:
@@ -37,15 +43,17 @@ def read_header(fd: int, name: str) -> Header:
         raise TensorblameError(f"{name} is not a tensorblame trace{reason}")
     if len(content) < _LAYOUT.size:
         raise TensorblameError(f"{name} is cut off inside its header, so nothing can be read")
-    _, version, status, slot_size, generation, *commits = _LAYOUT.unpack(content)
+    _, version, slot_size, progress, complement, *commits = _LAYOUT.unpack(content)
     if version != VERSION:
         remedy = "Upgrade tensorblame." if version > VERSION else "The file is damaged."
         raise TensorblameError(
             f"{name} has trace format {version}, and this tensorblame reads format {VERSION}. "
             f"{remedy}"
         )
+    generation, status = divmod(progress, 4)
     slot = generation & 1
-    return Header(status, generation, _LAYOUT.size + slot * slot_size, commits[slot])
+    is_intact = progress ^ complement == 0xFFFFFFFF
+    return Header(status, generation, _LAYOUT.size + slot * slot_size, commits[slot], is_intact)
 
 
 def is_being_written(fd: int) -> bool:

@@ -1,8 +1,10 @@
 """Reads a trace file: whole, cut off, damaged or still being written."""
 
+import contextlib
 import mmap
 import os
 import stat
+from collections.abc import Iterator
 from typing import Any
 
 from tensorblame.errors import TensorblameError
@@ -27,6 +29,7 @@ from tensorblame.trace.sources import Sources
 _DEVICES_PER_POOL = 256
 _UNKNOWN_DEVICE = 255
 _ATTEMPTS = 3
+_STAND_IN = "<too many to keep>"  # from src/record/state.c
 _DAMAGE = {
     1: "The trace is cut off or damaged. This report covers only the part before the damage.",
     2: "The trace fails its checksum, so any figure here may be wrong.",
@@ -34,12 +37,19 @@ _DAMAGE = {
 
 
 def read_trace(path: str) -> Trace:
+    return read_trace_and_events(path, 0)[0]
+
+
+def read_trace_and_events(path: str, most_events: int) -> tuple[Trace, bytes]:
+    """Also gives the latest events, for events.py to unpack."""
     try:
         fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
         try:
             if not stat.S_ISREG(os.fstat(fd).st_mode):
                 raise TensorblameError(f"{path} is not a tensorblame trace: it is not a file")
-            return read_open_trace(fd, path, running=is_being_written(fd))
+            running = is_being_written(fd)
+            header, (*decoded, events) = _decode(fd, path, most_events)
+            return _build(decoded, header, running), events
         finally:
             os.close(fd)
     except OSError as error:
@@ -47,17 +57,36 @@ def read_trace(path: str) -> Trace:
 
 
 def read_open_trace(fd: int, name: str, *, running: bool) -> Trace:
+    header, decoded = _decode(fd, name, 0)
+    return _build(decoded[:-1], header, running)
+
+
+@contextlib.contextmanager
+def _slot(fd: int, header: Header) -> Iterator[bytes | memoryview]:
+    try:
+        mapping = mmap.mmap(fd, 0, prot=mmap.PROT_READ)
+    except OSError:  # this file system cannot map files
+        size = os.fstat(fd).st_size
+        with open(fd, "rb", closefd=False) as file:
+            file.seek(min(header.slot_start, size))
+            yield file.read(min(header.slot_length, size))
+        return
+    with mapping, memoryview(mapping) as whole, whole[header.slot_start :] as slot:
+        yield slot
+
+
+def _decode(fd: int, name: str, most_events: int) -> tuple[Header, Any]:
     # The writer may come round to this slot again while it is read.
     for _ in range(_ATTEMPTS):
         header = read_header(fd, name)
-        with mmap.mmap(fd, 0, prot=mmap.PROT_READ) as mapping, memoryview(mapping) as whole:
-            decoded = core.decode(whole[header.slot_start :], header.commit)
+        with _slot(fd, header) as slot:
+            decoded = core.decode(slot, header.commit, most_events)
         if decoded[0] == 0 or read_header(fd, name).generation == header.generation:
             break
-    return _build(decoded, header, running)
+    return header, decoded
 
 
-def _space(number: int) -> Space:
+def space_numbered(number: int) -> Space:
     pool, index = divmod(number, _DEVICES_PER_POOL)
     if pool in (Pool.CPU_TENSORS, Pool.PINNED):
         return Space(Pool(pool), "cpu")
@@ -102,11 +131,16 @@ def _samples(rows: Any, changes: Any, frames: list[Frame | None]) -> list[Sample
 
 def _build(decoded: Any, header: Header, running: bool) -> Trace:
     outcome, strings, frame_rows, site_rows, space_rows, sample_rows, changes, note_rows = decoded
-    damage = [_DAMAGE[outcome]] if outcome else []
+    damage = [_DAMAGE[outcome]] if outcome else [] if header.is_intact else [_DAMAGE[2]]
     if header.status == Status.ABANDONED:
         damage.append("Recording stopped before the program did, so the end of the run is missing.")
     contents = {strings[key]: content for key, content in note_rows}
     info, scans = _read_notes(contents, len(site_rows), damage)
+    if _STAND_IN in strings:
+        info.limits.append(
+            "The program made more distinct names or stacks than a trace keeps, as generated "
+            f"code can. The later ones are listed as {_STAND_IN}; no bytes are left out."
+        )
 
     frames: list[Frame | None] = [None]
     for caller, file, function, line in frame_rows[1:]:
@@ -114,7 +148,7 @@ def _build(decoded: Any, header: Header, running: bool) -> Trace:
     sites = [
         Site(
             frames[stack],
-            _space(space),
+            space_numbered(space),
             info.modules.get(str(module), ""),
             strings[kernel],
             stream - 1 if stream else None,
@@ -127,10 +161,12 @@ def _build(decoded: Any, header: Header, running: bool) -> Trace:
         info=info,
         ended=_ending(info, header, running),
         sites=sites,
-        peaks={_space(number): Peak(*peak) for number, (peak, _) in spaces if peak[0]},
+        peaks={space_numbered(number): Peak(*peak) for number, (peak, _) in spaces if peak[0]},
         samples=_samples(sample_rows, changes, frames),
         scans=scans,
-        refusals={_space(number).device: Refusal(*row) for number, (_, row) in spaces if row[1]},
+        refusals={
+            space_numbered(number).device: Refusal(*row) for number, (_, row) in spaces if row[1]
+        },
         sources=Sources(info.fingerprints),
         damage=damage,
     )

@@ -1,60 +1,49 @@
 #include "capture/cupti/launches.h"
 
-#include "capture/cupti/recent.h"
+#include <stdatomic.h>
+#include <stddef.h>
 
-#include <pthread.h>
+/* CUPTI's buffers can hold back the records of about 100,000 kernels, and other calls take
+ * correlation ids too. */
+enum { RECENT_IDS = 1 << 20 };
 
-/* The lock guards all of these. */
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static bool is_open;
-/* id: the token; amount: the records awaited, as one runtime call may launch several kernels. A
- * graph's last record cannot be told, so its entry stays until it is forgotten. */
-static struct recent waiting;
-static struct cupti_launch_counts counts;
+/* By correlation id: that id, and the token in the low half. A later id overwrites an old one. */
+static _Atomic uint64_t recent[RECENT_IDS];
+static atomic_bool is_open;
+static _Atomic uint64_t launches, records;
 
 void cupti_launches_open(void) {
-    pthread_mutex_lock(&lock);
+    /* This also makes the pages resident at once, so that they do not look like a slow leak. */
+    for (size_t i = 0; i < RECENT_IDS; i++)
+        atomic_store_explicit(&recent[i], 0, memory_order_relaxed);
+    launches = records = 0;
     is_open = true;
-    pthread_mutex_unlock(&lock);
 }
 
 void cupti_launches_close(void) {
-    pthread_mutex_lock(&lock);
     is_open = false;
-    counts = (struct cupti_launch_counts){0};
-    recent_release(&waiting);
-    pthread_mutex_unlock(&lock);
+}
+
+void cupti_launches_note(uint32_t correlation_id, uint32_t token, bool is_graph) {
+    if (!is_open)
+        return;
+    atomic_fetch_add_explicit(&launches, !is_graph, memory_order_relaxed);
+    atomic_store_explicit(&recent[correlation_id % RECENT_IDS],
+                          (uint64_t)correlation_id << 32 | token, memory_order_relaxed);
 }
 
 /* NVIDIA does not promise correlation ids while no API activity is on, so they may all be 0. */
-void cupti_launches_note(uint32_t correlation_id, uint32_t token, bool is_graph) {
-    pthread_mutex_lock(&lock);
-    counts.launches += is_open && !is_graph;
-    struct map_entry *entry =
-        is_open && correlation_id ? recent_insert(&waiting, correlation_id) : NULL;
-    if (entry) {
-        entry->id = token;
-        entry->amount++;
-    }
-    pthread_mutex_unlock(&lock);
-}
-
 bool cupti_launches_join(uint32_t correlation_id, bool from_graph, uint32_t *token) {
-    pthread_mutex_lock(&lock);
-    counts.records += !from_graph;
-    struct map_entry *entry = recent_find(&waiting, correlation_id);
-    if (entry) {
-        *token = entry->id;
-        if (!from_graph && --entry->amount == 0)
-            recent_remove(&waiting, entry);
-    }
-    pthread_mutex_unlock(&lock);
-    return entry != NULL;
+    atomic_fetch_add_explicit(&records, !from_graph, memory_order_relaxed);
+    uint64_t entry =
+        atomic_load_explicit(&recent[correlation_id % RECENT_IDS], memory_order_relaxed);
+    bool known = is_open && correlation_id != 0 && entry >> 32 == correlation_id;
+    if (known)
+        *token = (uint32_t)entry;
+    return known;
 }
 
 struct cupti_launch_counts cupti_launches_counts(void) {
-    pthread_mutex_lock(&lock);
-    struct cupti_launch_counts copy = counts;
-    pthread_mutex_unlock(&lock);
-    return copy;
+    return is_open ? (struct cupti_launch_counts){launches, records}
+                   : (struct cupti_launch_counts){0};
 }

@@ -1,4 +1,4 @@
-/* The launches whose kernel records have not come yet, by correlation id. Any thread. */
+/* Recent launches by correlation id, for their kernel records to find. Any thread; no lock. */
 #pragma once
 
 #include <stdbool.h>

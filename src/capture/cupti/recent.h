@@ -4,7 +4,7 @@
 
 #include "base/map.h"
 
-/* CUPTI's device buffers can hold back the records of about 100,000 kernels. */
+/* CUPTI's buffers can hold back about 100,000 records. */
 enum { RECENT_GENERATION = 128 * 1024 };
 
 struct recent {

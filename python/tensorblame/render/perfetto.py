@@ -1,0 +1,166 @@
+"""A timeline for Perfetto, in the JSON form of trace events: counters, steps and kernels."""
+
+import json
+import os
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import cache
+from typing import BinaryIO
+
+from tensorblame.diagnose.devices import demangle
+from tensorblame.diagnose.lines import users_frame
+from tensorblame.diagnose.timeline import Timeline
+from tensorblame.trace.events import Event, EventKind, timed_events
+from tensorblame.trace.model import Pool, Space, Trace
+from tensorblame.trace.reader import read_trace_and_events, space_numbered
+
+_BEGINNING = b'{"tensorblame":1,"displayTimeUnit":"ns","traceEvents":[\n'
+_MOST_EVENTS = 1_000_000  # about 100 MB, which a browser still opens
+_STEPS, _BACKWARD, _LAUNCHES, _FIRST_STREAM = range(1, 5)  # threads, as Perfetto sees them
+_COUNTERS = {
+    Pool.CPU_TENSORS: "tensors",
+    Pool.CUDA_TENSORS: "tensors",
+    Pool.SEGMENTS: "reserved",
+    Pool.DRIVER: "outside PyTorch",
+    Pool.PINNED: "pinned",
+}
+
+Row = dict[str, object]
+
+
+def _slice(thread: int, name: str, start_ns: int, ns: int, **more: object) -> Row:
+    return {"ph": "X", "tid": thread, "name": name, "ts": start_ns / 1e3, "dur": ns / 1e3, **more}
+
+
+def _counter(name: str, time_ns: int, count: int) -> Row:
+    return {"ph": "C", "name": name, "ts": time_ns / 1e3, "args": {"bytes": count}}
+
+
+def _level(space: Space, time_ns: int, count: int) -> Row:
+    return _counter(f"{space.device} {_COUNTERS.get(space.pool, 'other')}", time_ns, count)
+
+
+def _thread(thread: int, name: str) -> Row:
+    return {"ph": "M", "tid": thread, "name": "thread_name", "args": {"name": name}}
+
+
+def _memory(trace: Trace, events: list[Event], events_from_ns: float) -> Iterator[Row]:
+    """Before the events begin, there are only the totals at the ends of steps."""
+    timeline = Timeline(trace)
+    for space in dict.fromkeys(site.space for site in trace.sites if site.space.pool in _COUNTERS):
+        for sample, count in zip(trace.samples, timeline.total(space), strict=True):
+            if sample.time_ns < events_from_ns:
+                yield _level(space, sample.time_ns, count)
+    for sample in trace.samples:
+        yield _counter("host resident", sample.time_ns, sample.host_bytes)
+    space_of = cache(space_numbered)
+    for event in events:
+        if event.kind == EventKind.LEVEL:
+            yield _level(space_of(event.subject), event.time_ns, event.amount)
+    for device, refusal in trace.refusals.items():
+        name, details = f"{device} refused a request", {"bytes": refusal.size}
+        yield {"ph": "i", "s": "p", "name": name, "ts": refusal.time_ns / 1e3, "args": details}
+
+
+def _steps(trace: Trace, events: list[Event], events_from_ns: float) -> Iterator[Row]:
+    yield _thread(_STEPS, "steps")
+    ends = [(s.time_ns, s.step) for s in trace.samples if s.time_ns < events_from_ns]
+    ends += [(event.time_ns, event.amount) for event in events if event.kind == EventKind.STEP]
+    start_ns, before = 0, 0
+    for end_ns, number in ends:
+        name = f"steps {before + 1} to {number}" if number > before + 1 else f"step {number}"
+        name = name if start_ns else f"set-up and {name}"
+        yield _slice(_STEPS, name, start_ns, max(end_ns - start_ns, 0))
+        start_ns, before = end_ns, number
+
+
+def _backward_passes(events: list[Event]) -> Iterator[Row]:
+    yield _thread(_BACKWARD, "backward")
+    start_ns = None
+    for event in events:
+        if event.kind == EventKind.BACKWARD:
+            if start_ns is not None and not event.amount:
+                yield _slice(_BACKWARD, "backward", start_ns, event.time_ns - start_ns)
+            start_ns = event.time_ns if event.amount else None
+
+
+def _kernels(trace: Trace, events: list[Event], process: int) -> Iterator[Row]:
+    @cache
+    def describe(number: int) -> tuple[str, dict[str, str]]:
+        site = trace.sites[number]
+        frame = users_frame(trace, site)
+        line = f"{os.path.basename(frame.file)}:{frame.line}" if frame else "unknown"
+        return demangle(site.kernel), {"line": line, "module": site.module}
+
+    launches: list[Event] = []
+    latest_ns: dict[int, int] = {}  # a launch's time is an estimate, and its kernel's is not
+    streams: dict[str, list[tuple[Event, Row]]] = defaultdict(list)
+    for event in events:
+        if event.kind == EventKind.LAUNCH:
+            launches.append(event)
+        elif event.kind == EventKind.KERNEL:
+            link: Row = {}
+            if 0 < event.launches_ago <= len(launches):
+                launch = len(launches) - event.launches_ago
+                latest_ns[launch] = min(latest_ns.get(launch, event.time_ns), event.time_ns)
+                link = {"bind_id": hex(process << 32 | launch), "flow_in": True}
+            site = trace.sites[event.subject]
+            streams[f"{site.space.device} stream {site.stream}"].append((event, link))
+
+    if launches:
+        yield _thread(_LAUNCHES, "kernel launches")
+    for number, event in enumerate(launches):
+        name, details = describe(event.subject)
+        time_ns, link = event.time_ns, {}
+        if number in latest_ns:
+            time_ns = max(min(time_ns, latest_ns[number] - 1), 0)
+            link = {"bind_id": hex(process << 32 | number), "flow_out": True}
+        yield _slice(_LAUNCHES, name, time_ns, 0, args=details, **link)
+
+    thread = _FIRST_STREAM
+    for stream, kernels in sorted(streams.items()):
+        lanes: list[int] = []  # when each is free; Perfetto drops slices that overlap
+        for event, link in sorted(kernels, key=lambda kernel: kernel[0].time_ns):
+            lane = next((i for i, free in enumerate(lanes) if free <= event.time_ns), len(lanes))
+            lanes[lane : lane + 1] = [event.time_ns + event.amount]
+            name, details = describe(event.subject)
+            yield _slice(thread + lane, name, event.time_ns, event.amount, args=details, **link)
+        yield from (_thread(thread + lane, stream) for lane in range(len(lanes)))
+        thread += len(lanes)
+
+
+def _rows(trace: Trace, events: list[Event], process: int) -> Iterator[Row]:
+    rank = "" if trace.info.rank is None else f", rank {trace.info.rank}"
+    name = f"{os.path.basename(trace.info.program) or 'python'}{rank}"
+    yield {"ph": "M", "name": "process_name", "args": {"name": name}}
+    times = (event.time_ns for event in events if event.kind != EventKind.KERNEL)
+    events_from_ns = next(times, float("inf"))
+    yield from _memory(trace, events, events_from_ns)
+    yield from _steps(trace, events, events_from_ns)
+    yield from _backward_passes(events)
+    yield from _kernels(trace, events, process)
+
+
+def write_perfetto(paths: Sequence[str], file: BinaryIO) -> list[str]:
+    """Each trace becomes one process. Returns remarks for the user."""
+    remarks, separator = [], b""
+    encode = json.JSONEncoder(separators=(",", ":")).encode
+    file.write(_BEGINNING)
+    for process, path in enumerate(paths, 1):
+        trace, packed = read_trace_and_events(path, _MOST_EVENTS // len(paths))
+        events = list(timed_events(packed))
+        steps = [event for event in events if event.kind == EventKind.STEP]
+        if trace.samples and not (steps and steps[0].time_ns <= trace.samples[0].time_ns):
+            remarks.append(
+                f"The timeline has the last {len(events):,} events of {path}, and before those "
+                "the totals at the ends of steps."
+            )
+        for row in _rows(trace, events, process):
+            file.write(separator + encode({"pid": process, **row}).encode())
+            separator = b",\n"
+    file.write(b"\n]}\n")
+    return remarks
+
+
+def is_perfetto_trace(beginning: bytes) -> bool:
+    return beginning.startswith(_BEGINNING)

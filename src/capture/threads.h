@@ -1,0 +1,20 @@
+/* What the recorder remembers about each thread. Only that thread uses it, so it needs no lock. */
+#pragma once
+
+#include "stack/loops.h"
+
+enum thread_role { ROLE_OTHER, ROLE_AUTOGRAD, ROLE_PARALLEL_WORKER };
+
+struct thread {
+    uint64_t operation; /* counts its PyTorch calls */
+    unsigned backward_depth;
+    enum thread_role role;
+    struct call_memory call;
+    struct thread_stack stack;
+};
+
+/* Needs the GIL, and must come before the next. False if the system has no key left. */
+bool threads_install(void);
+
+/* The calling thread's, which is freed when the thread ends. NULL if there is no memory. */
+struct thread *threads_this(void);
