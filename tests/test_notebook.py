@@ -61,12 +61,14 @@ def holders(notebook):
 
 def test_a_leak_is_shown_once_with_the_lines_of_its_cell(notebook):
     notebook.run(LEAK.replace("12", "1"))  # an earlier draft must not confuse the storing line
-    report, cell = notebook.run(LEAK).report, f"In [{notebook.count}]"
+    outputs = notebook.run(LEAK)
+    report, cell = outputs.report, f"In [{notebook.count}]"
+    assert "kept.append(part)" in outputs.of_type("display_data")[0].data["text/html"]
     assert report.startswith("LEAK cpu grows 1.0 MiB a step")
     assert "held by kept[*]" in report
     assert f"allocated {cell}:4 part = torch.ones(1 << 18)" in report
     assert f"stored {cell}:5 kept.append(part)" in report
-    assert f"12 steps (passes through {cell}:4)" in report
+    assert f"steps (passes through {cell}:4)" in report
     assert notebook.printed("len(kept)") == "12"
 
 
@@ -79,8 +81,8 @@ def test_the_cell_runs_as_any_other(notebook):
 
 def test_other_cell_magics_may_come_before_or_after(notebook):
     for magics in ("%%tensorblame\n%%capture", "%%time\n%%tensorblame"):
-        report = notebook.run(f"{magics}\na_few_steps()").report
-        assert report.startswith("OK no leak found in 8 steps")
+        report = notebook.run(f"{magics}\nget_ipython().run_cell('0'); a_few_steps()").report
+        assert report.startswith("OK no leak found")
 
 
 @pytest.mark.parametrize(

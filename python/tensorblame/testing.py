@@ -75,6 +75,7 @@ def assert_no_leak(step: Callable[[], object], *, steps: int = 20) -> None:
     trace = at_marks_only(_record(step, steps))
     diagnosis = diagnose(trace)
     if leaks := leaks_in(trace, diagnosis):
-        raise AssertionError(render_text(replace(diagnosis, verdict="problem", findings=leaks)))
+        failed = replace(diagnosis, verdict="problem", findings=leaks, ended="finished")
+        raise AssertionError(render_text(failed))
     if reasons := _blind_spots(trace, diagnosis):
         raise AssertionError(" ".join(["It is unknown whether memory grows.", *reasons]))

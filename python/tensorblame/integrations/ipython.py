@@ -8,10 +8,11 @@ from importlib import import_module
 from typing import Any
 
 from tensorblame import api, postmortem
+from tensorblame.conclude import stop_and_diagnose
 from tensorblame.errors import TensorblameError, say
 from tensorblame.live.cells import CellAwareRecording
 from tensorblame.live.recording import Recording
-from tensorblame.report import report_on
+from tensorblame.live.shell import is_inside_cell
 
 _NAME = "tensorblame"
 _MAGIC, _LOADER = f"%%{_NAME}", f"%load_ext {_NAME}"
@@ -23,22 +24,18 @@ class _Extension:
     def __init__(self, shell: Any) -> None:
         self._shell = shell
         self._recording: Recording | None = None
-        self._depth = 0  # magics such as %%capture run a cell within a cell
-        self._events = {"pre_run_cell": self._before_cell, "post_run_cell": self._after_cell}
 
     def load(self) -> None:
         self._shell.register_magic_function(self._magic, "cell", _NAME)
         self._shell.input_transformers_cleanup.append(self)
-        for event, callback in self._events.items():
-            self._shell.events.register(event, callback)
+        self._shell.events.register("post_run_cell", self._after_cell)
         api.step_only_marks_for.add(_LOADER)
         postmortem.watch(_LOADER)
 
     def unload(self) -> None:
         del self._shell.magics_manager.magics["cell"][_NAME]
         self._shell.input_transformers_cleanup.remove(self)
-        for event, callback in self._events.items():
-            self._shell.events.unregister(event, callback)
+        self._shell.events.unregister("post_run_cell", self._after_cell)
         api.step_only_marks_for.discard(_LOADER)
         postmortem.unwatch(_LOADER)
         self._report(None)
@@ -65,14 +62,8 @@ class _Extension:
         if cell:  # only when a program calls run_cell_magic() itself
             self._shell.ex(self._shell.transform_cell(cell))
 
-    def _before_cell(self, _info: object) -> None:
-        self._depth += 1
-
     def _after_cell(self, result: Any) -> None:
-        if result and not result.info.raw_cell.strip():  # IPython does not announce a blank cell
-            return
-        self._depth = max(self._depth - 1, 0)
-        if not self._depth:
+        if not is_inside_cell():  # magics such as %%capture run a cell within a cell
             self._report(result and result.error_in_exec)
 
     def _report(self, error: BaseException | None) -> None:
@@ -80,11 +71,9 @@ class _Extension:
         if not (recording and recording.is_running):
             return
         try:
-            report = report_on(recording.stop(error))
-            data, metadata = self._shell.display_formatter.format(report, exclude={"text/plain"})
-            self._shell.display_pub.publish({**data, "text/plain": str(report)}, metadata)
-        except Exception as fault:
-            say(f"tensorblame: could not make the report: {fault!r}")
+            if report := stop_and_diagnose(recording, error):
+                data, about = self._shell.display_formatter.format(report, exclude={"text/plain"})
+                self._shell.display_pub.publish({**data, "text/plain": str(report)}, about)
         finally:
             postmortem.resume()
 

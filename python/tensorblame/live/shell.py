@@ -2,13 +2,22 @@
 
 import linecache
 import sys
+import traceback
 from typing import Any, NamedTuple
+
+_SHELL_MODULE = "IPython.core.interactiveshell"
 
 
 def running_shell() -> Any:
     """The IPython shell of this process, or None."""
-    module = sys.modules.get("IPython.core.interactiveshell")
+    module = sys.modules.get(_SHELL_MODULE)
     return getattr(getattr(module, "InteractiveShell", None), "_instance", None)
+
+
+def is_inside_cell() -> bool:
+    """Whether the code of a cell is among the callers."""
+    run_code = sys.modules[_SHELL_MODULE].InteractiveShell.run_code.__code__
+    return any(frame.f_code is run_code for frame, _ in traceback.walk_stack(sys._getframe()))
 
 
 # The parts of the shell that keep a result or an error, and the attributes in which they do.
