@@ -1,6 +1,7 @@
 """The size of the HTML report, and the time it takes to open, for a trace at the cap.
 
-A page counts as open once its first chart is painted. Each round uses a fresh browser context.
+The findings show before any script has run, and the page counts as open once its first chart is
+painted. Each round uses a fresh browser context. On a busy machine, go by the main thread's time.
 """
 
 import argparse
@@ -17,15 +18,24 @@ from browser import blank_page, chromium
 from large_trace import large_trace
 
 TARGET_SECONDS, TARGET_BYTES = 2, 10_000_000
-AFTER_NEXT_PAINT = """() => new Promise(resolve =>
-    requestAnimationFrame(() => setTimeout(() => resolve(performance.now() / 1000))))"""
+AFTER_NEXT_PAINT = """async () => {
+    await new Promise(resolve => requestAnimationFrame(() => setTimeout(resolve)));
+    return [performance.getEntriesByName("first-contentful-paint")[0].startTime, performance.now()];
+}"""
 
 
-def seconds_to_open(browser, path: Path) -> float:
+def seconds_to_open(browser, path: Path) -> tuple[float, float, float]:
+    """Until the findings show, until the first chart does, and of work on the main thread."""
     with blank_page(browser) as page:
+        devtools = page.context.new_cdp_session(page)
+        devtools.send("Performance.enable", {"timeDomain": "threadTicks"})
         page.goto(path.as_uri(), wait_until="commit")
         page.wait_for_selector("figure[data-drawn]", state="attached")
-        return page.evaluate(AFTER_NEXT_PAINT)
+        findings_ms, chart_ms = page.evaluate(AFTER_NEXT_PAINT)
+        metrics = {
+            m["name"]: m["value"] for m in devtools.send("Performance.getMetrics")["metrics"]
+        }
+        return findings_ms / 1000, chart_ms / 1000, metrics["TaskDuration"]
 
 
 def main() -> int:
@@ -39,11 +49,12 @@ def main() -> int:
             path.write_text(report.to_html(), encoding="utf-8")
             making, size = time.perf_counter() - start, path.stat().st_size
             times = [seconds_to_open(browser, path) for _ in range(rounds)]
+            findings, chart, work = map(statistics.median, zip(*times, strict=True))
             print(
-                f"{devices} GPU: {size / 1e6:.1f} MB, made in {making:.1f} s, opens in "
-                f"{statistics.median(times):.2f} s ({min(times):.2f} to {max(times):.2f})"
+                f"{devices} GPU: {size / 1e6:.1f} MB, made in {making:.1f} s; findings show after "
+                f"{findings:.2f} s, the first chart after {chart:.2f} s (main thread {work:.2f} s)"
             )
-            missed |= size > TARGET_BYTES or statistics.median(times) > TARGET_SECONDS
+            missed |= size > TARGET_BYTES or chart > TARGET_SECONDS
     print(
         f"target: {TARGET_BYTES / 1e6:.0f} MB and {TARGET_SECONDS} s,",
         "missed" if missed else "met",

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from tensorblame.diagnose.charts.labels import Label, Labeller
+from tensorblame.diagnose.findings import OutOfMemory
 from tensorblame.trace.block_map import Block, BlockState, Segment, bounded, bytes_in
 from tensorblame.trace.model import Trace
 
@@ -27,7 +28,7 @@ class Piece(NamedTuple):
 
 @dataclass(frozen=True)
 class BlockMap:
-    moment: Literal["refusal", "fullest scan", "snapshot"]
+    moment: Literal["failure", "fullest scan", "end"]
     segments: list[tuple[Segment, list[Piece]]]  # largest first
     request: int | None  # that was refused
     reserved: int
@@ -75,20 +76,20 @@ def _largest_hole(segments: list[Segment]) -> int | None:
     return largest.size if largest.merged == 1 else None
 
 
-def block_map(trace: Trace, labeller: Labeller, device: str, *, failed: bool) -> BlockMap | None:
+def block_map(
+    trace: Trace, labeller: Labeller, device: str, oom: OutOfMemory | None
+) -> BlockMap | None:
     """At the refusal on a device that failed, and otherwise the one that the trace kept."""
     at_refusal, usage = trace.info.usage_at_refusal.get(device), trace.info.usage.get(device)
-    if failed and at_refusal and at_refusal.segments:
+    if oom and oom.device == device and at_refusal and at_refusal.segments:
         usage = at_refusal
     if not (usage and usage.segments):
         return None
-    refusal = trace.refusals.get(device) if failed else None
     segments = sorted(bounded(usage.segments), key=lambda segment: -segment.size)
-    kept_at: Literal["fullest scan", "snapshot"] = "fullest scan" if trace.scans else "snapshot"
     return BlockMap(
-        moment="refusal" if usage is at_refusal and trace.scans else kept_at,
+        moment="failure" if usage is at_refusal else "fullest scan" if trace.scans else "end",
         segments=_pieces(trace, labeller, segments),
-        request=refusal.size if refusal and usage is at_refusal else None,
+        request=oom.requested_bytes if oom and usage is at_refusal else None,
         reserved=sum(segment.size for segment in segments),
         free=bytes_in(segments, "free"),
         largest_hole=_largest_hole(usage.segments),

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from tensorblame.diagnose.charts.labels import Grouping, Label, Labeller, Split, others
 from tensorblame.diagnose.evidence import Evidence
+from tensorblame.diagnose.findings import OutOfMemory
 from tensorblame.trace.model import Pool, Space, Trace, tensor_space
 from tensorblame.units import size
 
@@ -90,20 +91,25 @@ def _next_scans(trace: Trace) -> list[int]:
     return [min(bisect_left(times, sample.time_ns), last) for sample in trace.samples]
 
 
-def _stop(trace: Trace, device: str, failed_device: str | None) -> Stop | None:
+def _refusal_stop(trace: Trace, device: str, what: str) -> Stop:
+    refusal, space = trace.refusals[device], tensor_space(device)
+    before = bisect_right([sample.time_ns for sample in trace.samples], refusal.time_ns)
+    step = trace.samples[before - 1].step + 1 if before else trace.samples[0].step
+    live = sum(site.bytes_at_refusal for site in trace.sites if site.space == space)
+    return Stop(step, f"{what}: {size(refusal.size)} refused", live or None)
+
+
+def _stop(trace: Trace, device: str, oom: OutOfMemory | None) -> Stop | None:
     after_last = trace.samples[-1].step + 1
-    if refusal := trace.refusals.get(device):
-        before = bisect_right([sample.time_ns for sample in trace.samples], refusal.time_ns)
-        step = trace.samples[before - 1].step + 1 if before else trace.samples[0].step
-        space = tensor_space(device)
-        live = sum(site.bytes_at_refusal for site in trace.sites if site.space == space)
-        what = "out of memory" if device == failed_device else "last refusal"
-        return Stop(step, f"{what}: {size(refusal.size)} refused", live or None)
-    if device == failed_device:
-        return Stop(after_last, "out of memory")
+    if oom and oom.device == device:
+        if oom.requested_bytes is None:
+            return Stop(after_last, "out of memory")
+        return _refusal_stop(trace, device, "out of memory")
     if trace.ended == "killed":
-        return Stop(after_last, "killed, or left abruptly")
-    return Stop(after_last, trace.info.error) if trace.info.error else None
+        return Stop(after_last, "cut off" if trace.damage else "killed, or left abruptly")
+    if trace.info.error:
+        return Stop(after_last, trace.info.error)
+    return _refusal_stop(trace, device, "last refusal") if device in trace.refusals else None
 
 
 def _pool_lines(evidence: Evidence, device: str, names: dict[Pool, str]) -> list[Series]:
@@ -112,7 +118,7 @@ def _pool_lines(evidence: Evidence, device: str, names: dict[Pool, str]) -> list
 
 
 def tensors_over_steps(
-    evidence: Evidence, labeller: Labeller, device: str, failed_device: str | None
+    evidence: Evidence, labeller: Labeller, device: str, oom: OutOfMemory | None
 ) -> OverSteps | None:
     trace, space = evidence.trace, tensor_space(device)
     sites = set(evidence.timeline.sites_in(space))
@@ -132,17 +138,17 @@ def tensors_over_steps(
         trace.peak_bytes(space),
         trace.info.capacities.get(device),
         [scan.step for scan in trace.scans if scan.moment == "step"],
-        _stop(trace, device, failed_device),
+        _stop(trace, device, oom),
     )
 
 
-def host_over_steps(evidence: Evidence, failed_device: str | None) -> OverSteps | None:
+def host_over_steps(evidence: Evidence, oom: OutOfMemory | None) -> OverSteps | None:
     trace = evidence.trace
     resident = [sample.host_bytes for sample in trace.samples]
     if len(resident) < 2 or not any(resident):
         return None
     pools = {Pool.CPU_TENSORS: "CPU tensors", Pool.PINNED: "pinned"}
-    stop = _stop(trace, "cpu", failed_device)
+    stop = _stop(trace, "cpu", oom)
     return OverSteps(
         evidence.timeline.steps,
         {},

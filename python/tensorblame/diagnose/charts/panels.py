@@ -54,17 +54,18 @@ def panels(diagnosis: Diagnosis, trace: Trace) -> Iterator[Panel]:
     troubled = {finding.device for finding in findings if finding.severity == "problem"}
     for device in sorted(own_devices, key=lambda d: (d.name != failed, d.name not in troubled)):
         name = device.name
+        was_refused = oom and name == failed and oom.requested_bytes is not None
         panel = Panel(
             rank,
             trace.info.capacities.get(name),
-            tensors_over_steps(evidence, labeller, name, failed),
+            tensors_over_steps(evidence, labeller, name, oom),
             device=device,
-            at_failure=icicle(evidence, labeller, name, at_peak=False) if name == failed else None,
+            at_failure=icicle(evidence, labeller, name, at_peak=False) if was_refused else None,
             at_peak=icicle(evidence, labeller, name, at_peak=True),
-            blocks=block_map(trace, labeller, name, failed=name == failed),
+            blocks=block_map(trace, labeller, name, oom),
             kernels=kernels_by_line(trace, labeller, name),
         )
         if device.peak_bytes or device.refused_requests or panel.blocks or panel.kernels:
             yield panel
-    if resident := host_over_steps(evidence, failed):
+    if resident := host_over_steps(evidence, oom):
         yield Panel(rank, resident.capacity, resident, host=host(trace))

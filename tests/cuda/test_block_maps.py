@@ -1,0 +1,87 @@
+"""The recorded block map is the allocator's own, from the moment that tells the most."""
+
+import pytest
+import torch
+
+from support import MIB, source_of, traced
+from tensorblame.diagnose.charts.panels import panels
+from tensorblame.diagnose.lines import users_frame
+from tensorblame.extension import core
+from tensorblame.live.recording import Recording
+from tensorblame.report import report_on
+from tensorblame.trace.block_map import MOST_BLOCKS, bytes_in
+
+STATES = {"active_allocated": "live", "inactive": "free"}
+
+
+def pytorchs_map():
+    return [
+        (
+            segment["total_size"],
+            [(block["size"], STATES[block["state"]]) for block in segment["blocks"]],
+        )
+        for segment in torch.cuda.memory_snapshot()
+        if segment["device"] == 0
+    ]
+
+
+def our_map(usage):
+    return [(s.size, [(block.size, block.state) for block in s.blocks]) for s in usage.segments]
+
+
+def with_holes():
+    """It ends at its fullest, so that no scan on the way is fuller."""
+    torch.empty(600 * MIB, dtype=torch.uint8, device="cuda")
+    blocks = [torch.empty(30 * MIB, dtype=torch.uint8, device="cuda") for _ in range(20)]
+    del blocks[::2]
+    return blocks, torch.empty(320 * MIB, dtype=torch.uint8, device="cuda")
+
+
+def test_the_fullest_scan_keeps_its_map_though_all_is_freed_by_the_end():
+    seen = []
+
+    def program():
+        kept = with_holes()
+        for _ in range(3):
+            core.mark_step()
+        seen.append(pytorchs_map())
+        del kept
+        torch.cuda.empty_cache()
+
+    trace = traced(program)
+    usage = trace.info.usage["cuda:0"]
+    assert our_map(usage) == seen[0] != pytorchs_map()
+    blocks = [block for segment in usage.segments for block in segment.blocks]
+    sites = [trace.sites[b.site] for b in blocks if (b.size, b.state) == (30 * MIB, "live")]
+    assert [source_of(users_frame(trace, site))[:8] for site in sites] == ["blocks ="] * 10
+
+
+@pytest.mark.simulator
+def test_a_failure_keeps_the_map_of_its_moment_and_the_page_shows_it():
+    recording = Recording(None, started_by="a test")
+    kept = with_holes()
+    with pytest.raises(torch.cuda.OutOfMemoryError) as raised:
+        torch.empty(500 * MIB, dtype=torch.uint8, device="cuda")
+    at_failure = pytorchs_map()
+    del kept
+    trace = recording.stop(raised.value)
+    assert our_map(trace.info.usage_at_refusal["cuda:0"]) == at_failure
+    blocks = next(panels(report_on(trace), trace)).blocks
+    assert (blocks.moment, blocks.request, blocks.largest_hole) == ("failure", 500 * MIB, 30 * MIB)
+
+
+def test_a_map_of_many_blocks_is_bounded_and_still_adds_up():
+    kept = []
+
+    def program():
+        kept.extend(torch.empty(512, device="cuda") for _ in range(3 * MOST_BLOCKS))
+        del kept[::2]
+        kept.append(torch.empty(20 * MIB, device="cuda"))
+
+    trace = traced(program)
+    segments = trace.info.usage["cuda:0"].segments
+    blocks = [block for segment in segments for block in segment.blocks]
+    assert len(blocks) <= MOST_BLOCKS
+    assert sum(block.merged for block in blocks) == sum(len(own) for _, own in pytorchs_map())
+    assert bytes_in(segments, "live") == torch.cuda.memory_allocated()
+    assert sum(segment.size for segment in segments) == torch.cuda.memory_reserved()
