@@ -93,7 +93,7 @@ def test_long_reads_show_progress_on_a_terminal_only(leak, tmp_path):
 
 
 def test_names_in_messages_stay_text():
-    assert "cannot read a\\x1b[2J\\r.tbt" in cli("report", "a\x1b[2J\r.tbt").stderr
+    assert "cannot read a\\x1b[2J\\r\\n.tbt" in cli("report", "a\x1b[2J\r\n.tbt").stderr
 
 
 @pytest.mark.parametrize("verb", ["run", "report", "explain", "doctor"])

@@ -1,11 +1,13 @@
 """Ends a recording inside the user's program."""
 
 import contextlib
+import os
+import shlex
 import sys
 
 from tensorblame.diagnose.merge import as_one_rank
 from tensorblame.diagnose.rules import diagnose
-from tensorblame.errors import say, write_to_stderr
+from tensorblame.errors import printable, say, write_to_stderr
 from tensorblame.live.failure import out_of_memory_message
 from tensorblame.live.recording import Recording
 from tensorblame.render.terminal import for_stream
@@ -17,7 +19,7 @@ def _annotate(error: BaseException | None, report: Report) -> None:
     if error and report.oom:
         with contextlib.suppress(AttributeError, TypeError):  # notes came with Python 3.11
             note = f"tensorblame: {report.oom.cause}: {report.oom.summary}. See its report."
-            error.add_note(note)  # type: ignore[attr-defined, unused-ignore]
+            error.add_note(printable(note))  # type: ignore[attr-defined, unused-ignore]
 
 
 def stop_and_diagnose(recording: Recording, error: BaseException | None) -> Report | None:
@@ -31,6 +33,14 @@ def stop_and_diagnose(recording: Recording, error: BaseException | None) -> Repo
         return None
 
 
+def _how_to_merge(report: Report) -> str:
+    file = next((rank.file for rank in report.ranks if rank.rank == 0), None)
+    if file is None:
+        return ""
+    folder = printable(shlex.quote(os.path.dirname(file) or "."))
+    return f"\n\nFor all ranks in one report: tensorblame report {folder}"
+
+
 def announce(report: Report, *, lead: str = "") -> None:
     """Never raises into the program. `lead` sets the report off from what came before."""
     try:
@@ -38,7 +48,8 @@ def announce(report: Report, *, lead: str = "") -> None:
             say(render_rank_line(report))
         else:
             margin = "\n" if report.ranks else ""  # other ranks print there too
-            write_to_stderr((lead or margin) + for_stream(str(report), sys.stderr) + margin)
+            text = for_stream(f"{report}{_how_to_merge(report)}", sys.stderr)
+            write_to_stderr((lead or margin) + text + margin)
     except Exception as fault:
         say(f"tensorblame: could not print the report: {fault!r}")
 

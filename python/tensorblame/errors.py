@@ -24,5 +24,5 @@ def write_to_stderr(text: str) -> None:
         sys.stderr.flush()
 
 
-def say(text: str) -> None:
-    write_to_stderr("".join(f"{printable(line)}\n" for line in text.split("\n")))
+def say(line: str) -> None:
+    write_to_stderr(f"{printable(line)}\n")

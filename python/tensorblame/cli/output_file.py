@@ -8,13 +8,15 @@ import sys
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import BinaryIO
+from typing import BinaryIO, cast
 
 from tensorblame.errors import TensorblameError
 from tensorblame.trace.naming import tagged
+from tensorblame.units import MIB
 
 STDOUT = "-"
 _BEGINNING = 256
+_MOST_IN_MEMORY = 32 * MIB
 
 
 @dataclass(frozen=True)
@@ -51,11 +53,11 @@ class OutputFile:
         """An old file is touched only once the new content is whole."""
         self.check()  # the program may have put a file of its own there
         try:
-            with tempfile.TemporaryFile(prefix="tensorblame-") as content:
-                produce(content)
+            with tempfile.SpooledTemporaryFile(_MOST_IN_MEMORY) as content:
+                produce(cast(BinaryIO, content))
                 content.seek(0)
                 with self._open() as file:
-                    shutil.copyfileobj(content, file, 1 << 20)
+                    shutil.copyfileobj(content, file, MIB)
         except OSError as error:
             if not (self.is_stdout and error.errno == errno.EPIPE):  # the reader has seen enough
                 raise self._cannot_write(error) from None

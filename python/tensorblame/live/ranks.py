@@ -13,6 +13,7 @@ import psutil
 
 # A process that has the same values as its parent was not given them by a launcher.
 _IDENTITY = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "TORCHELASTIC_RUN_ID", "SLURM_PROCID")
+_UNREADABLE = (psutil.Error, OSError, RuntimeError)  # /proc may be partly hidden
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,7 @@ class Place:
 
 
 def _place(rank: int | None, world_size: int | None, *, is_final: bool) -> Place | None:
-    if rank is None or world_size is None or not rank < world_size > 1:
+    if not (isinstance(rank, int) and isinstance(world_size, int) and rank < world_size > 1):
         return None
     return Place(f"rank{rank}", rank, world_size, is_final)
 
@@ -74,7 +75,7 @@ def place_in_process_group() -> Place | None:
 
 
 def _shares_identity(process: psutil.Process) -> bool:
-    with contextlib.suppress(psutil.Error, OSError):
+    with contextlib.suppress(*_UNREADABLE):
         environment = process.environ()
         return all(environment.get(name) == os.environ.get(name) for name in _IDENTITY)
     return False
@@ -82,7 +83,7 @@ def _shares_identity(process: psutil.Process) -> bool:
 
 def _parent_rank() -> psutil.Process | None:
     """The ancestor that the variables were meant for. A wrapper script has not loaded torch."""
-    with contextlib.suppress(psutil.Error, OSError):
+    with contextlib.suppress(*_UNREADABLE):
         for process in itertools.takewhile(_shares_identity, psutil.Process().parents()):
             if b"/libc10.so" in Path(f"/proc/{process.pid}/maps").read_bytes():
                 return process
@@ -90,7 +91,7 @@ def _parent_rank() -> psutil.Process | None:
 
 
 def _is_fork_of(process: psutil.Process) -> bool:
-    with contextlib.suppress(psutil.Error, OSError):
+    with contextlib.suppress(*_UNREADABLE):
         return process.cmdline() == psutil.Process().cmdline()
     return False
 
@@ -133,7 +134,7 @@ def launched_at() -> float | None:
     """When torchrun started. Its count of restarts is no guide: on some nodes it stays at 0."""
     if not _is_under_torchrun():
         return None
-    with contextlib.suppress(psutil.Error, OSError):
+    with contextlib.suppress(*_UNREADABLE):
         for launcher in itertools.dropwhile(_shares_identity, psutil.Process().parents()):
             # psutil's boot time is cut to whole seconds, so it is taken out again.
             since_boot = launcher.create_time() - psutil.boot_time()

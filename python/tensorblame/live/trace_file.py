@@ -2,10 +2,10 @@
 
 import contextlib
 import fcntl
-import itertools
 import os
 import stat
 import tempfile
+import time
 
 from tensorblame.errors import TensorblameError
 from tensorblame.live.ranks import Place, launched_at, may_have_siblings
@@ -13,6 +13,7 @@ from tensorblame.trace.header import is_being_written, is_trace
 from tensorblame.trace.naming import tagged
 
 _FLAGS = os.O_RDWR | os.O_CREAT | os.O_CLOEXEC | os.O_NONBLOCK
+_TRIES, _MOST_ATTEMPTS = 50, 10_000
 
 _own_paths: set[str] = set()  # a second recording replaces the first, as in a single process
 
@@ -35,14 +36,16 @@ def _is_at(path: str, status: os.stat_result) -> bool:
 
 def _claim(path: str, keep_since: float | None) -> int | None:
     """The descriptor of an empty, locked file, or None if the trace there must stay."""
-    while True:
+    for tries_left in reversed(range(_TRIES)):
         fd = os.open(path, _FLAGS, 0o600)
         try:
             is_locked = _lock(fd)
             if not is_locked and is_being_written(fd):
                 return None
             status = os.fstat(fd)
-            if not (is_locked and _is_at(path, status)):  # a reader or a sibling came between
+            # A reader or a sibling came between, unless this file system's inodes mean nothing.
+            if not (is_locked and _is_at(path, status)) and tries_left > 1:
+                time.sleep(0.001)
                 continue
             if not stat.S_ISREG(status.st_mode) or (status.st_size and not is_trace(fd)):
                 raise TensorblameError(f"{path} exists and is not a trace, so it is left as it is")
@@ -54,12 +57,13 @@ def _claim(path: str, keep_since: float | None) -> int | None:
             os.unlink(os.path.realpath(path))
         finally:
             os.close(fd)
+    return None
 
 
 def _claim_for(place: Place, path: str) -> tuple[int, str]:
     """Also returns the tag. What an earlier attempt left is kept, as it shows why that failed."""
     launch = launched_at()
-    for attempt in itertools.count(1):
+    for attempt in range(1, _MOST_ATTEMPTS):
         tag = f"{place.label}.{attempt}".lstrip(".") if attempt > 1 else place.label
         target = os.path.abspath(tagged(path, tag))
         keep_since = None if target in _own_paths else launch
