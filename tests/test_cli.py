@@ -98,6 +98,7 @@ def test_the_example_leaks_and_the_readme_shows_its_report(tmp_path):
         (["run", "--json", "-", "--html", "-", "train.py"], "cannot be both"),
         (["run", "--no-source", "train.py"], "only to the page that --html writes"),
         (["report", "--json", "newer.tbt", "."], "cannot be both the input and the JSON"),
+        (["report", "--perfetto", "notes.txt", "."], "notes.txt exists and is not a tensorblame"),
         (["report", "."], "newer.tbt has trace format 9"),
         (["report", ROOT / "docs"], "holds no trace or snapshot"),
         (["report", "missing.tbt"], "cannot read missing.tbt: No such file or directory"),

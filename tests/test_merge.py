@@ -85,6 +85,14 @@ def test_a_shared_finding_is_said_once_and_odd_ranks_are_pointed_at(folder):
     assert "rank 3 · cpu" in (folder / "report.html").read_text()
 
 
+def test_the_timeline_has_the_ranks_that_can_be_read(folder):
+    os.truncate("run.rank1.tbt", 0)
+    for _ in range(2):  # the second run replaces the first one's file
+        assert cli("report", "--perfetto", "timeline.json", ".").returncode == 0
+    events = json.loads((folder / "timeline.json").read_text())["traceEvents"]
+    assert len({event["pid"] for event in events}) == 5
+
+
 def test_missing_unreadable_and_cut_off_ranks_are_named(folder):
     os.unlink("run.rank0.tbt")
     os.truncate("run.rank1.tbt", 0)

@@ -37,6 +37,10 @@ def _format(option: str) -> tuple[str, Callable[[bytes], bool]]:
         from tensorblame.render.html import is_html_report
 
         return "HTML report", is_html_report
+    if option == "perfetto":
+        from tensorblame.render.perfetto import is_perfetto_trace
+
+        return "timeline", is_perfetto_trace
     from tensorblame.render.json_report import is_json_report
 
     return "JSON report", is_json_report
@@ -61,7 +65,7 @@ class Outputs:
             raise TensorblameError("--no-source applies only to the page that --html writes")
         self._files = {
             option: OutputFile(name, *_format(option), os.getcwd())
-            for option in ("json", "html")
+            for option in ("json", "html", "perfetto")
             if (name := getattr(options, option, None))
         }
         self.has_failed = False  # for a reason that the user can mend
@@ -94,6 +98,15 @@ class Outputs:
         self.write_json(report, tag)
         source = self._has_source
         self._write("html", tag, lambda file: file.write(report.to_html(source=source).encode()))
+
+    def write_timeline(self, traces: Sequence[str]) -> None:
+        def produce(file: "BinaryIO") -> None:
+            from tensorblame.render.perfetto import write_perfetto
+
+            for remark in write_perfetto(traces, file):
+                say(f"tensorblame: {remark}")
+
+        self._write("perfetto", "", produce)
 
     def _write(self, option: str, tag: str, produce: "Callable[[BinaryIO], object]") -> None:
         """A failure costs one message, and none of the other files."""
