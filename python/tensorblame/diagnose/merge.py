@@ -62,7 +62,7 @@ def _devices(diagnoses: Mapping[int, Diagnosis]) -> tuple[Device, ...]:
         for device in diagnosis.devices:
             if device.name not in fullest or device.peak_bytes > fullest[device.name].peak_bytes:
                 fullest[device.name] = replace(device, rank=rank)
-    return tuple(fullest.values())
+    return tuple(sorted(fullest.values(), key=lambda one: (one.name == "cpu", -one.peak_bytes)))
 
 
 def _limits(diagnoses: Mapping[int, Diagnosis]) -> Iterator[str]:

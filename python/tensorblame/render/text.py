@@ -13,7 +13,7 @@ from tensorblame.units import counted, size
 _LABEL_WIDTH = 13
 _FARTHEST_FORECAST = 1_000_000
 _MOST_PROBLEMS, _MOST_NOTES, _MOST_LINES, _MOST_HOLDERS = 4, 2, 3, 15
-_MOST_DIFFERENCES = 6
+_MOST_DIFFERENCES, _MOST_MERGED_DEVICES = 6, 2
 _SHORTEST_SOURCE = 20
 _ENDINGS = {
     "error": "The run ended with an error.",
@@ -170,9 +170,12 @@ def _overview(diagnosis: Diagnosis) -> Iterator[str]:
     source = f" ({diagnosis.step_source})" if diagnosis.step_source else ""
     ending = _ENDINGS.get(diagnosis.ended, "")
     yield from wrapped("", f"{counted(diagnosis.steps, 'step')}{source}. {ending}")
-    for device in diagnosis.devices:
-        if device.peak_bytes or device.refused_requests:
-            yield from _field(device.name, *_device(device))
+    used = [device for device in diagnosis.devices if device.peak_bytes or device.refused_requests]
+    shown = used[:_MOST_MERGED_DEVICES] if diagnosis.ranks[1:] else used
+    for device in shown:
+        yield from _field(device.name, *_device(device))
+    if rest := len(used) - len(shown):
+        yield from _field("", f"The JSON report has {counted(rest, 'more device')}.")
     if (host := diagnosis.host) and (diagnosis.ended == "killed" or host.resident * 2 > host.limit):
         workers = f", and {size(host.workers)} in workers" if host.workers else ""
         yield from _field(
