@@ -57,7 +57,7 @@ def test_the_fullest_scan_keeps_its_map_though_all_is_freed_by_the_end():
 
 
 @pytest.mark.simulator
-def test_a_failure_keeps_the_map_of_its_moment_and_the_page_shows_it():
+def test_a_failure_keeps_the_map_of_its_moment_for_the_page():
     recording = Recording(None, started_by="a test")
     kept = with_holes()
     with pytest.raises(torch.cuda.OutOfMemoryError) as raised:
@@ -85,3 +85,21 @@ def test_a_map_of_many_blocks_is_bounded_and_still_adds_up():
     assert sum(block.merged for block in blocks) == sum(len(own) for _, own in pytorchs_map())
     assert bytes_in(segments, "live") == torch.cuda.memory_allocated()
     assert sum(segment.size for segment in segments) == torch.cuda.memory_reserved()
+
+
+@pytest.mark.simulator
+def test_what_a_failing_backward_pass_lets_go_is_told_and_not_taken_for_gradients():
+    weight = torch.zeros(2 * MIB, device="cuda", requires_grad=True)
+    optimizer = torch.optim.SGD([weight])
+    recording = Recording(None, started_by="a test")
+    with pytest.raises(torch.cuda.OutOfMemoryError) as raised:
+        for rows in (1, 1, 1, 32):
+            optimizer.zero_grad()
+            weight.expand(rows, -1).exp().sin().sum().backward()
+            optimizer.step()
+            ballast = torch.empty(220 * MIB, dtype=torch.uint8, device="cuda")
+    trace = recording.stop(raised.value)
+    panel = next(panels(report_on(trace), trace))
+    tops = {n.label.text: n.bytes for n in panel.at_failure.trees["holder"] if n.parent < 0}
+    assert panel.blocks.freed_since == tops["temporaries"] == 256 * MIB
+    assert (tops["weight"], tops["ballast"]) == (weight.nbytes, ballast.nbytes)

@@ -78,7 +78,7 @@ def _templates() -> "jinja2.Environment":
 
 def _scripts() -> dict[str, str]:
     """By their hashes, which are all that the page's security policy lets run."""
-    from plotly.offline import get_plotlyjs
+    from plotly.offline import get_plotlyjs  # type: ignore[import-untyped]
 
     return {
         base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(): script

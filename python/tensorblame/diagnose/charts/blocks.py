@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from tensorblame.diagnose.charts.labels import Label, Labeller
+from tensorblame.diagnose.charts.over_steps import bytes_at_refusal
 from tensorblame.diagnose.findings import OutOfMemory
 from tensorblame.trace.block_map import Block, BlockState, Segment, bounded, bytes_in
 from tensorblame.trace.model import Trace
@@ -31,6 +32,7 @@ class BlockMap:
     moment: Literal["failure", "fullest scan", "end"]
     segments: list[tuple[Segment, list[Piece]]]  # largest first
     request: int | None  # that was refused
+    freed_since: int  # by the failing operation, before the map could be read
     reserved: int
     free: int
     largest_hole: int | None  # None if merging has hidden it
@@ -86,10 +88,13 @@ def block_map(
     if not (usage and usage.segments):
         return None
     segments = sorted(bounded(usage.segments), key=lambda segment: -segment.size)
+    request = oom.requested_bytes if oom and usage is at_refusal else None
+    freed_since = bytes_at_refusal(trace, device) - bytes_in(segments, "live") if request else 0
     return BlockMap(
         moment="failure" if usage is at_refusal else "fullest scan" if trace.scans else "end",
         segments=_pieces(trace, labeller, segments),
-        request=oom.requested_bytes if oom and usage is at_refusal else None,
+        request=request,
+        freed_since=max(freed_since, 0),
         reserved=sum(segment.size for segment in segments),
         free=bytes_in(segments, "free"),
         largest_hole=_largest_hole(usage.segments),

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tensorblame.diagnose.charts.labels import NO_HOLDER, Grouping, Label, Labeller, others
+from tensorblame.diagnose.charts.labels import NO_HOLDER, Grouping, Label, Labeller, Split, others
 from tensorblame.diagnose.evidence import Evidence
 from tensorblame.trace.model import tensor_space
 from tensorblame.trace.scan import Scan
@@ -45,42 +45,45 @@ def _grow(nodes: list[Node], parent: int, branches: list[_Branch], least: float)
         nodes.append(Node(others(rest), parent, sizes.total() - sum(count for _, count in kept)))
 
 
-def _branches(
-    labeller: Labeller, grouping: Grouping, site: int, count: int, scan: int, at_peak: bool
-) -> Iterator[_Branch]:
-    place = [labeller.line(site), *labeller.module(site)]
-    if grouping == "holder":
-        for holder, held in labeller.holders(site, count, scan):
-            if holder is NO_HOLDER:
-                for category, part in labeller.categories(site, held, at_peak=at_peak):
-                    yield [category._replace(detail=NO_HOLDER.text), *place], part
+class _Moment:
+    """The peak, or else the last refusal."""
+
+    def __init__(self, evidence: Evidence, labeller: Labeller, device: str, at_peak: bool) -> None:
+        self._sites, self._labeller, self._at_peak = evidence.trace.sites, labeller, at_peak
+        space = tensor_space(device)
+        self.amounts = {
+            index: count
+            for index, site in enumerate(self._sites)
+            if site.space == space
+            and (count := site.bytes_at_peak if at_peak else site.bytes_at_refusal)
+        }
+        own = None if at_peak else evidence.view_at_failure(evidence.trace.refusals[device])
+        self._has_own_scan = own is not None
+        scans = evidence.trace.scans
+        self._scan = evidence.views.index(own) if own else _most_alike(scans, self.amounts)
+
+    def _holders(self, site: int, count: int) -> Split:
+        if self._has_own_scan:
+            split = self._labeller.holders_seen(site, count, self._scan)
+        else:  # one site makes both the gradients and the temporaries of a backward pass
+            fleeting = self._sites[site].freed_by_backward if self._at_peak else 0
+            split = self._labeller.holders(site, max(count - fleeting, 0), self._scan)
+        held = [(holder, part) for holder, part in split if holder is not NO_HOLDER]
+        rest = count - sum(part for _, part in held)
+        return held + self._labeller.unheld(site, rest, at_peak=self._at_peak)
+
+    def branches(self, grouping: Grouping) -> Iterator[_Branch]:
+        labeller = self._labeller
+        for site, count in self.amounts.items():
+            if grouping == "stack":
+                yield [*labeller.stack(site), *labeller.module(site)], count
+                continue
+            if grouping == "holder":
+                split = self._holders(site, count)
             else:
-                yield [holder, *place], held
-    elif grouping == "category":
-        for category, part in labeller.categories(site, count, at_peak=at_peak):
-            yield [category, *place], part
-    else:
-        yield [*labeller.stack(site), *labeller.module(site)], count
-
-
-def _icicle(
-    labeller: Labeller, amounts: Mapping[int, int], scans: list[Scan], at_peak: bool
-) -> Icicle | None:
-    total = sum(amounts.values())
-    if not total:
-        return None
-    scan = _most_alike(scans, amounts)
-    trees: dict[Grouping, list[Node]] = {"holder": []} if scans else {}
-    trees |= {"stack": [], "category": []}
-    for grouping, nodes in trees.items():
-        branches = [
-            branch
-            for site, count in amounts.items()
-            if count
-            for branch in _branches(labeller, grouping, site, count, scan, at_peak)
-        ]
-        _grow(nodes, -1, branches, total * _THINNEST_NODE)
-    return Icicle(total, trees)
+                split = labeller.categories(site, count, at_peak=self._at_peak)
+            for label, part in split:
+                yield [label, labeller.line(site), *labeller.module(site)], part
 
 
 def _most_alike(scans: list[Scan], amounts: Mapping[int, int]) -> int:
@@ -99,11 +102,11 @@ def _most_alike(scans: list[Scan], amounts: Mapping[int, int]) -> int:
 
 
 def icicle(evidence: Evidence, labeller: Labeller, device: str, *, at_peak: bool) -> Icicle | None:
-    """At the peak, or else at the last refusal."""
-    space = tensor_space(device)
-    amounts = {
-        index: site.bytes_at_peak if at_peak else site.bytes_at_refusal
-        for index, site in enumerate(evidence.trace.sites)
-        if site.space == space
-    }
-    return _icicle(labeller, amounts, evidence.trace.scans, at_peak)
+    moment = _Moment(evidence, labeller, device, at_peak)
+    if not (total := sum(moment.amounts.values())):
+        return None
+    trees: dict[Grouping, list[Node]] = {"holder": []} if evidence.trace.scans else {}
+    trees |= {"stack": [], "category": []}
+    for grouping, nodes in trees.items():
+        _grow(nodes, -1, list(moment.branches(grouping)), total * _THINNEST_NODE)
+    return Icicle(total, trees)

@@ -2,11 +2,18 @@
 
 import os
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cache
 from typing import Literal, NamedTuple
 
-from tensorblame.diagnose.composition import Composer, workspace_bytes
+from tensorblame.diagnose.composition import (
+    ACTIVATIONS,
+    INPUTS,
+    TEMPORARIES,
+    WORKSPACES,
+    Composer,
+    workspace_bytes,
+)
 from tensorblame.diagnose.evidence import Evidence
 from tensorblame.diagnose.findings import Finding
 from tensorblame.diagnose.holding import Holding, ScanView
@@ -54,7 +61,7 @@ class _Categories(Composer):
 
 
 def _holders_by_scan(
-    views: Sequence[ScanView], blamed: set[str | None]
+    views: Sequence[ScanView], blamed: set[str]
 ) -> list[dict[int, Counter[Label]]]:
     """For each scan and site, the bytes of each holder. A holder has one label in all scans."""
     labels: dict[Key, Label] = {}
@@ -91,13 +98,17 @@ class Labeller:
         self._trace = trace = evidence.trace
         self._timeline = evidence.timeline
         self._workspaces = workspace_bytes(trace)
-        blamed = {finding.holder for finding in findings if finding.severity == "problem"}
-        self._holders = _holders_by_scan(evidence.views, blamed - {None})
+        problems = [finding for finding in findings if finding.severity == "problem"]
+        self._blamed_lines = {(at.file, at.line) for f in problems for at in f.allocated_at[:1]}
+        self._holders = _holders_by_scan(evidence.views, {f.holder for f in problems if f.holder})
         self._category_limits = cache(_Categories(trace, evidence.timeline, evidence.views).limits)
         self._holder_limits = cache(self._find_holder_limits)
-        self.line: Callable[[int], Label] = cache(
-            lambda site: frame_label(users_frame(trace, trace.sites[site]))
-        )
+        self.line = cache(self._find_line)
+
+    def _find_line(self, site: int) -> Label:
+        label = frame_label(users_frame(self._trace, self._trace.sites[site]))
+        is_blamed = (label.file, label.line) in self._blamed_lines
+        return label._replace(tone="blamed") if is_blamed else label
 
     def module(self, site: int) -> list[Label]:
         """Empty if the site is under no module."""
@@ -112,6 +123,19 @@ class Labeller:
 
     def categories(self, site: int, count: int, *, at_peak: bool = False) -> Split:
         return _fill(count, self._category_limits(site, at_peak=at_peak))
+
+    def unheld(self, site: int, count: int, *, at_peak: bool) -> Split:
+        """The categories of bytes with no holder. What is short-lived is the likeliest."""
+        limits = [
+            e for e in self._category_limits(site, at_peak=at_peak) if e[0].text != WORKSPACES
+        ]
+        limits.sort(key=lambda entry: entry[0].text not in (ACTIVATIONS, TEMPORARIES, INPUTS))
+        return [(label._replace(detail=NO_HOLDER.text), n) for label, n in _fill(count, limits)]
+
+    def holders_seen(self, site: int, count: int, scan: int) -> Split:
+        """Only what the scan of that number saw, which may be less than the count."""
+        seen = self._holders[scan].get(site, Counter()).most_common()
+        return _fill(count, [(_WORKSPACES, self._workspaces.get(site, 0)), *seen])
 
     def holders(self, site: int, count: int, scan: int) -> Split:
         """Goes by the scan of that number, or else by the nearest one that saw the site."""

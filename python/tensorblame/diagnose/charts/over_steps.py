@@ -91,12 +91,18 @@ def _next_scans(trace: Trace) -> list[int]:
     return [min(bisect_left(times, sample.time_ns), last) for sample in trace.samples]
 
 
+def bytes_at_refusal(trace: Trace, device: str) -> int:
+    space = tensor_space(device)
+    return sum(site.bytes_at_refusal for site in trace.sites if site.space == space)
+
+
 def _refusal_stop(trace: Trace, device: str, what: str) -> Stop:
-    refusal, space = trace.refusals[device], tensor_space(device)
+    refusal = trace.refusals[device]
     before = bisect_right([sample.time_ns for sample in trace.samples], refusal.time_ns)
     step = trace.samples[before - 1].step + 1 if before else trace.samples[0].step
-    live = sum(site.bytes_at_refusal for site in trace.sites if site.space == space)
-    return Stop(step, f"{what}: {size(refusal.size)} refused", live or None)
+    return Stop(
+        step, f"{what}: {size(refusal.size)} refused", bytes_at_refusal(trace, device) or None
+    )
 
 
 def _stop(trace: Trace, device: str, oom: OutOfMemory | None) -> Stop | None:

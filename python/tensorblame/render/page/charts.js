@@ -325,9 +325,9 @@ function drawBlocks(figure, data) {
     })),
     bars(segments, { color: "rgba(0,0,0,0)", line: {
       color: themed("muted"), width: segments.map((segment) => (segment.size > width / 200 ? 1 : 0.2)) } }),
-    bars(request ? [{ row: -1, start: 0, size: request }] : [], { color: themed("blamed") }, {
-      text: [`refused: ${size(request)}`], textposition: "auto", insidetextanchor: "middle", textangle: 0,
-      insidetextfont: { color: "#fff" }, outsidetextfont: { color: themed("blamed") } }),
+    bars(request ? [{ row: -1, start: 0, size: request }] : [], { color: themed("text") }, {
+      text: [`the refused request: ${size(request)}`], textposition: "auto", insidetextanchor: "middle", textangle: 0,
+      insidetextfont: { color: themed("box") }, outsidetextfont: { color: themed("text") } }),
   ];
 
   figure.querySelector(".legend").replaceChildren(
