@@ -126,6 +126,11 @@ def test_a_leak_is_told_first_then_charted_and_the_charts_zoom(leaky, page, show
     icicle = chart(page, "icicle")
     point_at(page, icicle.locator(".slice", has_text="weights").first)
     page.locator("#tooltip", has_text="8.0 MiB, 15.4% of the whole").wait_for()
+    page.mouse.down()
+    page.mouse.up()
+    icicle.locator(".slice", has_text="kept").first.wait_for(state="detached")
+    icicle.get_by_text("Reset zoom").click()
+    assert "kept[*]" in icicle.locator(".plot").text_content()
 
 
 def test_every_grouping_adds_up_and_what_no_scan_saw_gets_no_holder(leaky):
