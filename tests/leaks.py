@@ -23,13 +23,14 @@ from support import only_problem, problems, record, source_of
 STEPS = 24
 ROWS, WIDTH = 64, 1024
 OUTPUT = ROWS * WIDTH * 4
+SHOWS_WHAT_HOOKS_SAVE = hasattr(torch._C._autograd.SavedTensor, "unpack_hook")
 
 
 @dataclass
 class Leak:
     program: object
     kind: str
-    holder: str
+    holder: str | None
     per_step: int | None
     fix: str
 
@@ -234,11 +235,13 @@ def garbage(device, fixed):
         gc.enable()
 
 
-@leak(
-    "cycle",
-    "the cycle Tensor.grad_fn -> TanhBackward0._saved_result -> Tensor",
-    OUTPUT,
-    "tensor.detach()",
+PACK_CYCLE = "the cycle Tensor.grad_fn -> TanhBackward0._saved_result -> Tensor"
+
+
+@(
+    leak("cycle", PACK_CYCLE, OUTPUT, "tensor.detach()")
+    if SHOWS_WHAT_HOOKS_SAVE
+    else leak("unexplained", None, OUTPUT, "No Python object that holds this memory was found")
 )
 def pack_hook_returns_its_tensor(device, fixed):
     weight, packed = torch.ones(1, device=device, requires_grad=True), []

@@ -18,10 +18,12 @@ from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils.checkpoint import checkpoint
 
 import tensorblame
+from leaks import SHOWS_WHAT_HOOKS_SAVE
 from support import only_problem, record
 from tensorblame.diagnose.paths import paths_of
 from tensorblame.live.heap import scan_once
 from tensorblame.live.origins import apply_origin_rules
+from tensorblame.trace.scan import Via
 
 SIZE = 123_456
 
@@ -188,7 +190,9 @@ def test_a_checkpoint_is_followed_without_running_it():
 
     output = checkpoint(segment, leaf(), marked(), use_reentrant=False)
     (found,) = paths_to_marked()
-    assert found.startswith("output.grad_fn.unpack_hook")
+    # Where PyTorch hides the hook, the path begins at it and names no variable.
+    start = "output.grad_fn.unpack_hook" if SHOWS_WHAT_HOOKS_SAVE else "<_checkpoint_hook."
+    assert found.startswith(start)
     assert (calls, output.shape) == ([1], (1,))
 
 
@@ -286,9 +290,9 @@ def test_dropping_a_reference_frees_the_reported_bytes(seed):
 
     paths = [path for path in paths_of(scan_once()) if path.name().startswith("roots")]
     assert sum(path.leaf.block_bytes for path in paths) == live_bytes()
-    attributes = [
-        path for path in paths if path.name() in ("roots.a", "roots.b", "roots.c", "roots.d")
-    ]
+    # An object's own __dict__ has the same name as the object, and is not a reference to drop.
+    named = [path for path in paths if path.leaf.hop.via is not Via.NAMESPACE]
+    attributes = [path for path in named if re.fullmatch(r"roots\.[abcd]", path.name())]
     chosen, before = generator.choice(attributes), live_bytes()
     delattr(roots, chosen.name().removeprefix("roots."))
     assert before - live_bytes() == chosen.leaf.freed_bytes

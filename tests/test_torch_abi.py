@@ -3,7 +3,6 @@ import shutil
 import subprocess
 from pathlib import Path
 
-import pytest
 import torch
 
 from support import ROOT
@@ -11,8 +10,7 @@ from support import ROOT
 
 def test_hooked_signatures_and_device_layout_match_the_installed_headers(tmp_path):
     compiler = shutil.which(os.environ.get("CXX", "c++"))
-    if not compiler:
-        pytest.skip("there is no C++ compiler, so PyTorch's headers were NOT checked")
+    assert compiler, "This needs a C++ compiler: install g++, or name one in CXX."
     folder, program = Path(torch.__file__).parent, tmp_path / "check"
     abi = int(torch.compiled_with_cxx11_abi())
     flags = ["-std=c++20", "-fPIC", "-pie", f"-D_GLIBCXX_USE_CXX11_ABI={abi}"]
