@@ -12,8 +12,12 @@ from setuptools import Extension, setup
 supported = (
     not os.environ.get("TENSORBLAME_NO_CORE")
     and sys.platform == "linux"
+    and platform.libc_ver()[0] == "glibc"
     and platform.python_implementation() == "CPython"
+    and sys.version_info < (3, 15)
     and not sysconfig.get_config_var("Py_GIL_DISABLED")
+    and sys.maxsize > 2**32
+    and sys.byteorder == "little"
 )
 
 core = Extension(

@@ -83,7 +83,7 @@ def test_a_refusal_fails_only_its_own_check(refusals, failed, words):
         ("import ctypes; ctypes.string_at(1)", 60, "died of signal 11"),
         ("raise ImportError('libcudnn.so.9 is missing')", 60, "libcudnn.so.9 is missing"),
         ("import os; os._exit(0)", 60, "ended early"),
-        ("import time; time.sleep(600)", 2, "had not finished after 2 seconds"),
+        ("import time; time.sleep(600)", 6, "had not finished after 6 seconds"),
     ],
     ids=["crash", "error", "silent-exit", "hang"],
 )
@@ -95,6 +95,13 @@ def test_a_dying_child_is_a_result(tmp_path, monkeypatch, torch_source, patience
     assert (failure.name, words in failure.detail) == ("torch", True), failure
     assert "Install torch again" in failure.remedy
     assert "Python" in result.versions
+
+
+def test_windows_is_told_what_it_lacks(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "platform", "win32")
+        [failure] = checkup.examine().failures
+    assert (failure.name, failure.detail) == ("C core", "It needs Linux.")
 
 
 def machine(capability=(8, 0), architectures="sm_80", **facts):

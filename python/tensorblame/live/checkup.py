@@ -68,6 +68,9 @@ class Log:
 
 
 def examine(patience_seconds: float = _PATIENCE_SECONDS) -> Checkup:
+    if sys.platform == "win32":  # where a child cannot be handed the log
+        remedy = "Use WSL 2. Here, only `tensorblame explain` works."
+        return Checkup(checks=[Check("C core", "failed", "It needs Linux.", remedy)])
     with tempfile.TemporaryFile() as log, tempfile.TemporaryFile() as errors:
         ending = _run_child(log, errors, patience_seconds)
         checkup, finished = Checkup(), False

@@ -65,12 +65,11 @@ def _import_torch(log: Log) -> Any:
 
 
 def _load_core(log: Log) -> str | None:
-    remedy = "Until then, only `tensorblame explain` works."
     log.stage("C core", REPORT_IT)
     try:
         importlib.import_module("tensorblame.extension")
     except TensorblameError as error:
-        log.check(Check("C core", "failed", str(error), remedy))
+        log.check(Check("C core", "failed", str(error)))
         return "needs the C core"
     log.check(Check("C core", "ok", "loads"))
     return None
