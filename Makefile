@@ -1,7 +1,30 @@
-# Each target sets up what it needs, in .venv. PYTHON picks the interpreter.
+# Each target sets up what it needs, in VENV. docs/development.md describes them.
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+WORKERS ?= logical
+
+# Each is CPYTHON-PYTORCH.
+PAIRS ?= 3.10-2.4 3.11-2.6 3.12-2.9 3.13-2.14 3.14-newest
+SUITE ?= test
+# A release other than the one in VENV, for the wheel to run on as well.
+OTHER_TORCH ?= 2.13.0
+
+# What depends on the version of CPython or PyTorch.
+CORE_TESTS := $(patsubst %,tests/test_%.py,api capture healthy holders leaks steps torch_abi trace)
+
+# Most modules of PyTorch and the tools are never imported, so each is compiled when it first is.
+PIP := $(BIN)/python -m pip install --quiet --no-compile
+unexport PYTHONDONTWRITEBYTECODE
+PYTEST := $(BIN)/python -m pytest -n $(WORKERS) --maxprocesses 4 --dist loadfile
+
+ifdef TORCH
+# Pip cannot know that transformers 5 refuses a PyTorch before 2.6.
+TOOLS := -r tests/requirements.txt $(if $(filter newest,$(TORCH)),torch,'torch==$(TORCH).*') \
+	$(if $(filter 2.4 2.5,$(TORCH)),'transformers<5')
+else
+TOOLS := -r requirements-dev.txt
+endif
 
 C_SOURCES := $(shell find src -name '*.c')
 C_FILES := $(shell find src tests -name '*.[ch]' -o -name '*.cpp')
@@ -9,14 +32,37 @@ C_FILES := $(shell find src tests -name '*.[ch]' -o -name '*.cpp')
 C_FLAGS = -std=c11 -D_GNU_SOURCE=1 -Isrc -Wall -Wextra -Wshadow -Wno-unused-parameter -Werror \
 	-isystem $(shell $(BIN)/python -c 'import sysconfig; print(sysconfig.get_path("include"))')
 
-.PHONY: demo test lint bench test-gpu clean
+.PHONY: demo test test-core test-install matrix sanitize lint bench test-gpu clean
 
 demo: $(VENV)/.core $(VENV)/.torch
 	$(BIN)/tensorblame run -o $(VENV)/demo.tbt examples/leaky_training.py
 
+test test-core test-install sanitize: export OMP_NUM_THREADS = 1
+
 test: $(VENV)/.core $(VENV)/.tools
-	$(BIN)/python -m pytest
-	tests/gpusim/run $(BIN)/python -m pytest tests/cuda
+	tools/install-chromium
+	$(PYTEST)
+	tests/gpusim/run $(PYTEST) tests/cuda
+
+test-core: $(VENV)/.core $(VENV)/.tools
+	$(PYTEST) $(CORE_TESTS)
+	tests/gpusim/run $(PYTEST) tests/cuda
+
+test-install: $(VENV)/.core $(VENV)/.tools $(VENV)/.torch-$(OTHER_TORCH)
+	OTHER_TORCH_FOLDER=$(abspath $(VENV))/torch-$(OTHER_TORCH)/site-packages \
+		$(BIN)/python -m pytest tests/install
+
+matrix:
+	@failed=; for pair in $(PAIRS); do \
+		echo "CPython $${pair%-*} with PyTorch $${pair#*-}"; \
+		python=$$(tools/find-python $${pair%-*}) && \
+		$(MAKE) $(SUITE) PYTHON="$$python" VENV=$(VENV)-$$pair TORCH=$${pair#*-} || \
+		failed="$$failed $$pair"; \
+	done; \
+	test -z "$$failed" || { echo "These pairs failed:$$failed" >&2; exit 1; }
+
+sanitize: $(VENV)/.core $(VENV)/.tools
+	$(BIN)/python -m pytest tests/sanitize
 
 lint: $(VENV)/.core $(VENV)/.tools
 	$(BIN)/ruff check .
@@ -26,8 +72,8 @@ lint: $(VENV)/.core $(VENV)/.tools
 	for source in $(C_SOURCES); do $(CC) $(C_FLAGS) -O2 -c $$source -o /dev/null || exit 1; done
 	echo $(C_SOURCES) | xargs -n 6 -P 2 sh -c '$(BIN)/clang-tidy --quiet "$$@" -- $(C_FLAGS)' tidy
 
-bench: $(VENV)/.core $(VENV)/.torch
-	tests/gpusim/run $(BIN)/python benchmarks/allocation_cost.py
+bench: $(VENV)/.core $(VENV)/.tools $(VENV)/.memray
+	$(BIN)/python benchmarks/run_all.py
 
 # For a machine with a GPU and no network: it uses the torch and pytest that PYTHON already has.
 test-gpu:
@@ -41,19 +87,28 @@ test-gpu:
 	exit $$status
 
 clean:
-	rm -rf $(VENV) build python/*.egg-info python/tensorblame/*.so
+	rm -rf $(VENV) $(VENV)-3.* build python/*.egg-info python/tensorblame/*.so
 
 $(BIN)/python:
-	$(PYTHON) -m venv $(VENV)
+	"$(PYTHON)" -m venv $(VENV)
 
 $(VENV)/.core: $(shell find src -type f) setup.py pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable .
+	$(PIP) --editable .
 	touch $@
 
 $(VENV)/.torch: | $(BIN)/python
-	$(BIN)/python -m pip install --quiet torch numpy
+	$(PIP) torch numpy
 	touch $@
 
-$(VENV)/.tools: requirements-dev.txt | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --requirement requirements-dev.txt
+$(VENV)/.tools: requirements-dev.txt tests/requirements.txt | $(BIN)/python
+	$(PIP) $(TOOLS)
 	touch $@ $(VENV)/.torch
+
+$(VENV)/.torch-%: | $(BIN)/python
+	rm -rf $(VENV)/torch-$*
+	$(PIP) --target $(VENV)/torch-$*/site-packages torch==$* numpy
+	touch $@
+
+$(VENV)/.memray: | $(BIN)/python
+	$(PIP) memray
+	touch $@

@@ -1,0 +1,63 @@
+"""An empty virtual environment outside the checkout, with the package installed by pip."""
+
+import contextlib
+import json
+import os
+import subprocess
+import sys
+import sysconfig
+import venv
+from pathlib import Path
+
+WITNESS = """
+import atexit, json, sys
+
+@atexit.register
+def testify():
+    ours = [module for name, module in sys.modules.items() if name.startswith("tensorblame")]
+    seen = {"torch": sys.modules["torch"].__version__, "files": [each.__file__ for each in ours]}
+    with open("witness.json", "w") as file:
+        json.dump(seen, file)
+"""
+
+
+def run(*command, status=0, cwd=None, stdin="", **settings):
+    inherited = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    done = subprocess.run(
+        command,
+        cwd=cwd,
+        env=inherited | {"CUDA_VISIBLE_DEVICES": ""} | settings,
+        input=stdin,
+        capture_output=True,
+        text=True,
+        timeout=600,
+    )
+    assert done.returncode == status, done.stdout + done.stderr
+    return done
+
+
+class Environment:
+    def __init__(self, folder, source, **settings):
+        self.folder, prefix = folder, folder / "venv"
+        venv.create(prefix, symlinks=True)
+        self.python, self._program = prefix / "bin/python", prefix / "bin/tensorblame"
+        self.packages = Path(sysconfig.get_path("platlib", vars={"platbase": prefix}))
+        pip = (sys.executable, "-m", "pip", "--python", self.python)
+        run(*pip, "install", "--no-compile", source, cwd=folder, **settings)
+
+    def tensorblame(self, *arguments, **options):
+        return run(self._program, *arguments, cwd=self.folder, **options)
+
+    @contextlib.contextmanager
+    def borrowing(self, torch_folder):
+        """Lends it PyTorch. Afterwards, the result has the version and our files that ran."""
+        link, seen = self.packages / "borrowed.pth", {}
+        (self.packages / "witness.py").write_text(WITNESS)
+        link.write_text(f"{torch_folder}\nimport witness\n")
+        try:
+            yield seen
+        finally:
+            link.unlink()
+        testimony = self.folder / "witness.json"
+        seen |= json.loads(testimony.read_text())
+        testimony.unlink()
