@@ -88,7 +88,7 @@ def drag(page, figure, start, end):
 
 
 def x_range(figure):
-    return figure.locator(".plot").evaluate("plot => plot.layout.xaxis.range")
+    return figure.locator(".drawing").evaluate("plot => plot.layout.xaxis.range")
 
 
 def words(target):
@@ -130,7 +130,7 @@ def test_a_leak_is_told_first_then_charted_and_the_charts_zoom(leaky, page, show
     page.mouse.up()
     icicle.locator(".slice", has_text="kept").first.wait_for(state="detached")
     icicle.get_by_text("Reset zoom").click()
-    assert "kept[*]" in icicle.locator(".plot").text_content()
+    assert "kept[*]" in icicle.locator(".drawing").text_content()
 
 
 def test_every_grouping_adds_up_and_what_no_scan_saw_gets_no_holder(leaky):

@@ -81,7 +81,7 @@ function axis(own) {
 
 // Replaces whatever the figure showed before, with its listeners.
 function plot(figure, traces, layout, listeners) {
-  const area = figure.querySelector(".plot");
+  const area = figure.querySelector(".drawing");
   const reset = figure.querySelector(".reset");
   const whole = structuredClone({ "xaxis.range": layout.xaxis?.range, "yaxis.range": layout.yaxis?.range });
   Plotly.newPlot(area, traces, layoutWith(layout), CONFIG);
@@ -242,12 +242,15 @@ function drawIcicle(figure, data, grouping) {
 
   const start = nodes.findLast(isTrunk);
   const columns = Math.min(Math.max(...nodes.map((node) => node.depth)) - start.depth + 1, 5);
-  const room = figure.querySelector(".plot").clientWidth / columns - 16;
+  const room = figure.querySelector(".drawing").clientWidth / columns - 16;
   const textOf = ({ label, bytes }) => {
-    const name = plain(clipped(label.text, 13, room - widthOf(`  ${size(bytes)}  `, 13)));
-    const head = ` ${name}  <b>${size(bytes)}</b>`;
-    const below = bytes > data.bytes * 0.13 && (sourceOf(label) || label.detail);
-    return below ? `${head}<br> <span style="font-size:11px">${plain(clipped(below, 11, room))}</span>` : head;
+    const amount = `<b>${size(bytes)}</b>`;
+    const fitted = (text, fontSize, taken = 0) => plain(clipped(text, fontSize, room - taken));
+    if (bytes < data.bytes * 0.19) {
+      return ` ${fitted(label.text, 13, widthOf(`  ${size(bytes)}  `, 13))}  ${amount}`;
+    }
+    const below = fitted(sourceOf(label) || label.detail || "", 11);
+    return ` ${fitted(label.text, 13)}<br> ${amount}<br> <span style="font-size:11px">${below}</span>`;
   };
   plot(figure, [{
     type: "icicle",
@@ -334,7 +337,7 @@ function drawBlocks(figure, data) {
     element("span", { className: "heading" }, "Blocks, by the line that allocated them"),
     ...kinds.map(({ label, color, state, bytes }) =>
       legendRow(label, swatch(`background: ${color}`, state === "free" ? "hollow" : ""), bytes)));
-  figure.querySelector(".plot").style.height = `${Math.min(Math.max(rows * 28 + 70, 150), 440)}px`;
+  figure.querySelector(".drawing").style.height = `${Math.min(Math.max(rows * 28 + 70, 150), 440)}px`;
   plot(figure, traces, {
     barmode: "overlay", hovermode: "closest", margin: { l: 20, r: 20, t: 0, b: 26 },
     xaxis: axis({ range: [-width / unit.bytes / 500, width / unit.bytes * 1.005], ticksuffix: ` ${unit.name}`, showgrid: false, ticks: "outside", tickcolor: themed("rule") }),
@@ -382,5 +385,10 @@ for (const figure of document.querySelectorAll("figure[data-chart]")) {
   }
 }
 addEventListener("mousemove", moveTooltip);
+let resizing;
+addEventListener("resize", () => {
+  clearTimeout(resizing); // an icicle's labels are cut to its width
+  resizing = setTimeout(() => drawAll("figure[data-chart=icicle][data-drawn]"), 200);
+});
 addEventListener("beforeprint", () => drawAll("figure[data-chart]:not([data-drawn])"));
 matchMedia("(prefers-color-scheme: dark)").onchange = () => drawAll("figure[data-drawn]");
