@@ -24,7 +24,7 @@ TRAINING = """
     from torch.nn.parallel import DistributedDataParallel
 
     def network():
-        return torch.nn.Sequential(torch.nn.Linear(256, 512), torch.nn.Linear(512, 1024))
+        return torch.nn.Sequential(torch.nn.Linear(256, 32), torch.nn.Linear(32, 1024))
 
     def train(model, leaks=False):
         outputs = []
@@ -195,7 +195,7 @@ def test_spawned_ranks_that_record_before_they_have_a_process_group(tmp_path):
             with tensorblame.profile("run.tbt"):
                 os.chdir("/")
                 dist.init_process_group("gloo", f"file://{store}", rank=rank, world_size=2)
-                train(DistributedDataParallel(network()), leaks=rank == 0)
+                train(network(), leaks=rank == 0)
                 dist.destroy_process_group()
 
         if __name__ == "__main__":

@@ -21,9 +21,9 @@ from tensorblame.trace.reader import read_trace
 def train(leak=0, steps=16, batch=1):
     kept = []
     for _ in range(steps):
-        torch.ones(batch * MIB // 4)
+        torch.empty(batch * MIB // 4)
         if leak:
-            kept.append(torch.ones(leak * MIB // 4))
+            kept.append(torch.empty(leak * MIB // 4))
         core.mark_step()
 
 
