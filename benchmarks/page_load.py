@@ -18,10 +18,10 @@ from browser import blank_page, chromium
 from large_trace import large_trace
 
 TARGET_SECONDS, TARGET_BYTES = 2, 10_000_000
-AFTER_NEXT_PAINT = """async () => {
-    await new Promise(resolve => requestAnimationFrame(() => setTimeout(resolve)));
-    return [performance.getEntriesByName("first-contentful-paint")[0].startTime, performance.now()];
-}"""
+TIMES_OF_PAINTS = """
+window.paints = new Promise(resolve => new MutationObserver(() => setTimeout(() =>
+    resolve([performance.getEntriesByType("paint").at(-1).startTime, performance.now()]),
+)).observe(document, { subtree: true, attributeFilter: ["data-drawn"] }))"""
 
 
 def seconds_to_open(browser, path: Path) -> tuple[float, float, float]:
@@ -29,9 +29,9 @@ def seconds_to_open(browser, path: Path) -> tuple[float, float, float]:
     with blank_page(browser) as page:
         devtools = page.context.new_cdp_session(page)
         devtools.send("Performance.enable", {"timeDomain": "threadTicks"})
-        page.goto(path.as_uri(), wait_until="commit")
-        page.wait_for_selector("figure[data-drawn]", state="attached")
-        findings_ms, chart_ms = page.evaluate(AFTER_NEXT_PAINT)
+        page.add_init_script(TIMES_OF_PAINTS)
+        page.goto(path.as_uri())
+        findings_ms, chart_ms = page.evaluate("paints")
         metrics = {
             m["name"]: m["value"] for m in devtools.send("Performance.getMetrics")["metrics"]
         }

@@ -88,7 +88,8 @@ function plot(figure, traces, layout, listeners) {
   reset.hidden = true;
   reset.onclick = () => Plotly.relayout(area, structuredClone(whole));
   area.on("plotly_relayout", () => {
-    reset.hidden = !layout.xaxis || ["xaxis", "yaxis"].every((name) =>
+    if (!layout.xaxis) return;
+    reset.hidden = ["xaxis", "yaxis"].every((name) =>
       String(area.layout[name].range) === String(whole[`${name}.range`]));
   });
   for (const [event, listener] of Object.entries(listeners)) area.on(`plotly_${event}`, listener);
@@ -224,7 +225,8 @@ function clipped(text, fontSize, room) {
   return width > room ? `${text.slice(0, half)}…${text.slice(-half)}` : text;
 }
 
-function drawIcicle(figure, data, grouping) {
+// `opened` is the number of the node that fills the first column.
+function drawIcicle(figure, data, grouping, opened) {
   const whole = [{ text: "all tensors", tone: "rest" }, -2, data.bytes];
   const nodes = [whole, ...data.trees[grouping]].map(([label, parent, bytes], id) =>
     ({ id, label, parent: parent + 1, bytes, depth: 1 }));
@@ -240,13 +242,17 @@ function drawIcicle(figure, data, grouping) {
     node.color ??= above.color;
   }
 
-  const start = nodes.findLast(isTrunk);
-  const columns = Math.min(Math.max(...nodes.map((node) => node.depth)) - start.depth + 1, 5);
+  const home = nodes.findLast(isTrunk);
+  const start = nodes[opened] ?? home;
+  const isInside = (node) => node === start || (node?.id > start.id && isInside(nodes[node.parent]));
+  const shown = nodes.filter((node) => isInside(node) && node.depth < start.depth + 5);
+  const columns = Math.max(...shown.map((node) => node.depth)) - start.depth + 1;
   const room = figure.querySelector(".drawing").clientWidth / columns - 16;
   const textOf = ({ label, bytes }) => {
+    if (bytes < start.bytes * 0.045) return ""; // too thin to show one, and measuring it is slow
     const amount = `<b>${size(bytes)}</b>`;
     const fitted = (text, fontSize, taken = 0) => plain(clipped(text, fontSize, room - taken));
-    if (bytes < data.bytes * 0.19) {
+    if (bytes < start.bytes * 0.19) {
       return ` ${fitted(label.text, 13, widthOf(`  ${size(bytes)}  `, 13))}  ${amount}`;
     }
     const below = fitted(sourceOf(label) || label.detail || "", 11);
@@ -254,28 +260,30 @@ function drawIcicle(figure, data, grouping) {
   };
   plot(figure, [{
     type: "icicle",
-    ids: nodes.map(({ id }) => `node ${id}`),
-    parents: nodes.map(({ parent }) => (parent < 0 ? "" : `node ${parent}`)),
-    labels: nodes.map(({ label }) => plain(label.text)),
-    values: nodes.map(({ bytes }) => bytes),
-    text: nodes.map(textOf),
-    customdata: nodes.map(({ id }) => id),
-    marker: { colors: nodes.map(({ fill }) => fill), line: { color: themed("box"), width: 1.5 } },
+    ids: shown.map(({ id }) => `node ${id}`),
+    labels: shown.map(({ id }) => `node ${id}`),
+    parents: shown.map((node) => (node === start ? "" : `node ${node.parent}`)),
+    values: shown.map(({ bytes }) => bytes),
+    text: shown.map(textOf),
+    customdata: shown.map(({ id }) => id),
+    marker: { colors: shown.map(({ fill }) => fill), line: { color: themed("box"), width: 1.5 } },
     textfont: { color: themed("text"), size: 13 },
-    branchvalues: "total", textinfo: "text", hoverinfo: "none", sort: false, maxdepth: columns,
-    level: `node ${start.id}`,
+    branchvalues: "total", textinfo: "text", hoverinfo: "none", sort: false,
     leaf: { opacity: 1 }, pathbar: { visible: false },
   }], { margin: { l: 0, r: 0, t: 0, b: 0 }, uniformtext: { minsize: 12, mode: "hide" } }, {
     ...tooltips(({ customdata }) => {
       const node = nodes[customdata];
-      return node ? [...describe(node.label), `${size(node.bytes)}, ${(node.bytes * 100 / data.bytes).toFixed(1)}% of the whole`] : [];
+      const share = (node.bytes * 100 / data.bytes).toFixed(1);
+      return [...describe(node.label), `${size(node.bytes)}, ${share}% of the whole`];
     }),
-    icicleclick: () => {
-      const reset = figure.querySelector(".reset");
-      reset.hidden = false;
-      reset.onclick = () => drawIcicle(figure, data, grouping);
+    icicleclick: ({ points: [{ customdata }] }) => {
+      setTimeout(drawIcicle, 0, figure, data, grouping, customdata === start.id ? start.parent : customdata);
+      return false; // plotly's own zoom would keep the labels as they are cut now
     },
   });
+  const onclick = () => drawIcicle(figure, data, grouping);
+  Object.assign(figure.querySelector(".reset"), { hidden: start === home, onclick });
+  tooltip.hidden = true;
 }
 
 // The block map
