@@ -60,6 +60,11 @@ def numbered_modules() -> list[tuple[int, int]]:
 def find_block(address: int, /) -> tuple[int, int] | None:
     """The size and site of the recorded tensor block at the address."""
 
+def list_blocks(
+    tensors: list[object], addresses: list[int], bytes_in_view: list[int], blocks: list[object], /
+) -> list[object]:
+    """Adds to walk_heap's `blocks` those that are recorded, and returns the other tensors."""
+
 def files_since(first_frame: int, /) -> tuple[list[str], int]:
     """The files of the frames interned from that id on, and the next id."""
 
@@ -95,7 +100,9 @@ RawGroup: TypeAlias = tuple[
 def call_paused(callback: Callable[[int], object], /) -> bool:
     """Call it on a fresh thread while the program is held. False if that was not safe."""
 
-def find_instances(types: tuple[type, ...], frozen: bool, /) -> list[object]: ...
+def find_instances(types: tuple[type, ...], frozen: bool, /) -> tuple[list[object], ...]:
+    """One list for each type. An object of several goes in the last of them."""
+
 def walk_heap(
     tensors: list[object],
     nodes: list[object],

@@ -87,7 +87,7 @@ static PyObject *shared_texts(const struct groups *groups, const struct group *g
     PyObject *texts = PyList_New(0);
     for (uint32_t node = group->common; texts && node != NO_ID;
          node = groups_member_above(groups, node))
-        if (!append_new(texts, text_of(&groups->nodes.at[node].label, false)))
+        if (!append_new(texts, text_of(groups_label(groups, node), false)))
             Py_CLEAR(texts);
     return texts;
 }
@@ -97,7 +97,7 @@ static PyObject *group_as_tuple(const struct groups *groups, const struct starts
     const struct paths *paths = groups->paths;
     return Py_BuildValue(
         "iNNNIKKKKI", (int)group->parent,
-        hop_as_tuple(paths->graph, group->first, &groups->nodes.at[group->first].label),
+        hop_as_tuple(paths->graph, group->first, groups_label(groups, group->first)),
         shared_texts(groups, group), cycle_of(paths, starts, group->first), group->members,
         U64(group->items), U64(group->bytes_in_view), U64(group->host_bytes),
         U64(group->array_bytes), group->autograd_nodes);
@@ -134,7 +134,7 @@ static int by_priority(const void *one, const void *other) {
 
 /* A report most often asks about the items of a container, or about one tensor. */
 static uint64_t cut_priority(const struct groups *groups, const struct group *group) {
-    if (group->parent == NO_ID || groups->nodes.at[group->first].label.kind == LABEL_NAMESPACE)
+    if (group->parent == NO_ID || groups_label(groups, group->first)->kind == LABEL_NAMESPACE)
         return 0;
     bool likely = group->members > groups->all.at[group->parent].members ||
                   groups->paths->graph->nodes.at[group->first].kind == NODE_TENSOR;

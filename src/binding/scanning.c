@@ -1,6 +1,7 @@
 /* The heap walk's entry points: what Python knows about torch goes in, and holders come out. */
 #include "binding/holdings.h"
 
+#include "capture/recorder.h"
 #include "heap/roots.h"
 
 /* The inputs are flat lists with these fields for each entry. */
@@ -15,23 +16,37 @@ enum {
     BLOCK_FIELDS
 };
 
+enum { VERDICTS = 512 };
+
 struct finder {
     PyObject *types, *found;
+    /* Most objects are of a few types, so each type's bases are seldom gone through. */
+    struct verdict {
+        const PyTypeObject *type;
+        Py_ssize_t match; /* an index into `types`, or -1 */
+    } verdicts[VERDICTS];
 };
 
 static int collect_instance(PyObject *object, void *context) {
-    const struct finder *finder = context;
-    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(finder->types); i++)
-        if (PyObject_TypeCheck(object, (PyTypeObject *)PyTuple_GET_ITEM(finder->types, i)))
-            return PyList_Append(finder->found, object) == 0;
-    return 1;
+    struct finder *finder = context;
+    struct verdict *verdict = &finder->verdicts[(uintptr_t)Py_TYPE(object) / 16 % VERDICTS];
+    if (verdict->type != Py_TYPE(object)) {
+        *verdict = (struct verdict){Py_TYPE(object), PyTuple_GET_SIZE(finder->types) - 1};
+        while (verdict->match >= 0 &&
+               !PyObject_TypeCheck(object,
+                                   (PyTypeObject *)PyTuple_GET_ITEM(finder->types, verdict->match)))
+            verdict->match--;
+    }
+    return verdict->match < 0 ||
+           PyList_Append(PyTuple_GET_ITEM(finder->found, verdict->match), object) == 0;
 }
 
 /* Some releases of Python 3.12 and 3.13 do not list what gc.freeze() has put aside. */
 static void collect_reachable(struct finder *finder) {
     struct graph graph = {0};
     roots_add(&graph);
-    graph_add_object(&graph, finder->found, NODE_OURS);
+    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(finder->found); i++)
+        graph_add_object(&graph, PyTuple_GET_ITEM(finder->found, i), NODE_OURS);
     graph_complete(&graph);
     for (size_t i = 0; i < graph.nodes.count && !graph.out_of_memory; i++)
         if (graph.nodes.at[i].kind == NODE_PLAIN)
@@ -42,14 +57,20 @@ static void collect_reachable(struct finder *finder) {
 }
 
 static PyObject *find_instances(PyObject *module, PyObject *args) {
-    struct finder finder;
+    struct finder finder = {0};
     int frozen;
     if (!PyArg_ParseTuple(args, "O!p", &PyTuple_Type, &finder.types, &frozen))
         return NULL;
     for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(finder.types); i++)
         if (!PyType_Check(PyTuple_GET_ITEM(finder.types, i)))
             return PyErr_Format(PyExc_TypeError, "find_instances takes types");
-    finder.found = PyList_New(0);
+    finder.found = PyTuple_New(PyTuple_GET_SIZE(finder.types));
+    for (Py_ssize_t i = 0; finder.found && i < PyTuple_GET_SIZE(finder.types); i++) {
+        PyObject *list = PyList_New(0);
+        PyTuple_SET_ITEM(finder.found, i, list);
+        if (!list)
+            Py_CLEAR(finder.found);
+    }
     if (!finder.found)
         return NULL;
     if (frozen)
@@ -77,11 +98,8 @@ static void add_stand_ins(struct graph *graph, PyObject *ignored, PyObject *name
 
 static void add_detours(struct graph *graph, PyObject *list) {
     add_objects(graph, list, NODE_PLAIN);
-    for (Py_ssize_t i = 0; i < PyList_GET_SIZE(list) && !graph->out_of_memory; i++) {
-        struct node *node = &graph->nodes.at[graph_find(graph, PyList_GET_ITEM(list, i))];
-        node->detour = true;
-        node->referrers++; /* the list itself */
-    }
+    for (Py_ssize_t i = 0; i < PyList_GET_SIZE(list) && !graph->out_of_memory; i++)
+        graph->nodes.at[graph_find(graph, PyList_GET_ITEM(list, i))].detour = true;
 }
 
 static void add_links(struct graph *graph, PyObject *links) {
@@ -101,6 +119,7 @@ static uint64_t field(PyObject *number) {
 
 static void add_blocks(struct graph *graph, PyObject *blocks) {
     graph_add_object(graph, blocks, NODE_OURS);
+    graph_check(graph, map_reserve(&graph->blocks, (size_t)PyList_GET_SIZE(blocks) / BLOCK_FIELDS));
     for (Py_ssize_t i = 0; i + BLOCK_FIELDS <= PyList_GET_SIZE(blocks); i += BLOCK_FIELDS) {
         PyObject **entry = &PyList_GET_ITEM(blocks, i);
         uint64_t address = field(entry[BLOCK_ADDRESS]), size = field(entry[BLOCK_BYTES]);
@@ -111,9 +130,34 @@ static void add_blocks(struct graph *graph, PyObject *blocks) {
         graph_add_link(graph, owner, NULL, block);
         if (graph->out_of_memory)
             return;
-        graph->nodes.at[owner].in_view = field(entry[BLOCK_IN_VIEW]);
+        graph_set_view(graph, owner, field(entry[BLOCK_IN_VIEW]));
         graph->nodes.at[block].roles |= (uint8_t)field(entry[BLOCK_ROLES]);
     }
+}
+
+static PyObject *list_blocks(PyObject *module, PyObject *args) {
+    PyObject *tensors, *addresses, *views, *blocks;
+    if (!PyArg_ParseTuple(args, "O!O!O!O!", &PyList_Type, &tensors, &PyList_Type, &addresses,
+                          &PyList_Type, &views, &PyList_Type, &blocks))
+        return NULL;
+    Py_ssize_t count = PyList_GET_SIZE(tensors);
+    if (PyList_GET_SIZE(addresses) != count || PyList_GET_SIZE(views) != count)
+        return PyErr_Format(PyExc_ValueError, "the lists differ in length");
+    PyObject *others = PyList_New(0);
+    for (Py_ssize_t i = 0; others && i < count; i++) {
+        PyObject *tensor = PyList_GET_ITEM(tensors, i), *address = PyList_GET_ITEM(addresses, i);
+        struct found_block block = recorder_find_tensor(field(address));
+        bool added = block.size ? PyList_Append(blocks, tensor) == 0 &&
+                                      PyList_Append(blocks, address) == 0 &&
+                                      PyList_Append(blocks, PyList_GET_ITEM(views, i)) == 0 &&
+                                      append_new(blocks, PyLong_FromLong(0)) &&
+                                      append_new(blocks, PyLong_FromUnsignedLongLong(block.size)) &&
+                                      append_new(blocks, PyLong_FromUnsignedLong(block.site))
+                                : PyList_Append(others, tensor) == 0;
+        if (!added)
+            Py_CLEAR(others);
+    }
+    return others;
 }
 
 static PyObject *walk(struct graph *graph) {
@@ -159,6 +203,7 @@ static PyObject *walk_heap(PyObject *module, PyObject *args) {
 
 PyMethodDef scanning_methods[] = {
     {"find_instances", find_instances, METH_VARARGS, NULL},
+    {"list_blocks", list_blocks, METH_VARARGS, NULL},
     {"walk_heap", walk_heap, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };

@@ -7,7 +7,7 @@
 
 #include "stack/cpython.h"
 
-#include "base/map.h"
+#include "heap/directory.h"
 
 enum node_kind {
     NODE_PLAIN,
@@ -22,12 +22,11 @@ enum node_kind {
 };
 
 struct node {
-    void *subject;    /* the object or frame; NULL for a block */
-    uint64_t bytes;   /* on the host, or for a block its size */
-    uint64_t in_view; /* the part of its memory that a tensor or an array shows */
-    uint32_t detail;  /* a block's site, or a root's index in graph.roots */
+    void *subject;  /* the object or frame; NULL for a block */
+    uint64_t bytes; /* on the host, or for a block its size */
+    /* A block's site, a root's index in graph.roots, or 1 more than an index in graph.views. */
+    uint32_t detail;
     uint32_t edges_end;
-    uint32_t referrers; /* references to it that gc can see */
     uint32_t first_link;
     uint8_t kind;
     uint8_t roles; /* of a block: bits that the Python side gives it */
@@ -52,7 +51,9 @@ struct graph {
     id_array reverse_ends, reverse_edges;
     ARRAY(struct link) links;
     ARRAY(struct root) roots;
-    struct map by_address, blocks;
+    ARRAY(uint64_t) views; /* the part of its memory that a tensor or an array shows */
+    struct directory by_address;
+    struct map blocks;
     PyObject *array_base, *array_size; /* NumPy's getters, or NULL */
     bool out_of_memory;                /* once set, the graph is only fit to be released */
 };
@@ -61,6 +62,7 @@ struct graph {
 uint32_t graph_add_object(struct graph *graph, PyObject *object, enum node_kind kind);
 uint32_t graph_add_block(struct graph *graph, uint64_t address, uint32_t site, uint64_t size);
 void graph_add_link(struct graph *graph, uint32_t from, PyObject *name, uint32_t to);
+void graph_set_view(struct graph *graph, uint32_t node, uint64_t bytes);
 void graph_add_root(struct graph *graph, void *subject, enum node_kind kind, struct root root);
 
 /* ...and then let this add all other objects and every edge. */
@@ -68,6 +70,11 @@ void graph_complete(struct graph *graph);
 void graph_release(struct graph *graph);
 
 uint32_t graph_find(const struct graph *graph, const void *subject);
+
+static inline uint64_t graph_view(const struct graph *graph, const struct node *node) {
+    bool has_view = (node->kind == NODE_TENSOR || node->kind == NODE_ARRAY) && node->detail;
+    return has_view ? graph->views.at[node->detail - 1] : 0;
+}
 
 /* Borrowed. NULL if the array owns its memory. */
 PyObject *graph_array_base(const struct graph *graph, PyObject *array);

@@ -13,16 +13,25 @@ static void weigh(struct groups *groups) {
         uint32_t id = paths->order.at[i], parent = paths_parent(paths, id);
         const struct node *node = &paths->graph->nodes.at[id];
         struct membership *own = &groups->nodes.at[id];
-        own->weight += node->kind == NODE_BLOCK ? 0 : node->bytes;
+        own->weight =
+            Py_MIN(own->weight + (node->kind == NODE_BLOCK ? 0 : node->bytes), SHOWN_WEIGHT);
         own->has_block |= node->kind == NODE_BLOCK;
-        own->shown |= own->weight >= SHOWN_WEIGHT || own->has_block ||
+        own->shown |= own->weight == SHOWN_WEIGHT || own->has_block ||
                       node->kind == NODE_AUTOGRAD || node->kind == NODE_ARRAY;
         if (parent != NO_ID) {
-            groups->nodes.at[parent].weight += own->weight;
-            groups->nodes.at[parent].shown |= own->shown;
-            groups->nodes.at[parent].has_block |= own->has_block;
+            struct membership *above = &groups->nodes.at[parent];
+            above->weight = Py_MIN(above->weight + own->weight, SHOWN_WEIGHT);
+            above->shown |= own->shown;
+            above->has_block |= own->has_block;
+            above->has_named_child |= own->shown && node->kind != NODE_BLOCK;
         }
     }
+}
+
+static bool set_label(struct groups *groups, uint32_t id, struct label label) {
+    bool added = graph_check(groups->paths->graph, ARRAY_PUSH(groups->labels, label));
+    groups->nodes.at[id].label = added ? (uint32_t)groups->labels.count : 0;
+    return added;
 }
 
 struct labelling {
@@ -32,11 +41,11 @@ struct labelling {
 
 static void label_child(uint32_t child, struct label label, void *context) {
     const struct labelling *labelling = context;
-    struct membership *own = &labelling->groups->nodes.at[child];
-    if (!own->labelled && paths_parent(labelling->groups->paths, child) == labelling->parent) {
-        own->label = label;
-        own->labelled = true;
-    }
+    struct groups *groups = labelling->groups;
+    const struct membership *own = &groups->nodes.at[child];
+    if (own->shown && !own->label && paths_parent(groups->paths, child) == labelling->parent &&
+        groups->paths->graph->nodes.at[child].kind != NODE_BLOCK)
+        set_label(groups, child, label);
 }
 
 static bool same_field(const struct label *one, const struct label *other) {
@@ -57,7 +66,7 @@ static bool stays_with_parent(const struct groups *groups, uint32_t parent, uint
         return nodes[above->entry].kind == NODE_AUTOGRAD && nodes[id].linked;
     return nodes[parent].kind != NODE_FRAME &&
            Py_TYPE((PyObject *)nodes[parent].subject) == Py_TYPE((PyObject *)nodes[id].subject) &&
-           same_field(&above->label, &groups->nodes.at[id].label);
+           same_field(groups_label(groups, parent), groups_label(groups, id));
 }
 
 uint32_t groups_member_above(const struct groups *groups, uint32_t member) {
@@ -95,13 +104,14 @@ static bool enter_group(struct groups *groups, uint32_t parent_group, uint32_t i
     struct membership *own = &groups->nodes.at[id];
     const struct graph *graph = groups->paths->graph;
     const struct node *node = &graph->nodes.at[id];
+    const struct label *label = groups_label(groups, id);
     bool root = node->kind == NODE_FRAME || node->kind == NODE_GLOBALS;
     struct {
         const PyObject *file; /* tells apart roots of one name */
         uint32_t parent, kind;
         char text[LABEL_TEXT_SIZE];
-    } key = {root ? graph->roots.at[node->detail].file : NULL, parent_group, own->label.kind, ""};
-    size_t length = sizeof key - sizeof key.text + label_text(&own->label, true, key.text);
+    } key = {root ? graph->roots.at[node->detail].file : NULL, parent_group, label->kind, ""};
+    size_t length = sizeof key - sizeof key.text + label_text(label, true, key.text);
     own->group = interner_add(&groups->group_ids, &key, length);
     own->entry = id;
     if (own->group == NO_ID)
@@ -116,7 +126,7 @@ static bool enter_group(struct groups *groups, uint32_t parent_group, uint32_t i
     group->common = common_member(groups, group->common, id);
     group->members++;
     group->items += item_count(node);
-    group->bytes_in_view += node->in_view;
+    group->bytes_in_view += graph_view(graph, node);
     return true;
 }
 
@@ -145,9 +155,11 @@ static bool place_node(struct groups *groups, const struct starts *starts, uint3
             groups->all.at[above->group].host_bytes += own->weight;
         return true;
     }
-    if (!own->labelled)
-        own->label = above ? label_by_default(graph, parent, id)
-                           : label_of_start(graph, id, starts->anchors.at[id]);
+    if (!own->label && !(above && node->kind == NODE_BLOCK) &&
+        !set_label(groups, id,
+                   above ? label_by_default(graph, parent, id)
+                         : label_of_start(graph, id, starts->anchors.at[id])))
+        return false;
     if (above && stays_with_parent(groups, parent, id)) {
         own->group = above->group;
         own->entry = above->entry;
@@ -159,7 +171,8 @@ static bool place_node(struct groups *groups, const struct starts *starts, uint3
     struct group *group = &groups->all.at[own->group];
     *(node->kind == NODE_ARRAY ? &group->array_bytes : &group->host_bytes) += node->bytes;
     group->autograd_nodes += node->kind == NODE_AUTOGRAD;
-    labels_visit(graph, parent, id, label_child, &(struct labelling){groups, id});
+    if (own->has_named_child)
+        labels_visit(graph, parent, id, label_child, &(struct labelling){groups, id});
     return true;
 }
 
@@ -182,6 +195,7 @@ void groups_release(struct groups *groups) {
     ARRAY_RELEASE(groups->all);
     ARRAY_RELEASE(groups->shares);
     ARRAY_RELEASE(groups->nodes);
+    ARRAY_RELEASE(groups->labels);
     interner_release(&groups->group_ids);
     interner_release(&groups->share_ids);
 }

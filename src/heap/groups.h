@@ -24,11 +24,11 @@ struct share {
 };
 
 struct membership {
-    struct label label;
-    uint64_t weight; /* of the node and all under it */
+    uint32_t label; /* 1 more than its index in groups.labels, or 0 */
     uint32_t group;
-    uint32_t entry; /* the member of the group that it is, or lies under */
-    bool labelled, shown, has_block;
+    uint32_t entry;       /* the member of the group that it is, or lies under */
+    uint32_t weight : 29; /* of the node and all under it; it is exact only if it is not shown */
+    uint32_t shown : 1, has_block : 1, has_named_child : 1;
 };
 
 struct groups {
@@ -36,11 +36,17 @@ struct groups {
     ARRAY(struct group) all;
     ARRAY(struct share) shares;
     ARRAY(struct membership) nodes;
+    ARRAY(struct label) labels;
     struct interner group_ids, share_ids;
 };
 
 void groups_build(struct groups *groups, const struct paths *paths, const struct starts *starts);
 void groups_release(struct groups *groups);
+
+/* Of a node that is shown, and is not a block under another node. */
+static inline const struct label *groups_label(const struct groups *groups, uint32_t node) {
+    return &groups->labels.at[groups->nodes.at[node].label - 1];
+}
 
 /* The member of the parent group that this member lies under, or NO_ID. */
 uint32_t groups_member_above(const struct groups *groups, uint32_t member);

@@ -32,10 +32,16 @@ static uint32_t edge_cost(const struct node *from, const struct node *to) {
     return 1;
 }
 
+/* Whether a way of that cost could not improve on what is known. */
+static bool is_final(const struct paths *paths, uint32_t node, uint32_t cost) {
+    const struct place *place = &paths->places.at[node];
+    return paths_reach(paths, node) && (place->settled || place->cost <= cost);
+}
+
 static void offer(struct search *search, uint32_t from, uint32_t node, uint32_t cost) {
     struct paths *paths = search->paths;
     struct place *place = &paths->places.at[node];
-    if (paths_reach(paths, node) && (place->settled || place->cost <= cost))
+    if (is_final(paths, node, cost))
         return;
     if (search->filter && !search->filter(from, node, search->context))
         return;
@@ -60,7 +66,8 @@ static void settle(struct search *search, uint32_t node) {
     place->settled = true;
     paths->order.at[paths->order.count++] = node;
     for (struct span to = graph_targets(paths->graph, node); to.next < to.end; to.next++)
-        offer(search, node, *to.next, place->cost + edge_cost(&nodes[node], &nodes[*to.next]));
+        if (!is_final(paths, *to.next, place->cost + 1))
+            offer(search, node, *to.next, place->cost + edge_cost(&nodes[node], &nodes[*to.next]));
 }
 
 static void search_tier(struct paths *paths, const struct starts *starts, size_t tier,
@@ -98,9 +105,13 @@ static bool is_left_over(const struct paths *paths, uint32_t node) {
 
 /* More references than the heap accounts for. That proves nothing for tensors and autograd nodes,
  * which the scan itself holds. */
-static bool is_held_natively(const struct node *node) {
+static bool is_held_natively(const struct graph *graph, uint32_t id) {
+    const struct node *node = &graph->nodes.at[id];
     bool counted = node->kind == NODE_PLAIN || node->kind == NODE_CODE || node->kind == NODE_ARRAY;
-    return counted && !node->linked && Py_REFCNT((PyObject *)node->subject) > node->referrers;
+    struct span from = graph_sources(graph, id);
+    /* The list of detours refers to each of them. */
+    return counted && !node->linked &&
+           Py_REFCNT((PyObject *)node->subject) > from.end - from.next + node->detour;
 }
 
 enum { RANKS = 4 };
@@ -146,15 +157,18 @@ static bool flood_from(struct flood *flood, uint32_t start, uint8_t pass) {
 static void add_left_overs(struct paths *paths, struct starts *starts) {
     struct graph *graph = paths->graph;
     struct flood flood = {.paths = paths};
-    id_array begun = {0};
-    size_t count = graph->nodes.count;
-    if (graph_check(graph, ARRAY_RESERVE(flood.passes, count) &&
+    id_array left = {0}, begun = {0};
+    size_t count = 0;
+    for (uint32_t node = 0; node < graph->nodes.count; node++)
+        if (is_left_over(paths, node) && graph_check(graph, ARRAY_PUSH(left, node)))
+            count++;
+    if (graph_check(graph, ARRAY_RESERVE(flood.passes, graph->nodes.count) &&
                                ARRAY_RESERVE(flood.stack, count) && ARRAY_RESERVE(begun, count)))
         for (int rank = 0; rank < RANKS; rank++)
-            for (uint32_t node = 0; node < count; node++)
-                if (is_left_over(paths, node) && naming_rank(&graph->nodes.at[node]) == rank &&
-                    flood_from(&flood, node, 1))
-                    begun.at[begun.count++] = node;
+            for (size_t i = 0; i < count; i++)
+                if (naming_rank(&graph->nodes.at[left.at[i]]) == rank &&
+                    flood_from(&flood, left.at[i], 1))
+                    begun.at[begun.count++] = left.at[i];
     while (begun.count > 0) {
         uint32_t node = begun.at[--begun.count];
         struct span from = graph_sources(graph, node);
@@ -165,6 +179,7 @@ static void add_left_overs(struct paths *paths, struct starts *starts) {
     }
     ARRAY_RELEASE(flood.passes);
     ARRAY_RELEASE(flood.stack);
+    ARRAY_RELEASE(left);
     ARRAY_RELEASE(begun);
 }
 
@@ -182,7 +197,7 @@ void paths_find_all(struct paths *paths, struct graph *graph, struct starts *sta
                   (struct start){graph->roots.at[i].node, graph->roots.at[i].cost, ANCHOR_ROOT});
     end_tier(paths, starts, 0);
     for (uint32_t node = 0; node < graph->nodes.count; node++)
-        if (is_left_over(paths, node) && is_held_natively(&graph->nodes.at[node]))
+        if (is_left_over(paths, node) && is_held_natively(graph, node))
             add_start(graph, starts, (struct start){node, 0, ANCHOR_NATIVE});
     end_tier(paths, starts, 1);
     add_left_overs(paths, starts);

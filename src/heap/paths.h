@@ -13,9 +13,9 @@ enum anchor {
 
 struct place {
     uint32_t parent;
-    uint32_t search; /* the rest is valid if this equals paths.search */
     uint32_t cost;
-    bool settled;
+    uint32_t search : 31; /* the rest is valid if this equals paths.search */
+    uint32_t settled : 1;
 };
 
 struct start {

@@ -7,6 +7,7 @@ from tensorblame.live import host
 from tensorblame.live.checkup_driver import driver_problems
 from tensorblame.live.cuda import CudaWatch
 from tensorblame.live.heap import adopt_cpu_tensors
+from tensorblame.live.hidden import Census, take_census
 from tensorblame.live.journal import Journal
 from tensorblame.live.models import ModelWatch
 from tensorblame.live.pause import Reason
@@ -23,7 +24,7 @@ class Attachment:
     def __init__(self, journal: Journal, *, has_earlier_tensors: bool, kernels: bool) -> None:
         torch_hooks.install_hooks()
         self._journal = journal
-        self._scanner = Scanner()
+        self._scanner = Scanner(self._inspect_models)
         self._models = ModelWatch(journal.info)
         self._failed: set[str] = set()
         journal.info.torch = torch_version()
@@ -65,8 +66,10 @@ class Attachment:
         if "scanning the heap" in self._failed:
             core.watch(*NEVER)
 
+    def _inspect_models(self, census: Census | None = None) -> None:
+        self._try("inspecting modules", lambda: self._models.inspect(census or take_census()))
+
     def _look_around(self, *, after_refusal: bool) -> None:
-        self._try("inspecting modules", self._models.inspect)
         self._try("reading source files", self._journal.add_users_modules)
         if not after_refusal:
             self._try("reading device memory", self._cuda.measure)
@@ -80,7 +83,7 @@ class Attachment:
         elif Reason.STEP in reasons:
             self._scan(lambda: self._on_step(reasons))
         else:
-            self._try("inspecting modules", self._models.inspect)
+            self._inspect_models()
             self._journal.save()
 
     def _on_refusal(self, reasons: Reason) -> None:

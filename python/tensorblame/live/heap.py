@@ -3,7 +3,7 @@
 from tensorblame.errors import TensorblameError
 from tensorblame.extension import core
 from tensorblame.live.aliases import without_aliases
-from tensorblame.live.hidden import collect_hidden, inherits
+from tensorblame.live.hidden import Census, collect_hidden, inherits, take_census
 from tensorblame.live.roles import array_type, describe
 from tensorblame.live.torch_api import hooks as torch_hooks
 from tensorblame.live.torch_api import tensors as torch_tensors
@@ -36,8 +36,8 @@ def _heaviest(groups: list[Group]) -> list[Group]:
     return [groups[index] for index in kept]
 
 
-def walk_heap(*, with_sites: bool) -> list[Group]:
-    hidden = collect_hidden(with_sites=with_sites)
+def walk_heap(census: Census, *, with_sites: bool) -> list[Group]:
+    hidden = collect_hidden(census, with_sites=with_sites)
     stand_ins = without_aliases()
     hidden.detours += stand_ins.detours
     stand_ins.detours.clear()  # or the walk would take this list for a holder
@@ -74,7 +74,7 @@ def scan_once() -> Scan:
 
     def scan(_reasons: int) -> None:
         try:
-            outcome.append(Scan(walk_heap(with_sites=False)))
+            outcome.append(Scan(walk_heap(take_census(), with_sites=False)))
         except Exception as error:
             outcome.append(error)
 
@@ -87,7 +87,7 @@ def scan_once() -> Scan:
 
 def adopt_cpu_tensors() -> None:
     """Enters the CPU tensors made before recording began, those inside graphs too."""
-    found = collect_hidden(with_sites=False).tensors
+    found = collect_hidden(take_census(), with_sites=False).tensors
     tensors = [item for item in found if inherits(torch_tensors.TENSOR, type(item))]
     with torch_tensors.plain_dispatch():
         for tensor in tensors:

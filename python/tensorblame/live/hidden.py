@@ -1,8 +1,10 @@
 """Lists what gc cannot see: the blocks behind tensors, and references that C++ holds."""
 
+import contextlib
 import gc
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -35,8 +37,36 @@ def type_name(kind: type) -> str:
     return str(vars(type)["__name__"].__get__(kind))
 
 
-def find_instances(*types: type) -> list[object]:
-    return core.find_instances(types, gc.get_freeze_count() > 0)
+_BATCH = 512  # few enough to stay in the cache, and to cost little if one of them refuses
+
+
+class Census(NamedTuple):
+    """The objects that a pause looks at, from one pass over the heap."""
+
+    tensors: list[object]
+    storages: list[object]
+    custom_nodes: list[object]
+    checkpoints: list[object]
+    optimizers: list[object]
+    modules: list[object]
+
+
+def take_census() -> Census:
+    types = (
+        torch_tensors.TENSOR,
+        torch_tensors.STORAGE,
+        torch_autograd.CUSTOM_NODE,
+        torch_autograd.CHECKPOINT_FRAME,
+        torch.optim.Optimizer,
+        torch.nn.Module,
+    )
+    return Census(*core.find_instances(types, gc.get_freeze_count() > 0))
+
+
+def _types_of(items: list[object]) -> Iterable[type]:
+    """Each once. A set would ask their metaclasses for a hash."""
+    types = list(map(type, items))
+    return dict(zip(map(id, types), types, strict=True)).values()
 
 
 class _Collector:
@@ -50,6 +80,19 @@ class _Collector:
         if id(item) not in self._seen:
             self._seen.add(id(item))
             self.pending.append(item)
+
+    def add_tensors(self, tensors: list[object]) -> None:
+        """Most are plain, and those are dealt with all at once."""
+        if self._with_sites and not any(
+            inherits(torch.nn.Parameter, kind) for kind in _types_of(tensors)
+        ):
+            with contextlib.suppress(RuntimeError):
+                plain, others = torch_tensors.split_off_plain(tensors)
+                amounts = torch_tensors.addresses_and_bytes_in_view(plain)
+                self.hidden.tensors += plain
+                tensors = others + core.list_blocks(plain, *amounts, self.hidden.blocks)
+        for tensor in tensors:
+            self.add(tensor)
 
     def expand(self, item: object) -> None:
         kind = type(item)
@@ -102,17 +145,21 @@ def unrecorded_block(storage: object) -> tuple[int, int]:
     )
 
 
-def collect_hidden(*, with_sites: bool) -> Hidden:
+def collect_hidden(census: Census, *, with_sites: bool) -> Hidden:
+    """Empties the census, which the walk would otherwise take for a holder."""
     collector = _Collector(with_sites)
-    for item in find_instances(
-        torch_tensors.TENSOR,
-        torch_tensors.STORAGE,
-        torch_autograd.CUSTOM_NODE,
-        torch_autograd.CHECKPOINT_FRAME,
-        torch.optim.Optimizer,
-    ):
-        collector.add(item)
     with torch_tensors.plain_dispatch():
+        for start in range(0, len(census.tensors), _BATCH):
+            collector.add_tensors(census.tensors[start : start + _BATCH])
+        for item in (
+            *census.storages,
+            *census.custom_nodes,
+            *census.checkpoints,
+            *census.optimizers,
+        ):
+            collector.add(item)
+        for objects in census:
+            objects.clear()
         while collector.pending:
             try:
                 collector.expand(collector.pending.pop())

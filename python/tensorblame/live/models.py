@@ -1,7 +1,7 @@
 """Keeps the trace's knowledge of the program's models current. It runs inside a pause."""
 
 from tensorblame.errors import say
-from tensorblame.live.hidden import type_name
+from tensorblame.live.hidden import Census, type_name
 from tensorblame.live.module_tree import live_trees, paths_by_number
 from tensorblame.live.strays import find_strays
 from tensorblame.trace.notes import RunInfo, StrayTensors
@@ -25,11 +25,11 @@ class ModelWatch:
         self._info = info
         self._warnings: set[str] = set()
 
-    def inspect(self) -> None:
-        trees = live_trees()
+    def inspect(self, census: Census) -> None:
+        trees = live_trees(census.modules)
         self._info.modules.update(paths_by_number(trees))
         # What was found in a model that has since been deleted still holds.
-        strays = find_strays(trees)
+        strays = find_strays(trees, census.optimizers)
         alive = {type_name(type(member.module)) for members in trees for member in members}
         kept = [stray for stray in self._info.strays if stray.module not in alive]
         self._info.strays = kept + strays

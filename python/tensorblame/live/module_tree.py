@@ -3,10 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-import torch
-
 from tensorblame.extension import core
-from tensorblame.live.hidden import attributes_of, find_instances, type_name
+from tensorblame.live.hidden import attributes_of, type_name
 from tensorblame.live.torch_api import tensors as torch_tensors
 
 
@@ -42,12 +40,10 @@ def tree(root: object) -> Iterator[Member]:
             pending += [Member(child, f"{member.path}.{name}") for name, child in below]
 
 
-def live_trees() -> list[list[Member]]:
+def live_trees(all_modules: list[object]) -> list[list[Member]]:
     """One list for each module that is no other's child, the root first. No replicas."""
     modules = [
-        module
-        for module in find_instances(torch.nn.Module)
-        if not attributes_of(module).get(torch_tensors.IS_REPLICA)
+        module for module in all_modules if not attributes_of(module).get(torch_tensors.IS_REPLICA)
     ]
     below = {id(child) for module in modules for child in children(module).values()}
     return [list(tree(module)) for module in modules if id(module) not in below]

@@ -1,9 +1,11 @@
 """Takes scans and keeps them in the trace. All of it runs inside a pause."""
 
 from collections import Counter
+from collections.abc import Callable
 
 from tensorblame.extension import core
 from tensorblame.live.heap import walk_heap
+from tensorblame.live.hidden import Census, take_census
 from tensorblame.live.host import workers_private_bytes
 from tensorblame.live.pause import Reason
 from tensorblame.live.progress import Progress, progress
@@ -16,10 +18,10 @@ _KEPT_FIRST, _KEPT_LATEST, _KEPT_REFUSALS = 4, 12, 3
 
 
 def _packed_scan(
-    now: Progress, moment: Moment, reasons: Reason, host: HostUsage
+    census: Census, now: Progress, moment: Moment, reasons: Reason, host: HostUsage
 ) -> tuple[bytes, int]:
     """Also returns the count of autograd nodes."""
-    groups = walk_heap(with_sites=True)
+    groups = walk_heap(census, with_sites=True)
     unheld = Counter(dict(core.live_sites()))
     for group in groups:
         for share in group.shares:
@@ -30,7 +32,8 @@ def _packed_scan(
 
 
 class Scanner:
-    def __init__(self) -> None:
+    def __init__(self, inspect_models: Callable[[Census], object]) -> None:
+        self._inspect_models = inspect_models
         self._schedule = Schedule()
         self._count = self._refusals = self._nodes = 0
         # What scans have added to the process, which must not pass for the program's growth.
@@ -68,7 +71,9 @@ class Scanner:
             host.malloc_free = heap_before[1] - self._own_free
         host.workers = workers_private_bytes()
 
-        content, nodes = _packed_scan(before, moment, reasons, host)
+        census = take_census()
+        self._inspect_models(census)
+        content, nodes = _packed_scan(census, before, moment, reasons, host)
         core.note(self._key(moment), content)
         nodes_before, self._nodes = self._nodes, nodes
 

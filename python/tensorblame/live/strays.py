@@ -10,7 +10,6 @@ import torch
 from tensorblame.extension import core
 from tensorblame.live.hidden import (
     attributes_of,
-    find_instances,
     inherits,
     type_name,
     unrecorded_block,
@@ -129,10 +128,10 @@ class _Inspector:
         )
 
 
-def find_strays(trees: list[list[Member]]) -> list[StrayTensors]:
+def find_strays(trees: list[list[Member]], optimizers: list[object]) -> list[StrayTensors]:
     optimised = {
         id(item)
-        for optimizer in find_instances(torch.optim.Optimizer)
+        for optimizer in optimizers
         for item in _contents(attributes_of(optimizer).get("param_groups"))
     }
     with torch_tensors.plain_dispatch():

@@ -1,7 +1,9 @@
 """Tensors, storages and the tables of a module."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from itertools import compress, repeat
+from operator import is_not, not_
 from typing import Any
 
 import torch
@@ -62,6 +64,30 @@ def tensor_references(tensor: object) -> list[tuple[str, object]]:
         references.append(("_values()", _C._TensorBase._values(tensor)))
         references.append(("_indices()", _C._TensorBase._indices(tensor)))
     return references
+
+
+_bytes_in_view = _getter("nbytes")
+
+
+def _split(tensors: list[object], flags: Iterable[object]) -> tuple[list[object], list[object]]:
+    chosen = list(flags)
+    if not any(chosen):
+        return tensors, []
+    return list(compress(tensors, map(not_, chosen))), list(compress(tensors, chosen))
+
+
+def split_off_plain(tensors: list[object]) -> tuple[list[object], list[object]]:
+    """Those that keep nothing but their own storage alive, and the rest. This and the next
+    function run no bytecode for each tensor, and raise RuntimeError if any one refuses."""
+    plain, others = _split(tensors, map(_requires_grad, tensors))
+    for getter in (_base, _grad):
+        plain, more = _split(plain, map(is_not, map(getter, plain), repeat(None)))
+        others += more
+    return plain, others
+
+
+def addresses_and_bytes_in_view(tensors: list[object]) -> tuple[list[int], list[int]]:
+    return list(map(_C._data_address, tensors)), list(map(_bytes_in_view, tensors))
 
 
 def is_trainable(tensor: object) -> bool:
