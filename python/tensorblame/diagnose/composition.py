@@ -8,7 +8,7 @@ from tensorblame.diagnose.holding import ScanView
 from tensorblame.diagnose.lines import allocations, fold_layers, has_frame, runs_in_module
 from tensorblame.diagnose.paths import Path
 from tensorblame.diagnose.timeline import Timeline
-from tensorblame.trace.model import Site, Trace, tensor_space
+from tensorblame.trace.model import NO_PYTHON_STACK, Site, Trace, tensor_space
 from tensorblame.trace.scan import GRADIENT, PARAMETER, Share
 
 PARAMETERS, GRADIENTS, OPTIMIZER = "parameters", "gradients", "optimizer state"
@@ -33,6 +33,18 @@ def _seen_as(path: Path, share: Share) -> str:
     if path.first_level("optimizer") is not None:
         return OPTIMIZER
     return ACTIVATIONS if path.leaf.autograd_nodes else OTHER
+
+
+def _is_in_backward(site: Site) -> bool:
+    return (
+        has_frame(site, "/torch/autograd/", "backward")
+        or has_frame(site, "/autograd/", "grad")
+        or has_frame(site, NO_PYTHON_STACK)
+    )
+
+
+def _is_renewed(site: Site) -> bool:
+    return bool(site.stack and site.stack.function) and site.calls > 2 * site.live_blocks
 
 
 def workspace_bytes(trace: Trace) -> dict[int, int]:
@@ -80,13 +92,16 @@ class Composer:
             return TEMPORARIES
         if has_frame(site, "/torch/serialization"):
             return OTHER
+        # With no scan to say otherwise, weights made in a loop would pass for inputs.
+        if self._trace.is_snapshot and not (self._trace.samples and _is_renewed(site)):
+            return OTHER
         return INPUTS if site.calls >= max(self._trace.steps // 2, 2) else OTHER
 
     def _limits(self, index: int, freed_by_backward: int | None) -> Iterator[tuple[str, float]]:
         """Categories in order of certainty, each with the most bytes that it can take."""
         site, seen, rest = self._trace.sites[index], self._seen[index], float("inf")
         yield WORKSPACES, self._workspaces.get(index, 0)
-        if has_frame(site, "/torch/autograd/", "backward") or has_frame(site, "/autograd/", "grad"):
+        if _is_in_backward(site):
             if freed_by_backward is None:
                 yield from ((GRADIENTS, seen[GRADIENTS] or seen[OTHER]), (TEMPORARIES, rest))
             yield from ((TEMPORARIES, freed_by_backward or 0), (GRADIENTS, rest))

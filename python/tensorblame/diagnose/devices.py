@@ -100,7 +100,8 @@ def _accounts_at_peak(
 ) -> Accounts | None:
     """Other processes and the context are taken as they were at the last scan."""
     peak = trace.peaks.get(tensor_space(name))
-    if not peak or usage.outside is None or peak.segments < peak.bytes:
+    knows_segments = usage.outside is not None or trace.is_snapshot
+    if not peak or not knows_segments or peak.segments < peak.bytes:
         return None
     others, context = _others_bytes(usage), _context_bytes(usage)
     known = others is not None and context is not None
@@ -109,11 +110,11 @@ def _accounts_at_peak(
         used=(others or 0) + (context or 0) + peak.outside + peak.segments if known else None,
         other_processes=others,
         context=context,
-        outside_pytorch=peak.outside,
+        outside_pytorch=None if trace.is_snapshot else peak.outside,
         reserved=peak.segments,
         live=peak.bytes,
         cached=peak.segments - peak.bytes,
-        pytorch_own=own,
+        pytorch_own=own if trace.scans else None,
     )
 
 
@@ -139,6 +140,7 @@ def devices(evidence: Evidence) -> tuple[Device, ...]:
     live: Counter[Space] = Counter()
     for site in evidence.trace.sites:
         live[site.space] += site.live_bytes
-    names = {space.device for space in live} - {"cpu", "cuda"}
+    names = {space.device for space in (*live, *evidence.trace.peaks)} - {"cpu", "cuda"}
     in_order = sorted(names, key=lambda name: int(name.partition(":")[2]))
-    return tuple(_device(evidence, name, live) for name in (*in_order, "cpu"))
+    host = [] if evidence.trace.is_snapshot else ["cpu"]
+    return tuple(_device(evidence, name, live) for name in in_order + host)

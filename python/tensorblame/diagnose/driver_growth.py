@@ -1,7 +1,6 @@
 """Rule: growth in what comes straight from the driver, past PyTorch's device allocator."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 from tensorblame.diagnose.evidence import Claim, Evidence
 from tensorblame.diagnose.scan_growth import borrowed_bytes, fastest_growing, views_in_steps
@@ -27,7 +26,7 @@ def _claim(evidence: Evidence, space: Space, stretch: Stretch) -> Claim | None:
         return None
     pinned = space.pool is Pool.PINNED
     subject, part = ("pinned host memory", "") if pinned else (space.device, " outside PyTorch")
-    claim = evidence.claim(
+    return evidence.claim(
         fastest_growing(views_in_steps(evidence, stretch.end), borrowed_bytes) if pinned else None,
         severity="problem",
         device=space.device,
@@ -35,10 +34,10 @@ def _claim(evidence: Evidence, space: Space, stretch: Stretch) -> Claim | None:
         size=total,
         per_step=rate,
         sites=sites,
+        kind="host-heap" if pinned else "outside-pytorch",
+        fix=None if pinned else _OUTSIDE_FIX,
+        cause=None if pinned else space,
     )
-    if pinned:
-        return replace(claim, finding=replace(claim.finding, kind="host-heap"))
-    return Claim(replace(claim.finding, kind="outside-pytorch", fix=_OUTSIDE_FIX), space)
 
 
 def driver_growth(evidence: Evidence) -> Iterator[Claim]:

@@ -3,16 +3,22 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 from tensorblame.diagnose.advice import UNKNOWN, advise
 from tensorblame.diagnose.code import Code
 from tensorblame.diagnose.composition import Composer
-from tensorblame.diagnose.findings import Finding, Severity
+from tensorblame.diagnose.findings import Finding, Kind, Severity
 from tensorblame.diagnose.holding import Holding, ScanView
-from tensorblame.diagnose.lines import allocations
+from tensorblame.diagnose.lines import allocations, places
 from tensorblame.diagnose.timeline import Timeline
 from tensorblame.trace.model import Refusal, Trace, tensor_space
 from tensorblame.trace.scan import Via, stand_in_device
+
+_UNSEEN_HOLDER = (
+    "Look at what keeps the results of the allocating line. A snapshot cannot show it: run the "
+    "job with `tensorblame run SCRIPT` to get the holder and its fix."
+)
 
 
 @dataclass(frozen=True)
@@ -21,6 +27,9 @@ class Claim:
 
     finding: Finding
     cause: object
+
+    def amended(self, **fields: Any) -> "Claim":
+        return Claim(replace(self.finding, **fields), self.cause)
 
 
 class Evidence:
@@ -73,9 +82,14 @@ class Evidence:
         size: int,
         per_step: float | None,
         sites: Mapping[int, int],
+        kind: Kind | None = None,
+        fix: str | None = None,
+        cause: object = None,
     ) -> Claim:
+        """The kind, the fix and the cause come from the holding, unless they are given."""
+        unknown_fix = _UNSEEN_HOLDER if self.trace.is_snapshot else UNKNOWN.fix
         finding = Finding(
-            kind=UNKNOWN.kind,
+            kind=kind or UNKNOWN.kind,
             severity=severity,
             device=device,
             bytes=size,
@@ -83,22 +97,22 @@ class Evidence:
             steps_left=self.steps_left(device, per_step or 0) if severity == "problem" else None,
             summary=summary,
             allocated_at=allocations(self.trace, sites),
-            fix=UNKNOWN.fix,
+            fix=fix or unknown_fix,
         )
         if holding is None:
-            return Claim(finding, None)
-        store = self.code.store_into(holding, {(at.file, at.line) for at in finding.allocated_at})
+            return Claim(finding, cause)
+        store = self.code.store_into(holding, places(finding))
         advice = advise(holding, store, self.code, grows=per_step is not None)
         if advice is UNKNOWN:
-            return Claim(finding, None)
+            return Claim(finding, cause)
         finding = replace(
             finding,
-            kind=advice.kind,
+            kind=kind or advice.kind,
             holder=advice.holder or holding.holder(),
             holder_details=() if advice.holder or holding.cycle else holding.details(),
             freed_bytes=holding.freed_bytes(),
             also_held_by=holding.other_holders(),
             stored_at=advice.stored_at,
-            fix=advice.fix,
+            fix=fix or advice.fix,
         )
-        return Claim(finding, holding.cause)
+        return Claim(finding, cause or holding.cause)

@@ -5,7 +5,6 @@ as long as nodes multiply, so they alone can tell that it still does.
 """
 
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import pairwise
 from math import isclose
 
@@ -56,7 +55,7 @@ def graph_growth(evidence: Evidence) -> Iterator[Claim]:
         scans, key = [view.scan for view in views], holding.path.key
         counts = [_nodes(view.groups.get(key)) for view in views]
         nodes = scan_rate(scans, counts)
-        in_use = scan_rate(scans, [(s.host.malloc_in_use or 0) - s.host.cpu_tensors for s in scans])
+        in_use = scan_rate(scans, [scan.host.malloc_besides_tensors for scan in scans])
         # Nodes live in C++ and differ in size. Only the heap as a whole can be measured.
         per_node = min(max(in_use / nodes, NODE_BYTES), 4 * NODE_BYTES)
         total = round(
@@ -73,4 +72,4 @@ def graph_growth(evidence: Evidence) -> Iterator[Claim]:
                 per_step=nodes * per_node,
                 sites={},
             )
-            yield replace(claim, finding=replace(claim.finding, freed_bytes=None))
+            yield claim.amended(freed_bytes=None)

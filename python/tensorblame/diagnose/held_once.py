@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import replace
 
 from tensorblame.diagnose.evidence import Claim, Evidence
 from tensorblame.diagnose.holding import Holding, ScanView, reference_level
@@ -19,6 +18,10 @@ _DELETED_MODEL_SHARE = 200
 
 _CHECKPOINT = "a checkpoint that has already been loaded"
 _GARBAGE = "garbage"
+_CHECKPOINT_FIX = (
+    "load_state_dict() copies the weights, so {} is a second set. Delete it afterwards, and load "
+    "with map_location='cpu' to keep it off the GPU."
+)
 
 
 def _was_loaded(evidence: Evidence, path: Path) -> bool:
@@ -93,7 +96,8 @@ def _claims(
         if what == _GARBAGE and view.scan.moment != "refusal":
             # Left over once from setting up, it does little harm. Made at every step, it piles up.
             serious = serious and holding.path.groups[0].members >= FEWEST_RISES
-        claim = evidence.claim(
+        is_checkpoint = what == _CHECKPOINT
+        yield evidence.claim(
             holding,
             severity="problem" if serious and not evidence.belongs_to_library(holding) else "note",
             device=device,
@@ -101,14 +105,9 @@ def _claims(
             size=sites.total(),
             per_step=None,
             sites=sites,
+            kind="stale-model" if is_checkpoint else None,
+            fix=_CHECKPOINT_FIX.format(holding.name) if is_checkpoint else None,
         )
-        if what == _CHECKPOINT:
-            fix = (
-                f"load_state_dict() copies the weights, so {holding.name} is a second set. Delete "
-                "it afterwards, and load with map_location='cpu' to keep it off the GPU."
-            )
-            claim = replace(claim, finding=replace(claim.finding, kind="stale-model", fix=fix))
-        yield claim
 
 
 def held_once(evidence: Evidence) -> Iterator[Claim]:

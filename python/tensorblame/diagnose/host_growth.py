@@ -78,18 +78,8 @@ def _sites(holding: Holding, view: ScanView) -> Counter[int]:
     return sites
 
 
-def _claim(
-    evidence: Evidence, holding: Holding | None, part: str, rate: float, total: int, serious: bool
-) -> Claim:
-    return evidence.claim(
-        holding,
-        severity="problem" if serious else "note",
-        device="cpu",
-        summary=f"host memory grows {size(rate)} a step in {part}: {size(total)} so far",
-        size=total,
-        per_step=rate,
-        sites={},
-    )
+def _summary(part: str, rate: float, total: int) -> str:
+    return f"host memory grows {size(rate)} a step in {part}: {size(total)} so far"
 
 
 def _held_claims(
@@ -107,21 +97,39 @@ def _held_claims(
             evidence.trace.ended == "finished" and evidence.belongs_to_library(holding)
         )
         serious = (rate >= _SLOWEST or total >= _LARGE) and not excused
-        claim = _claim(evidence, holding, part, rate, total, serious)
+        claim = evidence.claim(
+            holding,
+            severity="problem" if serious else "note",
+            device="cpu",
+            summary=_summary(part, rate, total),
+            size=total,
+            per_step=rate,
+            sites={},
+        )
         if claim.finding.kind == "container-growth":
-            claim = replace(claim, finding=replace(claim.finding, kind="host-heap"))
-        yield replace(claim, finding=replace(claim.finding, freed_bytes=None))
+            claim = claim.amended(kind="host-heap")
+        yield claim.amended(freed_bytes=None)
 
 
 def _native_claim(evidence: Evidence, rate: float, total: int) -> Claim:
-    claim = _claim(evidence, None, "native code", rate, total, serious=True)
     fix = (
         "malloc has handed this out, but no tensor or Python object accounts for it. If input "
         "shapes keep changing, the CPU kernel cache is the usual cause: pad to a few shapes, or "
         "lower ONEDNN_PRIMITIVE_CACHE_CAPACITY and LRU_CACHE_CAPACITY. Otherwise memray can show "
         "the native stack."
     )
-    return Claim(replace(claim.finding, kind="host-heap", fix=fix), HEAP_ITSELF)
+    return evidence.claim(
+        None,
+        severity="problem",
+        device="cpu",
+        summary=_summary("native code", rate, total),
+        size=total,
+        per_step=rate,
+        sites={},
+        kind="host-heap",
+        fix=fix,
+        cause=HEAP_ITSELF,
+    )
 
 
 def _fragmentation_claim(
@@ -139,11 +147,12 @@ def _fragmentation_claim(
         # With nothing to split it up, a heap mostly settles after a while.
         severity="problem" if holding or total >= _LARGE else "note",
         device="cpu",
-        summary=f"host memory grows {size(rate)} a step in space that malloc has free but "
-        f"cannot reuse: {size(total)} so far",
+        summary=_summary("space that malloc has free but cannot reuse", rate, total),
         size=total,
         per_step=rate,
         sites=_sites(holding, views[-1]) if holding else {},
+        kind="host-heap",
+        cause=HEAP_ITSELF,
     )
     cause = (
         f"The small tensors in {holding.name} land between large freed blocks and split them up. "
@@ -151,8 +160,7 @@ def _fragmentation_claim(
         if holding and claim.finding.holder
         else "The heap is fragmenting. To keep large blocks out of it,"
     )
-    fix = f"{cause} set MALLOC_MMAP_THRESHOLD_=65536."
-    return Claim(replace(claim.finding, kind="host-heap", fix=fix, freed_bytes=None), HEAP_ITSELF)
+    return claim.amended(fix=f"{cause} set MALLOC_MMAP_THRESHOLD_=65536.", freed_bytes=None)
 
 
 def _claims(evidence: Evidence, stretch: Stretch) -> Iterator[Claim]:
@@ -161,8 +169,7 @@ def _claims(evidence: Evidence, stretch: Stretch) -> Iterator[Claim]:
     if not trend:
         return
     scans, last = [view.scan for view in views], stretch.end - 1
-    in_use = [(scan.host.malloc_in_use or 0) - scan.host.cpu_tensors for scan in scans]
-    heap_rate = scan_rate(scans, in_use)
+    heap_rate = scan_rate(scans, [scan.host.malloc_besides_tensors for scan in scans])
     held = list(_held_claims(evidence, views, trend, timeline.steps[last]))
     yield from held
 

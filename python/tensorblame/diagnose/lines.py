@@ -4,7 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 
-from tensorblame.diagnose.findings import Allocation
+from tensorblame.diagnose.findings import Allocation, Finding
 from tensorblame.trace.model import Frame, Site, Trace
 
 _MOST_LINES = 8
@@ -42,6 +42,10 @@ def allocations(trace: Trace, bytes_by_site: Mapping[int, int]) -> tuple[Allocat
         Allocation(*place, trace.sources.line(*place[:2]), modules.total(), _main_module(modules))
         for place, modules in largest
     )
+
+
+def places(finding: Finding) -> set[tuple[str, int]]:
+    return {(at.file, at.line) for at in finding.allocated_at}
 
 
 def has_frame(site: Site, file_part: str, function: str | None = None) -> bool:

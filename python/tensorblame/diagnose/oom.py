@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-from tensorblame.diagnose.composition import GROW_WITH_BATCH, OPTIMIZER, PARAMETERS
+from tensorblame.diagnose.composition import GROW_WITH_BATCH, OPTIMIZER, OTHER, PARAMETERS
 from tensorblame.diagnose.evidence import Evidence
 from tensorblame.diagnose.findings import Cause, Composition, Finding, OutOfMemory
 from tensorblame.diagnose.inventory import inventory
-from tensorblame.diagnose.lines import users_frame
+from tensorblame.diagnose.lines import places, users_frame
 from tensorblame.trace.model import Refusal, Trace, tensor_space
 from tensorblame.trace.notes import DeviceUsage, Failure
 from tensorblame.units import MIB, size
@@ -34,6 +34,7 @@ class _Scene:
     findings: list[Finding]  # the problems on this device
     failure: Failure
     other_devices: dict[str, DeviceUsage]
+    is_snapshot: bool  # then usage.total is only what this process had or could get
 
     @property
     def needed(self) -> int:
@@ -100,9 +101,10 @@ def _too_big(scene: _Scene) -> Verdict | None:
     advice = [
         f"Make this one tensor at least {factor:,.1f} times smaller, or compute it in chunks. "
         "Check the shapes at this line: an unintended broadcast is a common cause.",
-        "Freeing other memory cannot help.",
+        f"Freeing other {'tensors' if scene.is_snapshot else 'memory'} cannot help.",
     ]
-    summary = f"one tensor alone does not fit the {size(scene.usage.total)} that there is"
+    whose = "this process could get" if scene.is_snapshot else "there is"
+    summary = f"one tensor alone does not fit the {size(scene.usage.total)} that {whose}"
     return "request-too-big", summary, advice
 
 
@@ -132,6 +134,9 @@ def _free_but_refused(scene: _Scene) -> Verdict | None:
     enough = scene.needed + _ROUNDING if scene.request else _LARGE_SHARE * scene.usage.total
     if free < enough or scene.usage.cap:
         return None
+    if scene.is_snapshot:
+        look = "Look for torch.cuda.set_per_process_memory_fraction, then run `tensorblame doctor`."
+        return "unknown", f"it was refused though {size(free)} was free, as under a cap", [look]
     advice = list(scene.failure.driver_problems)
     if (available := scene.failure.host_available) is not None:
         advice.append(
@@ -208,11 +213,15 @@ def _capacity(scene: _Scene) -> Verdict:
             "that other libraries cannot use.",
         )
     fixed = scene.live - scene.bytes_of(*GROW_WITH_BATCH)
+    if scene.is_snapshot:  # there, other tensors may be anything
+        fixed -= scene.bytes_of(OTHER)
     if fixed > scene.live / 2:
         advice.append(
             f"{size(fixed)} does not depend on the batch. Use a smaller model, lower precision or "
             "a lighter optimizer, or shard it with FSDP."
         )
+    if scene.is_snapshot:
+        advice.append(f"If the device has well over {size(scene.room)}, see what else is using it.")
     largest = next(iter(scene.composition.categories), "tensors")
     return "capacity", f"the step does not fit, and {largest} take the most", advice
 
@@ -232,7 +241,7 @@ _CAUSES: list[Callable[[_Scene], Verdict | None]] = [
 def _general_advice(scene: _Scene, cause: Cause) -> Iterator[str]:
     if scene.device == "cpu" or cause in ("unknown", "free-but-refused"):
         return
-    for name, usage in scene.other_devices.items():
+    for name, usage in () if scene.is_snapshot else scene.other_devices.items():
         free, is_unused = usage.free or 0, usage.allocated < _TELLING_SHARE * usage.total
         if is_unused and free > max(scene.room, scene.needed) * (1 + _TELLING_SHARE):
             yield f"{name} has more room: {size(free)} is free there."
@@ -240,7 +249,7 @@ def _general_advice(scene: _Scene, cause: Cause) -> Iterator[str]:
             yield f"{name} is idle, and could take part of the batch or the model."
     if scene.request:
         has_garbage = any(finding.kind == "cycle" for finding in scene.findings)
-        also = "" if has_garbage else " gc.collect() and"
+        also = "" if has_garbage or scene.is_snapshot else " gc.collect() and"
         yield f"Calling{also} torch.cuda.empty_cache() will not help."
 
 
@@ -297,6 +306,12 @@ def _failed_device(trace: Trace, message: str) -> tuple[str, Refusal | None]:
     return min(in_use, key=lambda name: usage[name].free or 0), None
 
 
+def _was_there(finding: Finding, composition: Composition) -> bool:
+    """Growth that came after the refusal did not cause it."""
+    held = sum(at.bytes for at in composition.lines if (at.file, at.line) in places(finding))
+    return held * 2 >= finding.bytes
+
+
 def _scene(
     evidence: Evidence, failure: Failure, findings: Sequence[Finding]
 ) -> tuple[_Scene, Refusal | None]:
@@ -313,8 +328,13 @@ def _scene(
     elif not refusal:
         live = min(trace.peak_bytes(tensor_space(device)), usage.allocated)
     problems = [f for f in findings if f.device == device and f.severity == "problem"]
+    if refusal and trace.goes_on_after(refusal):
+        problems = [finding for finding in problems if _was_there(finding, composition)]
     request = refusal.size if refusal else None
-    return _Scene(device, request, usage, live, composition, problems, failure, others), refusal
+    scene = _Scene(
+        device, request, usage, live, composition, problems, failure, others, trace.is_snapshot
+    )
+    return scene, refusal
 
 
 def out_of_memory(evidence: Evidence, findings: Sequence[Finding]) -> OutOfMemory | None:
@@ -329,3 +349,12 @@ def out_of_memory(evidence: Evidence, findings: Sequence[Finding]) -> OutOfMemor
         advice[:0] = _growing_batches(evidence)
     advice += _general_advice(scene, cause)
     return OutOfMemory(scene.device, scene.request, cause, summary, details, tuple(advice))
+
+
+def unexplained_failure(trace: Trace) -> OutOfMemory | None:
+    """What is left to say if the post-mortem itself fails."""
+    if trace.info.failure is None:
+        return None
+    details = (f"the error: {trace.info.failure.message[:200]}",)
+    advice = ("Paste the error into `tensorblame explain -`.",)
+    return OutOfMemory(None, None, "unknown", "it could not be worked out", details, advice)

@@ -2,6 +2,7 @@
 
 import os
 from collections import Counter
+from collections.abc import Iterator
 
 from tensorblame.diagnose.findings import Host
 from tensorblame.diagnose.trend import FEWEST_RISES
@@ -49,7 +50,27 @@ def can_judge_growth(trace: Trace) -> bool:
     return len(trace.samples) > FEWEST_RISES
 
 
+def _snapshot_limits(trace: Trace) -> Iterator[str]:
+    yield (
+        "A PyTorch snapshot has only the CUDA allocator's blocks, sorted here by their stacks. To "
+        "see what holds them, record the job with `tensorblame run SCRIPT`."
+    )
+    if not trace.samples:
+        yield "No steps were found in it, so it cannot show whether memory grows."
+    elif not can_judge_growth(trace):
+        yield f"With {counted(trace.steps, 'step')}, a leak cannot be told from warm-up."
+    if trace.refusals:
+        if all(map(trace.goes_on_after, trace.refusals.values())):
+            yield f"The program caught the error, and went on to step {trace.steps:,}."
+        yield (
+            "It has neither the device's size, nor other processes, nor a cap on this one. "
+            "`tensorblame explain` reads those from the error's text."
+        )
+
+
 def limits(trace: Trace) -> tuple[str, ...]:
+    if trace.is_snapshot:
+        return (*trace.damage, *_snapshot_limits(trace), *trace.info.limits)
     found = [*trace.damage, *trace.info.limits]
     if not trace.info.torch:
         return (*found,) or ("The program did not import torch, so nothing was recorded.",)

@@ -1,6 +1,8 @@
 """Runs every rule over a trace."""
 
 from collections.abc import Callable, Iterable
+from functools import partial
+from typing import TypeVar
 
 from tensorblame.diagnose import overview
 from tensorblame.diagnose.devices import devices
@@ -11,14 +13,18 @@ from tensorblame.diagnose.graph_growth import graph_growth
 from tensorblame.diagnose.held_once import held_once
 from tensorblame.diagnose.host_growth import HEAP_ITSELF, host_growth
 from tensorblame.diagnose.imbalance import imbalance
-from tensorblame.diagnose.oom import out_of_memory
+from tensorblame.diagnose.lines import places
+from tensorblame.diagnose.oom import out_of_memory, unexplained_failure
 from tensorblame.diagnose.piled_up import piled_up
 from tensorblame.diagnose.stray_tensors import stray_tensors
 from tensorblame.diagnose.tensor_growth import tensor_growth
 from tensorblame.diagnose.worker_growth import worker_growth
 from tensorblame.trace.model import Trace
 
-_RULES: list[Callable[[Evidence], Iterable[Claim]]] = [
+_Part = TypeVar("_Part")
+_Rule = Callable[[Evidence], Iterable[Claim]]
+
+_RULES: list[_Rule] = [
     tensor_growth,
     piled_up,
     graph_growth,
@@ -49,9 +55,7 @@ def _repeats(claim: Claim, earlier: Claim) -> bool:
         return False
     same_lines = bool(finding.allocated_at) and finding.bytes_per_step is None
     same_lines = same_lines and finding.kind == first.kind
-    same_lines = same_lines and {at.line for at in finding.allocated_at} <= {
-        at.line for at in first.allocated_at
-    }
+    same_lines = same_lines and places(finding) <= places(first)
     return same_lines or _overlap(claim.cause, earlier.cause)
 
 
@@ -72,23 +76,36 @@ def diagnose(trace: Trace) -> Diagnosis:
     evidence = Evidence(trace)
     claims: list[Claim] = []
     faults = []
-    for rule in _RULES:
+
+    def guarded(name: str, work: Callable[[], _Part], otherwise: _Part) -> _Part:
         try:
-            claims += rule(evidence)
-        except Exception as error:  # one broken rule must not cost the user the whole report
-            faults.append(f"The rule {rule.__name__} failed, so findings may be missing: {error!r}")
+            return work()
+        except Exception as error:  # one broken part must not cost the user the whole report
+            faults.append(f"{name} failed, so this report is incomplete: {error!r}")
+            return otherwise
+
+    def apply(rule: _Rule) -> None:
+        claims.extend(rule(evidence))
+
+    for rule in _RULES:
+        guarded(f"The rule {rule.__name__}", partial(apply, rule), None)
     findings = _one_for_each_cause(claims)
-    oom = out_of_memory(evidence, findings)
-    has_problem = oom is not None or any(finding.severity == "problem" for finding in findings)
     is_clear = overview.can_judge_growth(trace) and not faults and not trace.damage
+    # Only a scan can show that growth is harmless.
+    if trace.is_snapshot and any(finding.bytes_per_step for finding in findings):
+        is_clear = False
+    oom = guarded(
+        "The post-mortem", lambda: out_of_memory(evidence, findings), unexplained_failure(trace)
+    )
+    has_problem = oom is not None or any(finding.severity == "problem" for finding in findings)
     return Diagnosis(
         verdict="problem" if has_problem else "healthy" if is_clear else "unknown",
         steps=trace.steps,
-        step_source=overview.step_source(trace),
+        step_source=guarded("Naming the steps", lambda: overview.step_source(trace), None),
         ended=trace.ended,
-        devices=devices(evidence),
-        host=overview.host(trace),
+        devices=guarded("Summing up the devices", lambda: devices(evidence), ()),
+        host=guarded("Summing up the host", lambda: overview.host(trace), None),
         findings=findings,
         oom=oom,
-        limits=(*overview.limits(trace), *faults),
+        limits=(*guarded("Listing the limits", lambda: overview.limits(trace), ()), *faults),
     )

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from tensorblame.diagnose.blame import Blame, share_out
 from tensorblame.diagnose.evidence import Claim, Evidence
 from tensorblame.diagnose.holding import Holding
-from tensorblame.diagnose.lines import is_inside_module, runs_in_module
+from tensorblame.diagnose.lines import has_frame, is_inside_module, runs_in_module
 from tensorblame.diagnose.paths import MODULE_ROLES, MODULE_TABLES
 from tensorblame.diagnose.site_growth import Growth, growing_sites
 from tensorblame.diagnose.timeline import Stretch
 from tensorblame.diagnose.trend import FEWEST_RISES, Trend, find_trend
-from tensorblame.trace.model import Space, StepKind
+from tensorblame.trace.model import Frame, Space, StepKind
 from tensorblame.trace.scan import Via
 from tensorblame.units import KIB, MIB, size
 
@@ -74,6 +74,23 @@ def _is_training_state(holding: Holding) -> bool:
     return names[-1:] == ["grad"] and set(names[:-1]) <= set(MODULE_TABLES)
 
 
+def _doubt_without_scans(
+    evidence: Evidence, growing: dict[int, Growth], loop: Frame, total: int
+) -> str | None:
+    """With no holder to judge by, growth in a mere loop is a leak only in the plainest case."""
+    trace = evidence.trace
+    sites = [trace.sites[site] for site in growing]
+    if sum(max(site.live_bytes, site.bytes_at_refusal) for site in sites) < total * _STILL_THERE:
+        return "but it was given back before the dump"
+    if not any(runs_in_module(site) or has_frame(site, "", "forward") for site in trace.sites):
+        return "in a loop that runs no model"
+    if not trace.is_users(loop.file):
+        return f"in a loop of a library's {loop.function}()"
+    if all(map(runs_in_module, sites)) and not any(g.gains_blocks for g in growing.values()):
+        return "in tensors that the model extends, as it would a cache of keys and values"
+    return None
+
+
 def _excuse(
     evidence: Evidence, blame: Blame, stretch: Stretch, rate: float, total: int
 ) -> str | None:
@@ -85,7 +102,12 @@ def _excuse(
         if steps_to_fill <= (evidence.steps_left(device, rate) or 0):
             return f"it will stop at {holding.bound:,} items"
     trace = evidence.trace
-    if trace.info.failure and evidence.device_of(next(iter(blame.parts))) in trace.refusals:
+    refusal = trace.refusals.get(evidence.device_of(next(iter(blame.parts))))
+    if (
+        trace.info.failure
+        and refusal
+        and timeline.samples[stretch.end - 1].time_ns <= refusal.time_ns
+    ):
         at_failure = sum(
             trace.sites[site].bytes_at_refusal * part for site, part in blame.parts.items()
         )
@@ -132,6 +154,8 @@ def _claim(
         return None
     serious = total >= _LARGE or (total >= _SMALLEST_PROBLEM and rate >= _SLOWEST_PROBLEM)
     excuse = _excuse(evidence, blame, stretch, rate, total)
+    if evidence.trace.is_snapshot and (loop := evidence.timeline.samples[stretch.end - 1].loop):
+        excuse = excuse or _doubt_without_scans(evidence, growing, loop, total)
     summary = f"{space.device} grows {size(rate)} a step: {size(total)} so far"
     return evidence.claim(
         blame.holding,

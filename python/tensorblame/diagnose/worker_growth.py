@@ -1,7 +1,6 @@
 """Rule: worker processes, such as a DataLoader's, whose own memory grows."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 from tensorblame.diagnose.evidence import Claim, Evidence
 from tensorblame.diagnose.holding import Holding, ScanView
@@ -34,6 +33,13 @@ def worker_growth(evidence: Evidence) -> Iterator[Claim]:
     if rate < _SLOWEST * len(workers) or gained < _SMALLEST * max(len(workers), 1):
         return
     holding = _dataset_objects(views[-1], at_least=gained / len(workers) / 4)
+    fix = (
+        f"{holding.name} is {size(holding.path.leaf.host_bytes)} of small Python objects. Reading "
+        "one writes its reference count, so each forked worker ends up with its own copy. Keep "
+        "them in one NumPy array or tensor."
+        if holding
+        else "Workers are not scanned, so the holder is unknown. Run with num_workers=0 to see it."
+    )
     claim = evidence.claim(
         holding,
         severity="problem" if holding else "note",
@@ -42,13 +48,8 @@ def worker_growth(evidence: Evidence) -> Iterator[Claim]:
         size=gained,
         per_step=rate,
         sites={},
+        kind="host-heap",
+        fix=fix,
+        cause="workers",
     )
-    fix = (
-        f"{holding.name} is {size(holding.path.leaf.host_bytes)} of small Python objects. Reading "
-        "one writes its reference count, so each forked worker ends up with its own copy. Keep "
-        "them in one NumPy array or tensor."
-        if holding
-        else "Workers are not scanned, so the holder is unknown. Run with num_workers=0 to see it."
-    )
-    finding = replace(claim.finding, kind="host-heap", fix=fix, freed_bytes=None, stored_at=None)
-    yield Claim(replace(finding, steps_left=None), "workers")
+    yield claim.amended(freed_bytes=None, stored_at=None, steps_left=None)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import cached_property
 from typing import Literal
 
 from tensorblame.trace.notes import RunInfo
@@ -11,6 +12,9 @@ from tensorblame.trace.scan import Scan
 from tensorblame.trace.sources import Sources
 
 Ending = Literal["finished", "error", "killed", "running"]
+
+# In a snapshot, the marker of what a thread with no Python frames did, as autograd's threads are.
+NO_PYTHON_STACK = "<no Python stack>"
 
 
 class Pool(IntEnum):
@@ -131,6 +135,7 @@ class Trace:
     refusals: dict[str, Refusal]  # by device
     sources: Sources
     damage: list[str]
+    is_snapshot: bool = False  # PyTorch's own: CUDA blocks only, with no scans and no source
 
     @property
     def steps(self) -> int:
@@ -139,8 +144,17 @@ class Trace:
             return 0
         return self.samples[-1].step + (self.samples[-1].kind is StepKind.LOOP)
 
+    def goes_on_after(self, refusal: Refusal) -> bool:
+        return bool(self.samples) and self.samples[-1].time_ns > refusal.time_ns
+
     def peak_bytes(self, space: Space) -> int:
         return self.peaks[space].bytes if space in self.peaks else 0
 
+    @cached_property
+    def _users_files(self) -> dict[str, bool]:
+        return {}
+
     def is_users(self, file: str) -> bool:
-        return is_users(file, self.info.origins)
+        if file not in self._users_files:
+            self._users_files[file] = is_users(file, self.info.origins)
+        return self._users_files[file]

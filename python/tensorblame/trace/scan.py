@@ -83,6 +83,10 @@ class HostUsage:
     malloc_free: int | None = None
     workers: dict[str, int] = field(default_factory=dict)  # private bytes by process id
 
+    @property
+    def malloc_besides_tensors(self) -> int:
+        return (self.malloc_in_use or 0) - self.cpu_tensors
+
 
 @dataclass
 class Scan:
