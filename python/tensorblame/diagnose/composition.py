@@ -1,15 +1,16 @@
 """What the tensors on a device are, at its peak or when it refused a request."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Set
 
 from tensorblame.diagnose.findings import Composition, ModuleBytes
 from tensorblame.diagnose.holding import ScanView
-from tensorblame.diagnose.lines import allocations, fold_layers, has_frame, runs_in_module
+from tensorblame.diagnose.lines import allocations, fold_layers
 from tensorblame.diagnose.paths import Path
+from tensorblame.diagnose.stack_roles import Role, StackRoles
 from tensorblame.diagnose.timeline import Timeline
-from tensorblame.trace.model import NO_PYTHON_STACK, Site, Trace, tensor_space
-from tensorblame.trace.scan import GRADIENT, PARAMETER, Share
+from tensorblame.trace.model import Site, Trace, tensor_space
+from tensorblame.trace.scan import GRADIENT, PARAMETER
 
 PARAMETERS, GRADIENTS, OPTIMIZER = "parameters", "gradients", "optimizer state"
 ACTIVATIONS, INPUTS, TEMPORARIES = "saved activations", "inputs", "temporaries"
@@ -21,26 +22,37 @@ REPLICAS, GATHERED, WORKSPACES, OTHER = (
 )
 
 GROW_WITH_BATCH = (ACTIVATIONS, INPUTS, TEMPORARIES, GATHERED)
+_SEEN_CATEGORIES = (PARAMETERS, GRADIENTS, OPTIMIZER, ACTIVATIONS, OTHER)
 _MOST_MODULES = 12
+_CATEGORY_BY_ROLE: dict[Role, str] = {  # the first that fits
+    "optimizer set-up": OPTIMIZER,
+    "optimizer": TEMPORARIES,
+    "loading data": INPUTS,
+    "building": PARAMETERS,
+    "forward": TEMPORARIES,
+    "loading weights": OTHER,
+}
 
 
-def _seen_as(path: Path, share: Share) -> str:
+def _seen_as(path: Path, roles: int) -> str:
     is_buffer = any(hop.text == "_buffers" for hop in path.hops) and not path.leaf.autograd_nodes
-    if share.roles & PARAMETER or is_buffer:
+    if roles & PARAMETER or is_buffer:
         return PARAMETERS
-    if share.roles & GRADIENT:
+    if roles & GRADIENT:
         return GRADIENTS
     if path.first_level("optimizer") is not None:
         return OPTIMIZER
     return ACTIVATIONS if path.leaf.autograd_nodes else OTHER
 
 
-def _is_in_backward(site: Site) -> bool:
-    return (
-        has_frame(site, "/torch/autograd/", "backward")
-        or has_frame(site, "/autograd/", "grad")
-        or has_frame(site, NO_PYTHON_STACK)
-    )
+def _sorted_by_category(view: ScanView) -> dict[str, dict[int, int]]:
+    seen: dict[str, dict[int, int]] = defaultdict(lambda: defaultdict(int))
+    for path in view.paths:
+        kinds = {share.roles for share in path.leaf.shares}
+        amounts = {roles: seen[_seen_as(path, roles)] for roles in kinds}
+        for site, count, _, roles in path.leaf.shares:
+            amounts[roles][site] += count
+    return seen
 
 
 def _is_renewed(site: Site) -> bool:
@@ -66,32 +78,30 @@ class Composer:
 
     def __init__(self, trace: Trace, timeline: Timeline, views: list[ScanView]) -> None:
         self._trace = trace
+        self._roles = StackRoles()
         self._workspaces = workspace_bytes(trace)
-        self._seen: dict[int, Counter[str]] = defaultdict(Counter)
+        # For each category and site, the most that any scan saw.
+        self._seen: dict[str, dict[int, int]] = defaultdict(dict)
         for view in views:
-            seen: dict[int, Counter[str]] = defaultdict(Counter)
-            for path in view.paths:
-                for share in path.leaf.shares:
-                    seen[share.site][_seen_as(path, share)] += share.bytes
-            for site, amounts in seen.items():
-                self._seen[site] |= amounts
+            for category, amounts in _sorted_by_category(view).items():
+                most_seen = self._seen[category]
+                most_seen.update({s: n for s, n in amounts.items() if n > most_seen.get(s, 0)})
+        totals: dict[int, int] = defaultdict(int)
+        largest: dict[int, dict[int, int]] = {}
+        for amounts in self._seen.values():
+            for site, count in amounts.items():
+                totals[site] += count
+                if site not in largest or count > largest[site][site]:
+                    largest[site] = amounts
         # What a site has added since the last scan is taken to be more of the same.
-        for site, amounts in self._seen.items():
-            most = max((live for live, _ in timeline.changes.get(site, {}).values()), default=0)
-            unseen = most - amounts.total() - self._workspaces.get(site, 0)
-            amounts[amounts.most_common(1)[0][0]] += max(unseen, 0)
+        for site in totals.keys() & timeline.series.keys():
+            unseen = max(timeline.series[site].bytes) - totals[site] - self._workspaces.get(site, 0)
+            largest[site][site] += max(unseen, 0)
 
-    def _by_stack(self, site: Site) -> str:
-        if has_frame(site, "/torch/optim/"):
-            return OPTIMIZER if has_frame(site, "/torch/optim/", "_init_group") else TEMPORARIES
-        if has_frame(site, "/torch/utils/data/") or has_frame(site, "/torch/nn/", "scatter"):
-            return INPUTS
-        if has_frame(site, "/torch/nn/", "__init__") or has_frame(site, "/torch/nn/", "_apply"):
-            return PARAMETERS
-        if runs_in_module(site) or has_frame(site, "/torch/nn/functional"):
-            return TEMPORARIES
-        if has_frame(site, "/torch/serialization"):
-            return OTHER
+    def _by_stack(self, site: Site, roles: Set[Role]) -> str:
+        for role, category in _CATEGORY_BY_ROLE.items():
+            if role in roles:
+                return category
         # With no scan to say otherwise, weights made in a loop would pass for inputs.
         if self._trace.is_snapshot and not (self._trace.samples and _is_renewed(site)):
             return OTHER
@@ -99,18 +109,20 @@ class Composer:
 
     def _limits(self, index: int, freed_by_backward: int | None) -> Iterator[tuple[str, float]]:
         """Categories in order of certainty, each with the most bytes that it can take."""
-        site, seen, rest = self._trace.sites[index], self._seen[index], float("inf")
+        site, rest = self._trace.sites[index], float("inf")
+        seen = {name: self._seen[name].get(index, 0) for name in _SEEN_CATEGORIES}
         yield WORKSPACES, self._workspaces.get(index, 0)
-        if _is_in_backward(site):
+        roles = self._roles.of(site.stack)
+        if "backward" in roles:
             if freed_by_backward is None:
                 yield from ((GRADIENTS, seen[GRADIENTS] or seen[OTHER]), (TEMPORARIES, rest))
             yield from ((TEMPORARIES, freed_by_backward or 0), (GRADIENTS, rest))
-        if has_frame(site, "/torch/nn/parallel/", "replicate"):
+        if "replicate" in roles:
             yield REPLICAS, rest
-        if has_frame(site, "/torch/nn/parallel/", "gather"):
+        if "gather" in roles:
             yield GATHERED, rest
         yield from ((name, seen[name]) for name in (PARAMETERS, GRADIENTS, OPTIMIZER))
-        by_stack = self._by_stack(site)
+        by_stack = self._by_stack(site, roles)
         yield ACTIVATIONS, max(freed_by_backward or 0, seen[ACTIVATIONS])
         yield OTHER, seen[OTHER] if by_stack == TEMPORARIES else 0
         yield by_stack, rest
@@ -122,9 +134,12 @@ class Composer:
             site = self._trace.sites[index]
             modules[fold_layers(site.module)] += left if site.module else 0
             for name, limit in self._limits(index, site.freed_by_backward if at_peak else None):
-                taken = int(min(left, limit))
-                categories[name] += taken
-                left -= taken
+                if limit:
+                    taken = int(min(left, limit))
+                    categories[name] += taken
+                    left -= taken
+                if not left:
+                    break
         return Composition(
             dict((+categories).most_common()),
             tuple(ModuleBytes(*entry) for entry in (+modules).most_common(_MOST_MODULES)),
@@ -133,9 +148,8 @@ class Composer:
 
     def _sites_on(self, device: str) -> list[tuple[int, Site]]:
         space = tensor_space(device)
-        return [
-            (index, site) for index, site in enumerate(self._trace.sites) if site.space == space
-        ]
+        sites = enumerate(self._trace.sites)
+        return [(index, site) for index, site in sites if site.space == space]
 
     def at_peak(self, device: str) -> Composition:
         amounts = {

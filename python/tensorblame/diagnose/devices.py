@@ -121,7 +121,8 @@ def _accounts_at_peak(
 def _device(evidence: Evidence, name: str, live: Counter[Space]) -> Device:
     trace, space = evidence.trace, tensor_space(name)
     composition, usage = evidence.composer.at_peak(name), trace.info.usage.get(name)
-    launches = [site for site in trace.sites if site.space == Space(Pool.KERNELS, name)]
+    kernels = Space(Pool.KERNELS, name)
+    launches = [site for site in trace.sites if site.space == kernels]
     has_kernels = trace.info.records_kernels and name != "cpu"
     return Device(
         name,

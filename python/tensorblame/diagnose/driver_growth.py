@@ -20,7 +20,7 @@ _OUTSIDE_FIX = (
 
 def _claim(evidence: Evidence, space: Space, stretch: Stretch) -> Claim | None:
     growing = growing_sites(evidence.timeline, space, stretch)
-    sites = {site: growth.live[stretch.end - 1] for site, growth in growing.items()}
+    sites = {site: growth.series.bytes_at(stretch.end - 1) for site, growth in growing.items()}
     rate, total = sum(growth.trend.per_step for growth in growing.values()), sum(sites.values())
     if rate < _SLOWEST or total < _SMALLEST:
         return None

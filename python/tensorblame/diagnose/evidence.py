@@ -38,6 +38,7 @@ class Evidence:
         self.timeline = Timeline(trace)
         self.code = Code(trace)
         self.views = [ScanView(scan) for scan in trace.scans]
+        self._is_stored_into: dict[Holding, bool] = {}
 
     @cached_property
     def composer(self) -> Composer:
@@ -66,11 +67,11 @@ class Evidence:
     def belongs_to_library(self, holding: Holding) -> bool:
         """Whether only a running library function holds it, and the user stores nothing there."""
         root = holding.root
-        return (
-            root.via is Via.FRAME
-            and not self.trace.is_users(root.file)
-            and self.code.store_into(holding, set()) is None
-        )
+        if root.via is not Via.FRAME or self.trace.is_users(root.file):
+            return False
+        if holding not in self._is_stored_into:  # asked for each site, and it reads all the source
+            self._is_stored_into[holding] = self.code.store_into(holding, set()) is not None
+        return not self._is_stored_into[holding]
 
     def claim(
         self,

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from tensorblame.diagnose.composition import GATHERED, PARAMETERS
 from tensorblame.diagnose.evidence import Claim, Evidence
 from tensorblame.diagnose.findings import Finding
-from tensorblame.diagnose.lines import has_frame
+from tensorblame.diagnose.stack_roles import StackRoles
 from tensorblame.trace.model import Pool, tensor_space
 from tensorblame.units import MIB, size
 
@@ -15,10 +15,13 @@ _SMALLEST, _SMALLEST_RATIO = MIB, 1.2
 
 def imbalance(evidence: Evidence) -> Iterator[Claim]:
     trace = evidence.trace
+    if sum(space.pool is Pool.CUDA_TENSORS for space in trace.peaks) < 2:
+        return
+    roles = StackRoles()
     peaks = {
         site.space.device: trace.peak_bytes(tensor_space(site.space.device))
         for site in trace.sites
-        if site.space.pool is Pool.CUDA_TENSORS and has_frame(site, "/nn/parallel/parallel_apply")
+        if site.space.pool is Pool.CUDA_TENSORS and "replica" in roles.of(site.stack)
     }
     if len(peaks) < 2:
         return

@@ -1,21 +1,28 @@
 """From sites to the lines that a user should look at."""
 
+import functools
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Mapping
 
 from tensorblame.diagnose.findings import Allocation, Finding
 from tensorblame.trace.model import Frame, Site, Trace
 
 _MOST_LINES = 8
+_Place = tuple[str, int, str]
 
 
 def users_frame(trace: Trace, site: Site) -> Frame | None:
     """The innermost frame in the user's code, or failing that the innermost of all."""
-    frames = [frame for frame in site.frames() if frame.function]
-    return next((frame for frame in frames if trace.is_users(frame.file)), next(iter(frames), None))
+    innermost = None
+    for frame in site.frames():
+        if frame.function and trace.is_users(frame.file):
+            return frame
+        innermost = innermost or (frame if frame.function else None)
+    return innermost
 
 
+@functools.lru_cache(maxsize=4096)
 def fold_layers(module: str) -> str:
     """`layers.3.mlp` becomes `layers.*.mlp`."""
     return re.sub(r"(?<=\.)\d+(?=\.|$)", "*", module)
@@ -33,14 +40,22 @@ def _main_module(modules: Counter[str]) -> str | None:
 
 
 def allocations(trace: Trace, bytes_by_site: Mapping[int, int]) -> tuple[Allocation, ...]:
-    lines: dict[tuple[str, int, str], Counter[str]] = defaultdict(Counter)
+    totals: Counter[_Place] = Counter()
+    placed: list[tuple[_Place, str, int]] = []
     for site, count in bytes_by_site.items():
         if site >= 0 and (frame := users_frame(trace, trace.sites[site])):
-            lines[frame.file, frame.line, frame.function][trace.sites[site].module] += count
-    largest = sorted(lines.items(), key=lambda entry: -entry[1].total())[:_MOST_LINES]
+            place = frame.file, frame.line, frame.function
+            totals[place] = totals.get(place, 0) + count
+            placed.append((place, trace.sites[site].module, count))
+    largest: dict[_Place, Counter[str]] = {
+        at: Counter() for at, _ in totals.most_common(_MOST_LINES)
+    }
+    for place, module, count in placed:
+        if place in largest:
+            largest[place][module] += count
     return tuple(
         Allocation(*place, trace.sources.line(*place[:2]), modules.total(), _main_module(modules))
-        for place, modules in largest
+        for place, modules in largest.items()
     )
 
 

@@ -1,27 +1,27 @@
 """The sites whose live bytes grow."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
+from tensorblame.diagnose.series import Series
 from tensorblame.diagnose.timeline import Stretch, Timeline
-from tensorblame.diagnose.trend import FEWEST_RISES, Trend, find_trend
+from tensorblame.diagnose.trend import FEWEST_RISES, Trend
 from tensorblame.trace.model import Space
 
 
 @dataclass(frozen=True)
 class Growth:
     trend: Trend  # its start counts from the first sample of the run
-    live: list[int]
+    series: Series
     gains_blocks: bool
+
+    def gain(self, first: int, last: int) -> int:
+        return self.series.bytes_at(last) - self.series.bytes_at(first)
 
 
 def growing_sites(timeline: Timeline, space: Space, stretch: Stretch) -> dict[int, Growth]:
-    part = slice(stretch.start, stretch.end)
     growing = {}
-    for site in timeline.sites_in(space):
-        if len(timeline.changes[site]) >= FEWEST_RISES:
-            live, blocks = timeline.series(site)
-            if trend := find_trend(timeline.steps[part], live[part]):
-                trend = replace(trend, start=trend.start + stretch.start)
-                gained_blocks = blocks[stretch.end - 1] - blocks[trend.start]
-                growing[site] = Growth(trend, live, gained_blocks >= FEWEST_RISES - 1)
+    for site, series in timeline.sites_in(space).items():
+        if trend := series.trend(stretch.start, stretch.end):
+            gained_blocks = series.blocks_at(stretch.end - 1) - series.blocks_at(trend.start)
+            growing[site] = Growth(trend, series, gained_blocks >= FEWEST_RISES - 1)
     return growing

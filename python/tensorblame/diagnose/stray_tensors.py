@@ -6,15 +6,16 @@ from collections.abc import Iterator
 from tensorblame.diagnose.evidence import Claim, Evidence
 from tensorblame.diagnose.findings import Finding, Severity
 from tensorblame.diagnose.lines import allocations, has_frame
+from tensorblame.trace.model import StepKind
 from tensorblame.trace.notes import StrayTensors
 from tensorblame.units import size
 
 
 def _consequence(evidence: Evidence, stray: StrayTensors) -> tuple[Severity, str] | None:
     in_replicas = f"in every DataParallel replica they stay on {stray.device}"
+    sites = [evidence.trace.sites[site] for site, _ in stray.shares if site >= 0]
     if stray.holds == "tensors":
         # What a module collects as it runs is data, and the rules on growth judge that.
-        sites = [evidence.trace.sites[site] for site, _ in stray.shares if site >= 0]
         if not any(has_frame(site, "", "__init__") for site in sites):
             return None
         return ("problem", in_replicas) if stray.replicated else ("note", ".to() misses them")
@@ -23,8 +24,12 @@ def _consequence(evidence: Evidence, stray: StrayTensors) -> tuple[Severity, str
             return "problem", f"they train well on one GPU, but {in_replicas}"
         return None
     missed = ".to(), state_dict() and DataParallel miss them"
-    if stray.untrained and evidence.timeline.has_optimizer_steps():
+    if stray.untrained and evidence.timeline.has_steps_of(StepKind.OPTIMIZER):
         return "problem", f"the optimizer neither trains them nor clears their .grad, and {missed}"
+    # Marks hide the optimizer's steps, so here it is not known whether there is one.
+    has_gradients = any(has_frame(site, "/torch/autograd/", "backward") for site in sites)
+    if stray.untrained and has_gradients and evidence.timeline.has_steps_of(StepKind.MARK):
+        return "problem", f"they get gradients, but are not among its parameters(), and {missed}"
     return ("problem" if stray.replicated or stray.left_behind else "note"), missed
 
 

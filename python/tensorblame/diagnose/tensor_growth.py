@@ -28,13 +28,13 @@ def _scattered_growth(evidence: Evidence, space: Space, stretch: Stretch) -> dic
         return {}
     settled = trend.start + (last - trend.start) // 3
     growing = {}
-    for site in timeline.sites_in(space):
-        if len(timeline.changes[site]) < FEWEST_RISES and min(timeline.changes[site]) > settled:
-            live, _ = timeline.series(site)
-            rate = live[last] / max(timeline.steps[last] - timeline.steps[settled], 1)
+    for site, series in timeline.sites_in(space).items():
+        if series.samples[1] > settled and series.change_count < FEWEST_RISES:
+            live = series.bytes_at(last)
+            rate = live / max(timeline.steps[last] - timeline.steps[settled], 1)
             if rate:
-                growing[site] = Growth(Trend(trend.start, live[last], rate), live, True)
-    is_steady = len({min(timeline.changes[site]) for site in growing}) >= FEWEST_RISES
+                growing[site] = Growth(Trend(trend.start, live, rate), series, True)
+    is_steady = len({growth.series.samples[1] for growth in growing.values()}) >= FEWEST_RISES
     explains = sum(growth.trend.per_step for growth in growing.values()) > trend.per_step / 2
     return growing if is_steady and explains else {}
 
@@ -50,7 +50,7 @@ def _without_changing_shapes(
     start = min(growth.trend.start for growth in replaced)
     middle = (start + last) // 2
     allocated = evidence.timeline.bytes_allocated_per_step
-    explained = sum(growth.live[last] - growth.live[start] for growth in replaced) / 2
+    explained = sum(growth.gain(start, last) for growth in replaced) / 2
     others_are_flat = allocated(middle, last) - allocated(start, middle) < explained * 1.25
 
     def accumulates(site: int) -> bool:
@@ -139,7 +139,7 @@ def _claim(
 ) -> Claim | None:
     rate = sum(growing[site].trend.per_step * part for site, part in blame.parts.items())
     sites = {
-        site: round(growing[site].live[stretch.end - 1] * part)
+        site: round(growing[site].series.bytes_at(stretch.end - 1) * part)
         for site, part in blame.parts.items()
     }
     total = sum(sites.values())
@@ -175,14 +175,12 @@ def _is_offset(
     timeline, last = evidence.timeline, stretch.end - 1
     start = min(growth.trend.start for growth in growing.values())
     start += (last - start) // 3
-    released = 0
-    for site in timeline.sites_in(space):
-        if site not in growing and len(timeline.changes[site]) >= FEWEST_RISES:
-            live, _ = timeline.series(site)
-            falling = [max(live) - value for value in live[start : last + 1]]
-            if find_trend(timeline.steps[start : last + 1], falling):
-                released += live[start] - live[last]
-    return released * 2 > sum(growth.live[last] - growth.live[start] for growth in growing.values())
+    released = sum(
+        series.bytes_at(start) - series.bytes_at(last)
+        for site, series in timeline.sites_in(space).items()
+        if site not in growing and series.trend(start, stretch.end, falling=True)
+    )
+    return released * 2 > sum(growth.gain(start, last) for growth in growing.values())
 
 
 def tensor_growth(evidence: Evidence) -> Iterator[Claim]:

@@ -1,9 +1,12 @@
 """A trace's samples as one series for each site, and the stretches worth judging."""
 
+from bisect import bisect_right
 from collections import defaultdict
 from dataclasses import dataclass
 from itertools import accumulate
+from operator import sub
 
+from tensorblame.diagnose.series import Series
 from tensorblame.trace.model import Sample, Space, StepKind, Trace
 from tensorblame.trace.scan import Scan
 
@@ -25,32 +28,32 @@ def _source(sample: Sample) -> tuple[StepKind, object]:
 
 class Timeline:
     def __init__(self, trace: Trace) -> None:
-        self._trace = trace
         self.samples = trace.samples
         self.steps = [sample.step for sample in trace.samples]
-        self.changes: dict[int, dict[int, tuple[int, int]]] = defaultdict(dict)
+        self._times = sorted(sample.time_ns for sample in trace.samples)
+        self.series: dict[int, Series] = {}  # by site, for those that any sample has
         for index, sample in enumerate(trace.samples):
             for site, live_bytes, live_blocks in sample.changes:
-                self.changes[site][index] = (live_bytes, live_blocks)
+                if (series := self.series.get(site)) is None:
+                    series = self.series[site] = Series(self.steps)
+                series.samples.append(index)
+                series.bytes.append(live_bytes)
+                series.blocks.append(live_blocks)
+        self._by_space: dict[Space, dict[int, Series]] = defaultdict(dict)
+        for site, series in self.series.items():
+            self._by_space[trace.sites[site].space][site] = series
         self._totals: dict[Space, list[int]] = {}
 
-    def series(self, site: int) -> tuple[list[int], list[int]]:
-        """The site's live bytes and live blocks at each sample."""
-        changes, latest = self.changes[site], (0, 0)
-        values = [latest := changes.get(index, latest) for index in range(len(self.samples))]
-        return [value[0] for value in values], [value[1] for value in values]
-
-    def sites_in(self, space: Space) -> list[int]:
-        return [site for site in self.changes if self._trace.sites[site].space == space]
+    def sites_in(self, space: Space) -> dict[int, Series]:
+        return self._by_space[space]
 
     def total(self, space: Space) -> list[int]:
         if space not in self._totals:
             differences = [0] * len(self.samples)
-            for site in self.sites_in(space):
-                before = 0
-                for index, (live_bytes, _) in self.changes[site].items():
-                    differences[index] += live_bytes - before
-                    before = live_bytes
+            for series in self.sites_in(space).values():
+                rises = map(sub, series.bytes[1:], series.bytes)
+                for index, rise in zip(series.samples[1:], rises, strict=True):
+                    differences[index] += rise
             self._totals[space] = list(accumulate(differences))
         return self._totals[space]
 
@@ -90,12 +93,12 @@ class Timeline:
             )
         ]
 
-    def has_optimizer_steps(self) -> bool:
-        return any(sample.kind is not StepKind.LOOP for sample in self.samples)
+    def has_steps_of(self, kind: StepKind) -> bool:
+        return any(sample.kind is kind for sample in self.samples)
 
     def trains_after(self, stretch: Stretch) -> bool:
         return any(sample.kind is not StepKind.LOOP for sample in self.samples[stretch.end :])
 
     def index_at(self, scan: Scan) -> int:
         """The last sample before the scan, or -1."""
-        return sum(sample.time_ns <= scan.time_ns for sample in self.samples) - 1
+        return bisect_right(self._times, scan.time_ns) - 1

@@ -4,6 +4,7 @@ from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
+from operator import sub
 
 FEWEST_RISES = 5
 
@@ -16,7 +17,13 @@ class Trend:
 
 
 def largest_drop(values: Sequence[int]) -> int:
-    return max(high - value for high, value in zip(accumulate(values, max), values, strict=True))
+    return max(map(sub, accumulate(values, max), values))
+
+
+def swings(values: Sequence[int]) -> bool:
+    """Rules most series out quickly: a recent drop is already too large for any gain."""
+    recent = values[-16:]
+    return values[-1] - min(values) <= 2 * max(0, *map(sub, recent, recent[1:]))
 
 
 def _steady_rate(steps: Sequence[int], floor: list[int], rises: list[int]) -> float | None:
