@@ -82,7 +82,8 @@ def _doubt_without_scans(
     sites = [trace.sites[site] for site in growing]
     if sum(max(site.live_bytes, site.bytes_at_refusal) for site in sites) < total * _STILL_THERE:
         return "but it was given back before the dump"
-    if not any(runs_in_module(site) or has_frame(site, "", "forward") for site in trace.sites):
+    busy = sites + [site for site in trace.sites if site.calls > site.live_blocks]
+    if not any(runs_in_module(site) or has_frame(site, "", "forward") for site in busy):
         return "in a loop that runs no model"
     if not trace.is_users(loop.file):
         return f"in a loop of a library's {loop.function}()"

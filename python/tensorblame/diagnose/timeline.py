@@ -3,6 +3,7 @@
 from bisect import bisect_right
 from collections import defaultdict
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import accumulate
 from operator import sub
 
@@ -43,6 +44,14 @@ class Timeline:
         for site, series in self.series.items():
             self._by_space[trace.sites[site].space][site] = series
         self._totals: dict[Space, list[int]] = {}
+
+    @cached_property
+    def changes(self) -> dict[int, dict[int, tuple[int, int]]]:
+        """Live bytes and blocks, by site and by the samples at which they change."""
+        return {
+            site: dict(zip(s.samples[1:], zip(s.bytes[1:], s.blocks[1:], strict=True), strict=True))
+            for site, s in self.series.items()
+        }
 
     def sites_in(self, space: Space) -> dict[int, Series]:
         return self._by_space[space]

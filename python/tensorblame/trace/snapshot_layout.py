@@ -61,6 +61,7 @@ class DeviceDump:
 
 
 class Settings(NamedTuple):
+    expandable: bool
     max_split_size: int | None
     divisions: dict[int, int]  # by the power of two, in MiB, at which they start to apply
 
@@ -112,6 +113,7 @@ def _settings(fields: dict[str, Any]) -> Settings:
     table = _dict(fields.get("roundup_power2_divisions", {}), "roundup_power2_divisions")
     split = fields.get("max_split_size", -1)
     return Settings(
+        bool(fields.get("expandable_segments")),
         None if split == -1 else _number(fields, "max_split_size"),
         {1 << power: _number(table, str(1 << power), 0) for power in range(16)},
     )

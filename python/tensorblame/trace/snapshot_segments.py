@@ -121,7 +121,7 @@ class Sizer:
         gap = min([extent.end, *self._large[index : index + 1]]) - address
         if gap < requested:
             raise Contradiction
-        if size <= _LARGEST_SMALL_BLOCK or extent.is_expandable:
+        if size <= _LARGEST_SMALL_BLOCK or extent.is_expandable or self._settings.expandable:
             return min(size, gap)
         unsplit = self._settings.max_split_size
         return gap if gap - size <= _LARGEST_SMALL_BLOCK or (unsplit and size >= unsplit) else size
