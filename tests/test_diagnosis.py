@@ -86,7 +86,7 @@ def test_a_trend_in_the_changes_alone_is_that_of_the_whole_series():
             values.append(values[-1] + generator.choice(moves))
         start, end = generator.randrange(20), generator.randrange(40, 62)
         timeline = Timeline(trace_of([values]))
-        sparse = timeline.series[0].trend(start, end)
+        sparse = timeline.by_site[0].trend(start, end)
         dense = find_trend(timeline.steps[start:end], values[start:end])
         assert (sparse and (sparse.start - start, sparse.gained, sparse.per_step)) == (
             dense and (dense.start, dense.gained, dense.per_step)

@@ -94,8 +94,10 @@ class Composer:
                 if site not in largest or count > largest[site][site]:
                     largest[site] = amounts
         # What a site has added since the last scan is taken to be more of the same.
-        for site in totals.keys() & timeline.series.keys():
-            unseen = max(timeline.series[site].bytes) - totals[site] - self._workspaces.get(site, 0)
+        for site in totals.keys() & timeline.by_site.keys():
+            unseen = (
+                max(timeline.by_site[site].bytes) - totals[site] - self._workspaces.get(site, 0)
+            )
             largest[site][site] += max(unseen, 0)
 
     def _by_stack(self, site: Site, roles: Set[Role]) -> str:

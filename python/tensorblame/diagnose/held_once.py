@@ -50,8 +50,8 @@ def _is_finished_work(evidence: Evidence, path: Path) -> bool:
     timeline = evidence.timeline
     shares = [share for share in path.leaf.shares if share.site >= 0]
     return bool(shares) and all(
-        share.site in timeline.series
-        and timeline.series[share.site].samples[-1] < len(timeline.steps) - 2
+        share.site in timeline.by_site
+        and timeline.by_site[share.site].samples[-1] < len(timeline.steps) - 2
         and evidence.trace.sites[share.site].calls <= 4 * share.blocks
         for share in shares
     )

@@ -98,6 +98,7 @@ def diagnose(trace: Trace) -> Diagnosis:
         "The post-mortem", lambda: out_of_memory(evidence, findings), unexplained_failure(trace)
     )
     has_problem = oom is not None or any(finding.severity == "problem" for finding in findings)
+    limits: tuple[str, ...] = guarded("Listing the limits", lambda: overview.limits(trace), ())
     return Diagnosis(
         verdict="problem" if has_problem else "healthy" if is_clear else "unknown",
         steps=trace.steps,
@@ -107,5 +108,5 @@ def diagnose(trace: Trace) -> Diagnosis:
         host=guarded("Summing up the host", lambda: overview.host(trace), None),
         findings=findings,
         oom=oom,
-        limits=(*guarded("Listing the limits", lambda: overview.limits(trace), ()), *faults),
+        limits=(*limits, *faults),
     )

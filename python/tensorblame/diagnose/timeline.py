@@ -32,16 +32,16 @@ class Timeline:
         self.samples = trace.samples
         self.steps = [sample.step for sample in trace.samples]
         self._times = sorted(sample.time_ns for sample in trace.samples)
-        self.series: dict[int, Series] = {}  # by site, for those that any sample has
+        self.by_site: dict[int, Series] = {}  # for those that any sample has
         for index, sample in enumerate(trace.samples):
             for site, live_bytes, live_blocks in sample.changes:
-                if (series := self.series.get(site)) is None:
-                    series = self.series[site] = Series(self.steps)
+                if (series := self.by_site.get(site)) is None:
+                    series = self.by_site[site] = Series(self.steps)
                 series.samples.append(index)
                 series.bytes.append(live_bytes)
                 series.blocks.append(live_blocks)
         self._by_space: dict[Space, dict[int, Series]] = defaultdict(dict)
-        for site, series in self.series.items():
+        for site, series in self.by_site.items():
             self._by_space[trace.sites[site].space][site] = series
         self._totals: dict[Space, list[int]] = {}
 
@@ -50,8 +50,13 @@ class Timeline:
         """Live bytes and blocks, by site and by the samples at which they change."""
         return {
             site: dict(zip(s.samples[1:], zip(s.bytes[1:], s.blocks[1:], strict=True), strict=True))
-            for site, s in self.series.items()
+            for site, s in self.by_site.items()
         }
+
+    def series(self, site: int) -> tuple[list[int], list[int]]:
+        """The site's live bytes and live blocks at each sample."""
+        series, samples = self.by_site[site], range(len(self.samples))
+        return list(map(series.bytes_at, samples)), list(map(series.blocks_at, samples))
 
     def sites_in(self, space: Space) -> dict[int, Series]:
         return self._by_space[space]

@@ -17,7 +17,7 @@ class Trend:
 
 
 def largest_drop(values: Sequence[int]) -> int:
-    return max(map(sub, accumulate(values, max), values))
+    return int(max(map(sub, accumulate(values, max), values)))
 
 
 def swings(values: Sequence[int]) -> bool:

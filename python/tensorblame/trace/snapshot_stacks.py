@@ -34,7 +34,7 @@ def python_place(file: str, function: str, line: int) -> Place | None:
 
 def origin_rules(files: Iterable[str]) -> list[tuple[str, int]]:
     folders = dict.fromkeys(found[0] for found in map(_LIBRARY_FOLDER.match, files) if found)
-    return [(folder, Origin.LIBRARY) for folder in folders][:_MOST_LIBRARY_FOLDERS]
+    return [(folder, Origin.LIBRARY) for folder in list(folders)[:_MOST_LIBRARY_FOLDERS]]
 
 
 class Stacks:
