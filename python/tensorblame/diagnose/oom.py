@@ -190,7 +190,7 @@ def _shrink_batch(scene: _Scene) -> Iterator[str]:
     scaling = scene.bytes_of(*GROW_WITH_BATCH)
     spare = scene.room - (scene.live - scaling)
     if scaling >= _TELLING_SHARE * scene.live and spare > 0:
-        most = min(spare * 100 // (scaling + scene.needed), 99)
+        most = min(spare * 100 // max(scaling + scene.needed, 1), 99)
         yield (
             f"Shrink the batch: {size(scaling)} grows with it. At most {most}% of it can fit. The "
             f"rest of the step needs room too, so try {max(most // 2, 1)}%. Gradient accumulation "

@@ -21,7 +21,7 @@ _LONGEST_RECORD = 2000  # a longer line is several records that have lost their 
 _TERMINAL_CODE = re.compile(rb"(?:\x1b|\\u001[bB]|\\x1b|\\033|#033|\^\[)\[[0-9;?]{0,40}[A-Za-z]")
 _TERMINAL_CODE_MARKS = (b"\x1b", b"\\", b"#033", b"^[")
 _COLOUR_WITHOUT_ESCAPE = re.compile(r"\[[0-9;]{1,20}m")
-_LINE_END = re.compile(r"[\r\n]|\\+[rn]")
+_LINE_END = re.compile(r"[\r\n]|\\{1,8}[rn]")
 _ESCAPED_CHARACTER = re.compile(r"\\u00(?:00|27|a0)|\\x00|&#(?:39|x27);|&quot;|&nbsp;")
 _PROGRESS_BAR = re.compile(
     r"(?:^[\w /\[\]-]{1,40}:)? {0,3}\d{1,3}%\|[^|]{0,400}\|[^\[]{0,40}\[[^\]]{0,300}\]"
@@ -49,7 +49,7 @@ _WRITER = re.compile(
 )
 _RANK = re.compile(r"\[rank ?(\d+)\]")
 _SOURCE_CODE = re.compile(
-    r"""[\s"]*(?:-*>)?\s*\d*\s*(?:(?:if|elif|except|raise|assert|return)\s|print\(|\#\s)"""
+    r"""[\s"]*(?:-*>\s*)?(?:\d+\s*)?(?:(?:if|elif|except|raise|assert|return)\s|print\(|\#\s)"""
 )
 _SURVIVED = re.compile(r"\bwarn|warning\b|\bretry|\bskipping|\brecover|\bfalling back", re.I)
 

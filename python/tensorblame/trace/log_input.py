@@ -14,6 +14,8 @@ from tensorblame.errors import TensorblameError
 CHUNK = 64 << 10
 _LARGEST_PARSED_NOTEBOOK = 8 << 20  # a larger one is searched as text, to bound the memory
 _NOTEBOOK = re.compile(rb'(?:\xef\xbb\xbf)?\s*\{\s*"(?:cells|metadata|nbformat)"')
+# Even one line repeated for ever packs less tightly. The ratio counts only past this much text.
+_MOST_INFLATION, _FREELY_INFLATED = 600, 32 << 20
 _GZIP = b"\x1f\x8b"
 # To search these would give a false "no error found".
 _NOT_TEXT = {
@@ -22,15 +24,22 @@ _NOT_TEXT = {
     ),
     rb"\x89PNG|\xff\xd8\xff|%PDF-": "is a picture or a PDF: copy the error as text",
     rb"\x89TBLAME": "is a trace, not a log: read it with `tensorblame report`",
-    rb"\x80[\x02-\x05]": "is a pickle, not a log",
+    rb"\x80[\x02-\x05]": "is a pickle, not a log: read a snapshot with `tensorblame report`",
 }
 
 
-def _unzipped(chunks: Iterator[bytes]) -> Iterator[bytes]:
+def _unzipped(chunks: Iterator[bytes], name: str) -> Iterator[bytes]:
     """Unlike gzip.open, this needs no seek, and reads a file that its job did not finish."""
     inflater = zlib.decompressobj(wbits=zlib.MAX_WBITS | 16)
+    allowance = _FREELY_INFLATED
     for packed in chunks:
+        allowance += len(packed) * _MOST_INFLATION
         while (text := inflater.decompress(packed, CHUNK)) or inflater.eof:
+            if (allowance := allowance - len(text)) < 0:
+                raise TensorblameError(
+                    f"{name} unpacks to over {_MOST_INFLATION} times its size. If it is a log, "
+                    "pipe it through zcat to `tensorblame explain -`"
+                )
             yield text
             packed = inflater.unconsumed_tail
             if inflater.eof:
@@ -64,7 +73,7 @@ def _unpacked(file: IO[bytes], name: str) -> Iterator[bytes]:
             raise TensorblameError(f"{name} {complaint}")
     chunks = itertools.chain([first], iter(lambda: file.read(CHUNK), b""))
     if first.startswith(_GZIP):
-        return _unzipped(chunks)
+        return _unzipped(chunks, name)
     return _from_notebook(chunks) if _NOTEBOOK.match(first) else chunks
 
 
