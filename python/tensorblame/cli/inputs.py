@@ -55,7 +55,7 @@ def _read_member(path: str) -> Member | str:
     """Or else why it cannot be read."""
     try:
         trace = open_run(path)
-        if trace.damage and not (trace.info.python or trace.info.torch):
+        if trace.damage and not trace.info.python and _is_trace(path):
             return f"{path} is cut off or damaged before it says whose it is"
         return member_of(path, trace)
     except TensorblameError as error:
