@@ -6,7 +6,7 @@ from torch import nn
 
 import tensorblame
 from leaks import batch, network, train
-from support import record
+from support import record, traced
 
 
 def with_optimizer(body):
@@ -135,3 +135,12 @@ def test_the_decorator_marks_steps_and_changes_nothing_else():
         with pytest.raises(KeyError):
             double(0, fail=True)
     assert (run.report().steps, double.__name__, double.__doc__) == (4, "double", "Doubles.")
+
+
+def test_an_earlier_recording_adds_no_step():
+    def loop():
+        for _ in range(12):
+            torch.ones(3)
+            torch.ones(4)
+
+    assert [traced(loop).steps for _ in range(3)] == [12, 12, 12]

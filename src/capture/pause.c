@@ -126,7 +126,7 @@ static __attribute__((noinline)) void pause_if_called_for(void) {
 }
 
 void pause_point(void) {
-    if (threads_with_reasons || refused || paused)
+    if (threads_with_reasons | refused | paused)
         pause_if_called_for();
 }
 

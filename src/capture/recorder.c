@@ -24,6 +24,7 @@ static spinlock lock;
 static atomic_bool active;
 
 /* Guarded by the lock. */
+static uint32_t recordings; /* how many have begun */
 static struct recording {
     bool open;
     int error;
@@ -98,6 +99,7 @@ static int open_recording(int fd, uint64_t cap) {
         dprintf(STDERR_FILENO, "tensorblame: the trace's file system cannot map files, so if the "
                                "job is killed, its last moments will be missing\n");
     stacks_forget();
+    recordings++;
     now.watch = (struct watch){.tick = UINT64_MAX, .step_kind = STEP_KIND_COUNT};
     now.started_ns = host_time_ns();
     active = now.open = true;
@@ -181,7 +183,16 @@ static __attribute__((noinline, cold)) bool become_parallel_worker(struct thread
     return stacks_capture(&now.state, &thread->stack, base_for(thread), move);
 }
 
+/* Where the thread stood in an earlier recording would pass for a loop going round. */
+static __attribute__((noinline, cold)) void begin_afresh(struct thread *thread) {
+    thread->recording = recordings;
+    thread->call = (struct call_memory){0};
+    thread->stack.depth = 0;
+}
+
 static bool capture(struct thread *thread, struct move *move) {
+    if (thread->recording != recordings)
+        begin_afresh(thread);
     if (!stacks_capture(&now.state, &thread->stack, base_for(thread), move))
         return false;
     if (move->parallel_call)
@@ -193,12 +204,13 @@ static bool capture(struct thread *thread, struct move *move) {
 
 /* Ends the step if a loop has just gone round. */
 static bool follow_program(struct thread *thread, const struct move *move) {
+    uint64_t operation = threads_operations(thread->stack.python);
     if (move->model && !(move->traits & TRAIT_IN_CONSTRUCTOR) &&
-        modules_is_worth_a_look(&now.sites.modules, move->model, !move->module, thread->operation))
+        modules_is_worth_a_look(&now.sites.modules, move->model, !move->module, operation))
         pause_request(PAUSE_NEW_MODEL);
     steps_count_work(&now.steps, move);
     struct lap lap;
-    return !loops_find_lap(&thread->call, move, thread->operation, &lap) ||
+    return !loops_find_lap(&thread->call, move, operation, &lap) ||
            !steps_lap(&now.steps, move, &lap) || end_step();
 }
 
@@ -239,8 +251,10 @@ static void set_backward_passes(unsigned count) {
 }
 
 HOT void recorder_allocated(enum pool pool, int device, uint64_t address, uint64_t size) {
-    if (enter())
-        leave(add_block(site_in(here(), pool, device), pool, address, size));
+    if (!enter())
+        return;
+    ledger_prefetch(&now.state.ledger, pool, address);
+    leave(add_block(site_in(here(), pool, device), pool, address, size));
 }
 
 void recorder_reserved(enum pool pool, int device, uint64_t key, uint64_t size) {
@@ -325,13 +339,6 @@ void recorder_kernel_ran(uint32_t launch, const char *kernel, int device, uint32
         writer_kernel_ran(&now.writer, site, ago, start_ns - now.started_ns, ns);
     }
     leave(site != NO_ID);
-}
-
-void recorder_operation_ended(void) {
-    struct thread *thread =
-        atomic_load_explicit(&active, memory_order_relaxed) ? threads_this() : NULL;
-    if (thread)
-        thread->operation++;
 }
 
 void recorder_backward_begins(void) {

@@ -26,8 +26,6 @@ uint32_t recorder_launched(int device, const char *kernel);
 void recorder_kernel_ran(uint32_t launch, const char *kernel, int device, uint32_t stream,
                          uint64_t start_ns, uint64_t end_ns);
 
-void recorder_operation_ended(void);
-
 /* Lists a block that was allocated before recording began, unless it is listed already.
  * `pool` may be POOL_SEGMENTS. */
 void recorder_adopt(enum pool pool, int device, uint64_t address, uint64_t size);

@@ -3,6 +3,7 @@
 #include "capture/host.h"
 
 #include <pthread.h>
+#include <stdatomic.h>
 
 /* A key is quicker than _Thread_local in a loaded library, and frees the state. */
 static pthread_key_t key;
@@ -26,4 +27,19 @@ static __attribute__((noinline, cold)) struct thread *add_thread(void) {
 struct thread *threads_this(void) {
     struct thread *thread = pthread_getspecific(key);
     return thread ? thread : add_thread();
+}
+
+/* Found by hashing, as even the key is too slow for what each operation runs. */
+static _Atomic uint64_t *counter_of(const PyThreadState *python) {
+    enum { BITS = 12 };
+    static _Atomic uint64_t counters[1 << BITS];
+    return &counters[(uintptr_t)python * 0x9E3779B97F4A7C15ULL >> (64 - BITS)];
+}
+
+uint64_t threads_operations(const PyThreadState *python) {
+    return atomic_load_explicit(counter_of(python), memory_order_relaxed);
+}
+
+void threads_count_operation(const PyThreadState *python) {
+    atomic_store_explicit(counter_of(python), threads_operations(python) + 1, memory_order_relaxed);
 }

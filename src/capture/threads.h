@@ -6,7 +6,7 @@
 enum thread_role { ROLE_OTHER, ROLE_AUTOGRAD, ROLE_PARALLEL_WORKER };
 
 struct thread {
-    uint64_t operation; /* counts its PyTorch calls */
+    uint32_t recording; /* the one that the rest is about */
     unsigned backward_depth;
     enum thread_role role;
     struct call_memory call;
@@ -18,3 +18,7 @@ bool threads_install(void);
 
 /* The calling thread's, which is freed when the thread ends. NULL if there is no memory. */
 struct thread *threads_this(void);
+
+/* A count of each thread's PyTorch calls. Two threads may by rare chance share one. */
+void threads_count_operation(const PyThreadState *python);
+uint64_t threads_operations(const PyThreadState *python);

@@ -3,6 +3,7 @@
 #include "capture/c10_abi.h"
 #include "capture/got.h"
 #include "capture/pause.h"
+#include "capture/threads.h"
 #include "capture/torch_hooks.h"
 
 static c10_alloc_cpu real_alloc_cpu;
@@ -60,8 +61,8 @@ static void report_out_of_memory(int64_t size, size_t allocated, size_t reserved
 }
 
 /* PyTorch calls this to get the GIL back after an operation. */
-static void restore_thread(PyThreadState *thread) {
-    recorder_operation_ended();
+static __attribute__((flatten)) void restore_thread(PyThreadState *thread) {
+    threads_count_operation(thread);
     pause_point();
     PyEval_RestoreThread(thread);
 }

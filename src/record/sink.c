@@ -29,6 +29,9 @@ static void *map_range(const struct sink *sink, uint64_t offset, size_t size) {
         return NULL;
     /* A forked child must not keep the file, and so its lock, alive. */
     madvise(start, size, MADV_DONTFORK);
+#ifdef MADV_POPULATE_WRITE
+    madvise(start, size, MADV_POPULATE_WRITE); /* one call is cheaper than a fault for each page */
+#endif
     return start;
 }
 

@@ -23,5 +23,5 @@ struct chain {
     void *changed[LONGEST_CHAIN];               /* scratch space */
 };
 
-/* Brings the chain up to date, and returns how many of its outer links are as they were. */
-size_t chain_update(struct chain *chain);
+/* Takes the thread's innermost frame, and returns how many outer links are as they were. */
+size_t chain_update(struct chain *chain, void *frame);

@@ -168,8 +168,7 @@ size_t cpython_walk_thread(PyThreadState *thread, struct position *positions, si
     return depth;
 }
 
-void *cpython_innermost_frame(void) {
-    PyThreadState *thread = PyGILState_GetThisThreadState();
+void *cpython_innermost_frame(PyThreadState *thread) {
     return thread ? innermost_frame(thread) : NULL;
 }
 

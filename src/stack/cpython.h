@@ -16,8 +16,8 @@ struct position {
 /* These need no GIL and touch no reference count. The objects must be kept alive by the calling
  * thread's own frames. */
 
-/* The calling thread's chain of frames, which ends with NULL. */
-void *cpython_innermost_frame(void);
+/* The calling thread's chain of frames, which ends with NULL. `thread` may be NULL too. */
+void *cpython_innermost_frame(PyThreadState *thread);
 void *cpython_caller(void *frame);
 /* Tells apart all instructions of all living code objects. */
 uint64_t cpython_mark(void *frame);

@@ -136,7 +136,8 @@ static __attribute__((noinline)) size_t first_of_deep_chain(const struct chain *
 /* Returns the first link whose level must be looked up, and the depth before it. */
 static inline size_t first_to_look_up(struct state *state, struct thread_stack *thread,
                                       uint32_t base, uint32_t now, size_t *depth) {
-    size_t kept = chain_update(&thread->chain);
+    thread->python = PyGILState_GetThisThreadState();
+    size_t kept = chain_update(&thread->chain, cpython_innermost_frame(thread->python));
     size_t first = thread->chain.length > MOST_FRAMES ? first_of_deep_chain(&thread->chain) : 0;
     if (first)
         base = stacks_marker(state, base, "<deeper frames left out>");

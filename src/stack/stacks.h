@@ -35,6 +35,7 @@ struct level {
 
 /* What one thread remembers. Zeroed at first. */
 struct thread_stack {
+    PyThreadState *python; /* as of the last capture, or NULL */
     uint32_t epoch;
     size_t depth;
     struct level levels[MOST_FRAMES + 1]; /* outermost first, from 1; level 0 is the base */

@@ -1,0 +1,93 @@
+"""How much slower a whole training step runs under each recorder. `--cuda` uses the GPU."""
+
+import contextlib
+import functools
+import importlib.util
+import shutil
+import sys
+from collections.abc import Callable
+
+import harness
+import instructions
+import torch
+import torch._dynamo  # the first optimizer imports it, which would be done in every child
+from harness import Mode, Work, median_ratio, paired_times, row
+from torch import nn
+
+Example = Callable[[], tuple[nn.Module, torch.Tensor]]
+
+
+def linear_stack() -> tuple[nn.Module, torch.Tensor]:
+    return nn.Sequential(*(nn.Linear(64, 64) for _ in range(8))), torch.randn(32, 64)
+
+
+def transformer() -> tuple[nn.Module, torch.Tensor]:
+    layer = nn.TransformerEncoderLayer(128, 4, 512, batch_first=True)
+    return nn.TransformerEncoder(layer, 2), torch.randn(8, 64, 128)
+
+
+# The example, the steps in a burst, and the target.
+WORKS: dict[str, tuple[Example, int, float]] = {
+    "8 x Linear(64), batch 32": (linear_stack, 30, 1.05),
+    "2-layer transformer, d=128, 8 x 64 tokens": (transformer, 3, 1.01),
+}
+
+
+def training(example: Example, steps: int, device: str) -> Work:
+    torch.manual_seed(0)
+    model, batch = (part.to(device) for part in example())
+    optimizer = torch.optim.Adam(model.parameters(), lr=1e-5)
+
+    def work() -> None:
+        for _ in range(steps):
+            optimizer.zero_grad()
+            model(batch).square().mean().backward()
+            optimizer.step()
+        if device == "cuda":
+            torch.cuda.synchronize()
+
+    return work
+
+
+def on_cpu() -> None:
+    harness.stay_on_one_core()
+    counts = instructions.counts_of(__file__) if shutil.which("valgrind") else {}
+    peers: dict[str, Mode] = {"torch.profiler": harness.profiler}
+    if importlib.util.find_spec("memray"):
+        peers["memray"] = harness.memray_tracker
+    for name, (example, steps, target) in WORKS.items():
+        prepare = functools.partial(training, example, steps, "cpu")
+        times = paired_times(prepare, {"ours": harness.recording, **peers}, sets=5, rounds=20)
+        ratio, noise = median_ratio(times, "ours"), abs(median_ratio(times, "bare again") - 1)
+        ours = f"{ratio:.3f}x (noise {noise:.3f})"
+        if counts:
+            ours += f"; {counts[f'{name}/ours'] / counts[f'{name}/bare']:.4f}x the instructions"
+        others = ", ".join(f"{peer} {median_ratio(times, peer):.2f}x" for peer in peers)
+        row(f"Adam step, {name}", ours, others, f"{target}x", ratio <= target)
+
+
+def on_gpu() -> None:
+    modes = {"ours": harness.recording, "quiet": lambda: harness.recording(kernels=False)}
+    for name, (example, steps, _) in WORKS.items():
+        prepare = functools.partial(training, example, steps * 3, "cuda")
+        times = paired_times(prepare, {**modes, "history": harness.history}, sets=2, rounds=20)
+        ratios = {mode: f"{median_ratio(times, mode):.3f}x" for mode in times}
+        ours = f"{ratios['ours']}, {ratios['quiet']} without kernels (bare {ratios['bare again']})"
+        row(f"Adam step on the GPU, {name}", ours, f"history {ratios['history']}")
+
+
+def main() -> None:
+    torch.set_num_threads(1)
+    if sys.argv[1:2] == ["--count"]:
+        modes = {"bare": contextlib.nullcontext, "ours": harness.recording}
+        for name, (example, steps, _) in WORKS.items():
+            prepare = functools.partial(training, example, steps, "cpu")
+            instructions.count(sys.argv[2], name, prepare, modes)
+    elif sys.argv[1:] == ["--cuda"]:
+        on_gpu()
+    else:
+        on_cpu()
+
+
+if __name__ == "__main__":
+    main()
