@@ -4,6 +4,7 @@ import html
 import importlib.metadata
 import json
 import re
+import shutil
 import sys
 import zipfile
 from pathlib import Path
@@ -75,10 +76,17 @@ def test_the_wheel_is_manylinux_and_links_only_the_c_library(sources, installed)
     assert [name for name in symbols if re.match(r"_Z|cu[A-Z]|cuda|cupti|nvml", name)] == []
 
 
-def test_the_stubs_match_the_extension(installed):
-    environment = installed("wheel")
-    stubtest = (sys.executable, "-m", "mypy.stubtest", "tensorblame._core")
-    run(*stubtest, cwd=environment.folder, PYTHONPATH=environment.packages)
+def test_the_stubs_match_the_extension(installed, tmp_path):
+    # Apart from the rest of the package, which would have mypy read all of PyTorch.
+    package = tmp_path / "tensorblame"
+    package.mkdir()
+    (package / "__init__.py").touch()
+    for file in installed("wheel").packages.glob("tensorblame/_core.*"):
+        shutil.copy(file, package)
+    aliases = re.findall(r"^(\w+): TypeAlias", (package / "_core.pyi").read_text(), re.MULTILINE)
+    (tmp_path / "only-types").write_text("".join(f"tensorblame._core.{name}\n" for name in aliases))
+    stubtest = (sys.executable, "-m", "mypy.stubtest", "--allowlist", "only-types")
+    run(*stubtest, "tensorblame._core", cwd=tmp_path)
 
 
 def test_without_a_core_it_explains_logs_and_says_what_else_is_missing(sources, tmp_path):
