@@ -24,6 +24,12 @@ def two_devices():
 
 
 @pytest.fixture
+def has_nvml():
+    """NVML's devices are told by their UUID, which an older PyTorch does not give."""
+    return hasattr(torch.cuda.get_device_properties(0), "uuid")
+
+
+@pytest.fixture
 def oracle():
     import gpusim_oracle
 

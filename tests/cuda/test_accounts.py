@@ -111,7 +111,7 @@ COUNTED_PROGRAM = """
     ],
     ids=["default", "expandable", "async", "uncached"],
 )
-def test_driver_events_equal_the_simulators_and_the_sums_close(tmp_path, setting):
+def test_driver_events_equal_the_simulators_and_the_sums_close(tmp_path, setting, has_nvml):
     done = python(script(tmp_path, COUNTED_PROGRAM), env={**os.environ, **setting})
     assert done.returncode == 0, done.stderr
     report = json.loads(done.stdout)
@@ -122,8 +122,9 @@ def test_driver_events_equal_the_simulators_and_the_sums_close(tmp_path, setting
     for index, found in enumerate(report["devices"][:2]):
         end, peak = found["accounts_at_end"], found["accounts_at_peak"]
         # The simulator's context has this size, and it is worked out here as the remainder.
-        assert (end["used"], end["context"]) == (report["used"][index], 16 * MIB)
-        assert end["other_processes"] == (100 * MIB if index == 0 else 0)
+        known = (report["used"][index], 16 * MIB, 100 * MIB if index == 0 else 0)
+        from_nvml = (end["used"], end["context"], end["other_processes"])
+        assert from_nvml == (known if has_nvml else (None, None, None))
         assert (end["live"], end["unexplained"]) == (found["live_bytes"], 0)
         assert end["live"] == end["held"] + end["pytorch_own"]
         assert min(end["cached"], peak["cached"]) >= 0
