@@ -148,12 +148,15 @@ def test_request_too_big():
     program(int(float(re.search(r"at least ([\d.]+) times", oom.advice[0])[1])) + 1)
 
 
-def test_held_elsewhere(oracle):
+def test_held_elsewhere(oracle, has_nvml):
     oracle.hold_in_other_process(0, 800 * MIB)
     oom = postmortem(lambda: [block(100), block(300)])
     assert oom.cause == "held-elsewhere"
-    assert oom.advice[0] == "End process 5000000, which holds 800.0 MiB here."
-    assert oom.advice[1].startswith("cuda:1 has more room")
+    if has_nvml:
+        assert oom.advice[0] == "End process 5000000, which holds 800.0 MiB here."
+        assert oom.advice[1].startswith("cuda:1 has more room")
+    else:
+        assert oom.advice[0].startswith("Look for other processes with nvidia-smi")
 
 
 def test_fraction_cap():
