@@ -149,8 +149,7 @@ def main() -> None:
 
     if importlib.util.find_spec("memray"):
         cost = added(lambda: pairs("cpu", 20), ours=recording, memray=harness.memray_tracker)
-        _, pipe = harness.in_child(lambda pipe: pipe.send(memray_pairs_per_tensor()))
-        peer = cost["memray"] / pipe.recv()
+        peer = cost["memray"] / harness.apart(memray_pairs_per_tensor)
         ours = f"{figure(cost)}, 1/{peer / max(cost['ours'], 1):.1f} of memray"
         peers = f"memray {peer:,.0f} ns a pair, {cost['memray']:,.0f} ns a tensor"
         row("CPU pair, depth 20", ours, peers, "1/8", cost["ours"] <= peer / 8)

@@ -6,9 +6,11 @@ import os
 import statistics
 import tempfile
 import time
+import traceback
 from collections.abc import Callable, Iterator, Mapping
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
+from typing import Any
 
 Mode = Callable[[], contextlib.AbstractContextManager[object]]
 Work = Callable[[], object]
@@ -67,10 +69,16 @@ def in_child(function: Callable[[Connection], object]) -> tuple[int, Connection]
     try:
         function(theirs)
     except BaseException:
-        import traceback
-
         traceback.print_exc()
     os._exit(1)
+
+
+def apart(function: Callable[..., Any], *arguments: object) -> Any:
+    """Calls it in a process of its own, which ends without cleaning up."""
+    pid, connection = in_child(lambda pipe: pipe.send(function(*arguments)))
+    result = connection.recv()
+    os.waitpid(pid, 0)
+    return result
 
 
 def _serve(prepare: Prepare, mode: Mode, connection: Connection) -> None:
