@@ -7,7 +7,6 @@ for 63 ranks, since recording each would take an hour and change nothing for the
 import argparse
 import dataclasses
 import json
-import os
 import shutil
 import subprocess
 import sys
@@ -17,6 +16,7 @@ from pathlib import Path
 
 import psutil
 import torch
+from harness import row
 from transformers import GPT2Config, GPT2LMHeadModel
 
 from tensorblame.extension import core
@@ -50,7 +50,7 @@ def record(folder: Path, ranks: list[int], steps: int, *, leaks: bool) -> None:
     original.unlink()
 
 
-def main() -> int:
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--steps", type=int, default=300)
     steps = parser.parse_args().steps
@@ -62,7 +62,7 @@ def main() -> int:
 
         command = [sys.executable, "-m", "tensorblame", "report", "--json", str(output), name]
         start, resident, cpu = time.perf_counter(), 0, 0.0
-        with subprocess.Popen(command) as merger:
+        with subprocess.Popen(command, stdout=subprocess.DEVNULL) as merger:
             process = psutil.Process(merger.pid)
             while merger.poll() is None:
                 resident = max(resident, process.memory_info().rss)
@@ -74,11 +74,10 @@ def main() -> int:
     problems = [(f["holder"], f["ranks"]) for f in findings if f["severity"] == "problem"]
     if problems != [("kept[*]", [LEAKY_RANK])]:
         sys.exit(f"The merged report is wrong: {problems}")
-    print(f"\n{RANKS} traces of {steps} steps, {size(total)} in all, on {os.cpu_count()} cores")
-    print(f"  merged in {seconds:.1f} s (target: under {TARGET_SECONDS})")
-    print(f"  {cpu:.1f} s of CPU time, and at most {size(resident)} resident")
-    return seconds >= TARGET_SECONDS
+    work = f"Merging {RANKS} traces, {size(total)} in all"
+    ours = f"{seconds:.1f} s ({cpu:.1f} s of CPU time), {size(resident)}"
+    row(work, ours, "", f"{TARGET_SECONDS} s", seconds <= TARGET_SECONDS)
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

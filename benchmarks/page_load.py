@@ -11,7 +11,10 @@ import tempfile
 import time
 from pathlib import Path
 
+from harness import row
+
 from tensorblame.report import report_on
+from tensorblame.units import counted
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 from browser import blank_page, chromium
@@ -38,10 +41,10 @@ def seconds_to_open(browser, path: Path) -> tuple[float, float, float]:
         return findings_ms / 1000, chart_ms / 1000, metrics["TaskDuration"]
 
 
-def main() -> int:
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=5)
-    rounds, missed = parser.parse_args().rounds, False
+    rounds = parser.parse_args().rounds
     with tempfile.TemporaryDirectory() as folder, chromium() as browser:
         for devices in (1, 8):
             report = report_on(large_trace(Path(folder), devices=devices))
@@ -50,17 +53,15 @@ def main() -> int:
             making, size = time.perf_counter() - start, path.stat().st_size
             times = [seconds_to_open(browser, path) for _ in range(rounds)]
             findings, chart, work = map(statistics.median, zip(*times, strict=True))
-            print(
-                f"{devices} GPU: {size / 1e6:.1f} MB, made in {making:.1f} s; findings show after "
-                f"{findings:.2f} s, the first chart after {chart:.2f} s (main thread {work:.2f} s)"
+            row(
+                f"HTML page for a trace at the cap, {counted(devices, 'GPU')}",
+                f"{size / 1e6:.1f} MB, made in {making:.1f} s; findings after {findings:.1f} s, "
+                f"first chart after {chart:.1f} s (main thread {work:.1f} s)",
+                "",
+                f"{TARGET_BYTES / 1e6:.0f} MB, {TARGET_SECONDS} s",
+                size <= TARGET_BYTES and chart <= TARGET_SECONDS,
             )
-            missed |= size > TARGET_BYTES or chart > TARGET_SECONDS
-    print(
-        f"target: {TARGET_BYTES / 1e6:.0f} MB and {TARGET_SECONDS} s,",
-        "missed" if missed else "met",
-    )
-    return missed
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

@@ -10,6 +10,7 @@ import textwrap
 import pytest
 
 from support import MIB, cli, python, script
+from tensorblame.live.host import workers_private_bytes
 from tensorblame.trace.reader import read_trace
 
 ENVIRONMENT = {
@@ -265,3 +266,12 @@ def test_default_names_and_two_jobs_in_one_folder(tmp_path):
     assert (len(infos), secret in repr(infos)) == (4, False)
     latest = sorted(infos, key=lambda path: infos[path].started)[2:]
     assert sorted(rank["file"] for rank in merged(tmp_path)["ranks"]) == sorted(latest)
+
+
+def test_a_rank_that_this_one_started_is_not_its_worker():
+    def child(**variables):
+        return subprocess.Popen(["cat"], stdin=subprocess.PIPE, env=os.environ | variables)
+
+    with child() as worker, child(LOCAL_RANK="1") as rank:
+        found = workers_private_bytes()
+    assert (str(worker.pid) in found, str(rank.pid) in found) == (True, False)

@@ -10,6 +10,7 @@ import shutil
 import subprocess
 import sys
 import threading
+import time
 from pathlib import Path
 
 import pytest
@@ -127,3 +128,14 @@ def test_steps_before_the_kept_events_come_from_the_totals(tmp_path):
     levels = [(row["ts"], row["args"]["bytes"]) for row in rows if row["name"] == "cpu tensors"]
     assert [time for time, _ in levels] == sorted(time for time, _ in levels)
     assert max(count for _, count in levels) - levels[0][1] == pytest.approx(3e6, rel=0.01)
+
+
+def test_traces_are_lined_up_by_the_clock(tmp_path):
+    paths, moments = [str(tmp_path / name) for name in ("first.tbt", "second.tbt")], []
+    for path in paths:
+        traced(lambda: (core.mark_step(), moments.append(time.time())), path=path)
+    file = io.BytesIO()
+    write_perfetto(paths[::-1], file)
+    rows = json.loads(file.getvalue())["traceEvents"]
+    second, first = (row["ts"] + row["dur"] for row in rows if row["name"] == "set-up and step 1")
+    assert 0.5 < (second - first) / 1e6 / (moments[1] - moments[0]) < 2

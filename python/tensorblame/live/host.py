@@ -1,6 +1,7 @@
 """The host's memory, as the operating system and the C library see it."""
 
 import contextlib
+import os
 from pathlib import Path
 
 import psutil
@@ -35,11 +36,17 @@ def available_bytes() -> int:
     return int(psutil.virtual_memory().available)
 
 
+def _is_another_rank(child: psutil.Process) -> bool:
+    """Lightning starts the other ranks as children of the first."""
+    return child.environ().get("LOCAL_RANK") not in (None, os.environ.get("LOCAL_RANK"))
+
+
 def workers_private_bytes() -> dict[str, int]:
     """What each child process does not share with this one, by process id."""
     usage = {}
     with contextlib.suppress(psutil.Error, OSError):
         for child in psutil.Process().children():
             with contextlib.suppress(psutil.Error, OSError):
-                usage[str(child.pid)] = child.memory_full_info().uss
+                if not _is_another_rank(child):
+                    usage[str(child.pid)] = child.memory_full_info().uss
     return usage

@@ -16,6 +16,7 @@ from tensorblame.trace.reader import read_trace_and_events, space_numbered
 
 _BEGINNING = b'{"tensorblame":1,"displayTimeUnit":"ns","traceEvents":[\n'
 _MOST_EVENTS = 1_000_000  # about 100 MB, which a browser still opens
+_ROOM_FOR_EARLIER_RANKS = 24 * 3600  # seconds
 _STEPS, _BACKWARD, _LAUNCHES, _FIRST_STREAM = range(1, 5)  # threads, as Perfetto sees them
 _COUNTERS = {
     Pool.CPU_TENSORS: "tensors",
@@ -143,7 +144,7 @@ def _rows(trace: Trace, events: list[Event], process: int) -> Iterator[Row]:
 
 def write_perfetto(paths: Sequence[str], file: BinaryIO) -> list[str]:
     """Each trace becomes one process. Returns remarks for the user."""
-    remarks, separator = [], b""
+    remarks, separator, zero = [], b"", 0.0
     encode = json.JSONEncoder(separators=(",", ":")).encode
     file.write(_BEGINNING)
     for process, path in enumerate(paths, 1):
@@ -155,7 +156,14 @@ def write_perfetto(paths: Sequence[str], file: BinaryIO) -> list[str]:
                 f"The timeline has the last {len(events):,} events of {path}, and before those "
                 "the totals at the ends of steps."
             )
+        # Ranks share one axis. Perfetto takes no negative time, so it begins well before them.
+        started = trace.info.started or 0.0
+        if process == 1:
+            zero = started - _ROOM_FOR_EARLIER_RANKS * (len(paths) > 1)
+        offset_us = round(max(started - zero, 0) * 1e6)
         for row in _rows(trace, events, process):
+            if isinstance(time_us := row.get("ts"), float):
+                row["ts"] = time_us + offset_us
             file.write(separator + encode({"pid": process, **row}).encode())
             separator = b",\n"
     file.write(b"\n]}\n")
