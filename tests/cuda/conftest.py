@@ -13,7 +13,6 @@ def pytest_sessionstart():
 
 WRONG_ON_PYTORCH_2_4 = {
     "test_fraction_cap": "the cap cannot be read, and the driver is blamed",
-    "test_free_but_refused": "without NVML, free memory is not read when nothing is reserved",
     "test_a_leak_agrees_with_the_recording_of_the_same_run": "a snapshot's leak is a step short",
     "test_a_ring_buffer_that_has_wrapped": "a snapshot's leak is a step short",
     "test_a_loop_without_an_optimizer[True]": "a snapshot's three training steps are not counted",
