@@ -9,7 +9,16 @@ import sys
 from pathlib import Path
 
 FOLDER = Path(__file__).parent
-NAMES = ("events", "training", "scans", "traces", "startup", "merge_ranks", "page_load")
+NAMES = (
+    "events",
+    "training",
+    "scans",
+    "traces",
+    "startup",
+    "merge_ranks",
+    "page_load",
+    "snapshot_reading",
+)
 
 
 def gpu_name() -> str:

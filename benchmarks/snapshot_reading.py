@@ -7,6 +7,8 @@ import subprocess
 import sys
 import tempfile
 
+from harness import row
+
 EVENTS, LINES, NATIVE_FRAMES = 300_000, 250, 80
 BASE, BLOCK = 1 << 46, 2 << 20
 
@@ -46,10 +48,8 @@ def main() -> None:
         _, status, used = os.wait4(subprocess.Popen(command, stdout=subprocess.DEVNULL).pid, 0)
         if status:
             sys.exit("the report failed")
-        print(
-            f"{EVENTS:,} events in {os.path.getsize(file.name) >> 20} MiB: "
-            f"{used.ru_utime + used.ru_stime:.1f} s, {used.ru_maxrss >> 10} MiB resident"
-        )
+        work = f"Report on a snapshot of {EVENTS:,} events, {os.path.getsize(file.name) >> 20} MiB"
+        row(work, f"{used.ru_utime + used.ru_stime:.1f} s, {used.ru_maxrss >> 10} MiB")
 
 
 if __name__ == "__main__":

@@ -139,9 +139,9 @@ def test_results_are_one_holder_and_the_fix_frees_them(notebook):
 
 
 def test_the_underscore_is_named_once_out_is_cleared_and_the_fix_frees_it(notebook):
-    notebook.run("(block() * weight).sum()")
+    notebook.run("block()")
     report = notebook.run("%%tensorblame\nOut.clear(); a_few_steps()").report
-    assert "held by _.grad_fn _ is kept by IPython" in report
+    assert "held by _ _ is kept by IPython" in report
     assert "and by" not in report
     reset, rest = re.search(DROP_RESULTS, report).groups()
     notebook.run(reset)

@@ -144,6 +144,7 @@ def test_the_command_needs_neither_torch_nor_the_core(tmp_path):
     done = python("-c", program, "report", *flags, "s", cwd=tmp_path)
     assert (done.returncode, done.stderr) == (3, "")
     assert done.stdout.startswith("LEAK  cuda:0 grows 2.0 MiB a step")
+    assert "64.0 MiB reserved at the end: live 24.0 MiB" in done.stdout
     assert "tensorblame run" in json.loads((tmp_path / "r.json").read_text())["limits"][0]
     assert "train.py:7" in (tmp_path / "r.html").read_text()
 

@@ -29,11 +29,6 @@ static inline struct map_entry *map_probe(const struct map *map, uint64_t key) {
     return &map->slots.at[index];
 }
 
-static inline void map_prefetch(const struct map *map, uint64_t key) {
-    if (map->used)
-        __builtin_prefetch(&map->slots.at[hash_mix(key) >> map->shift]);
-}
-
 static inline struct map_entry *map_find(const struct map *map, uint64_t key) {
     if (map->used == 0)
         return NULL;

@@ -251,10 +251,8 @@ static void set_backward_passes(unsigned count) {
 }
 
 HOT void recorder_allocated(enum pool pool, int device, uint64_t address, uint64_t size) {
-    if (!enter())
-        return;
-    ledger_prefetch(&now.state.ledger, pool, address);
-    leave(add_block(site_in(here(), pool, device), pool, address, size));
+    if (enter())
+        leave(add_block(site_in(here(), pool, device), pool, address, size));
 }
 
 void recorder_reserved(enum pool pool, int device, uint64_t key, uint64_t size) {

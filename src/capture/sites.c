@@ -10,26 +10,26 @@ static bool has_name(const struct state *state, uint32_t site, const char *kerne
 
 static __attribute__((noinline)) uint32_t look_up(struct sites *sites, struct state *state,
                                                   struct cached_site *cached) {
-    const struct whereabouts *where = &cached->where;
-    struct site_key key = {.stack = where->stack, .space = where->space};
-    key.module = where->module.module ? modules_number(&sites->modules, where->module) : 0;
-    key.kernel = where->kernel ? state_name(state, where->kernel) : 0;
+    struct site_key key = {.stack = (uint32_t)cached->place, .space = (cached->place >> 32) - 1};
+    key.module = cached->module.module ? modules_number(&sites->modules, cached->module) : 0;
+    key.kernel = cached->kernel ? state_name(state, cached->kernel) : 0;
     cached->site = state_site(state, key);
-    cached->is_set = cached->site != NO_ID;
+    if (cached->site == NO_ID)
+        cached->place = 0;
     return cached->site;
 }
 
 uint32_t sites_find(struct sites *sites, struct state *state, struct whereabouts where) {
-    uint64_t hash = ((uint64_t)where.space << 44 | (uint64_t)where.stack << 24) +
-                    (uintptr_t)where.module.module + (uintptr_t)where.kernel;
+    uint64_t place = (uint64_t)(where.space + 1) << 32 | where.stack;
+    uint64_t hash = (place << 20) + (uintptr_t)where.module.module + (uintptr_t)where.kernel;
     struct cached_site *cached =
         &sites->cache[hash * 0x9E3779B97F4A7C15ULL >> (64 - SITE_CACHE_BITS)];
-    const struct whereabouts *known = &cached->where;
-    if (cached->is_set && known->stack == where.stack && known->space == where.space &&
-        known->module.module == where.module.module && known->module.type == where.module.type &&
-        known->kernel == where.kernel &&
-        (!where.kernel || has_name(state, cached->site, where.kernel)))
+    if (__builtin_expect(cached->place == place && cached->module.module == where.module.module &&
+                             cached->module.type == where.module.type &&
+                             cached->kernel == where.kernel &&
+                             (!where.kernel || has_name(state, cached->site, where.kernel)),
+                         1))
         return cached->site;
-    cached->where = where;
+    *cached = (struct cached_site){place, where.module, where.kernel, NO_ID};
     return look_up(sites, state, cached);
 }

@@ -16,9 +16,10 @@ struct whereabouts {
 struct sites {
     struct modules modules;
     struct cached_site {
-        struct whereabouts where; /* its kernel is only compared */
+        uint64_t place; /* 1 more than the space, above the stack; so 0 in an unused entry */
+        struct module_identity module;
+        const char *kernel; /* only compared */
         uint32_t site;
-        bool is_set;
     } cache[1 << SITE_CACHE_BITS];
 };
 

@@ -87,11 +87,6 @@ static inline struct map_entry *ledger_block(const struct ledger *ledger, enum p
     return map_find(&ledger->blocks, block_key(pool, address));
 }
 
-/* Starts to fetch the place of a block that is about to be listed. */
-static inline void ledger_prefetch(const struct ledger *ledger, enum pool pool, uint64_t address) {
-    map_prefetch(&ledger->blocks, block_key(pool, address));
-}
-
 /* NO_ID if there is none. */
 uint32_t ledger_find_site(const struct ledger *ledger, const struct site_key *key);
 

@@ -109,7 +109,7 @@ class Composer:
             return OTHER
         return INPUTS if site.calls >= max(self._trace.steps // 2, 2) else OTHER
 
-    def _limits(self, index: int, freed_by_backward: int | None) -> Iterator[tuple[str, float]]:
+    def limits(self, index: int, freed_by_backward: int | None) -> Iterator[tuple[str, float]]:
         """Categories in order of certainty, each with the most bytes that it can take."""
         site, rest = self._trace.sites[index], float("inf")
         seen = {name: self._seen[name].get(index, 0) for name in _SEEN_CATEGORIES}
@@ -135,7 +135,7 @@ class Composer:
         for index, left in amounts.items():
             site = self._trace.sites[index]
             modules[fold_layers(site.module)] += left if site.module else 0
-            for name, limit in self._limits(index, site.freed_by_backward if at_peak else None):
+            for name, limit in self.limits(index, site.freed_by_backward if at_peak else None):
                 if limit:
                     taken = int(min(left, limit))
                     categories[name] += taken

@@ -9,6 +9,7 @@ from tensorblame.diagnose.paths import MODULE_ROLES, Key, Path
 from tensorblame.diagnose.trend import FEWEST_RISES
 from tensorblame.trace.model import tensor_space
 from tensorblame.trace.scan import Via
+from tensorblame.trace.shell import SHELL_RESULT
 from tensorblame.units import MIB, size
 
 _SMALLEST = MIB
@@ -63,6 +64,8 @@ def _suspicion(evidence: Evidence, path: Path) -> tuple[int, str] | None:
         return 0, _GARBAGE
     if (level := path.first_level("exception")) is not None:
         return level, "the locals of a call that failed"
+    if (level := path.first_level(SHELL_RESULT)) is not None:
+        return level, "results that cells have shown"
     if path.leaf.autograd_nodes and path.hops[0].via is not Via.NATIVE:
         # No model holds these parameters, or the scan would have found them there first.
         if path.leaf.parameter_bytes * _DELETED_MODEL_SHARE > path.leaf.block_bytes:

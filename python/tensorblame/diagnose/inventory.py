@@ -28,7 +28,7 @@ def _model_level(path: Path) -> int | None:
     return level if attributes <= {*MODULE_TABLES, "grad", "_flat_weights"} else None
 
 
-def _shown_level(path: Path) -> int:
+def shown_level(path: Path) -> int:
     if path.hops[0].via in (Via.CYCLE, Via.NATIVE):
         return 0
     items = (level for level in path.fan_outs() if path.hops[level - 1].text not in MODULE_TABLES)
@@ -40,7 +40,7 @@ def inventory(scan: Scan, device_of: Callable[[int], str]) -> list[Holder]:
     sizes: Counter[tuple[Key, str]] = Counter()
     holdings: dict[Key, Holding] = {}
     for path in sorted(paths_of(scan), key=lambda path: -path.leaf.block_bytes):
-        holding = Holding(path, _shown_level(path))
+        holding = Holding(path, shown_level(path))
         for site, count, _, _ in path.leaf.shares:
             sizes[holding.cause, device_of(site)] += count
             holdings.setdefault(holding.cause, holding)

@@ -35,6 +35,7 @@ class _Scene:
     failure: Failure
     other_devices: dict[str, DeviceUsage]
     is_snapshot: bool  # then usage.total is only what this process had or could get
+    knows_other_devices: bool  # to a rank, the GPUs of the other ranks look unused
 
     @property
     def needed(self) -> int:
@@ -241,7 +242,7 @@ _CAUSES: list[Callable[[_Scene], Verdict | None]] = [
 def _general_advice(scene: _Scene, cause: Cause) -> Iterator[str]:
     if scene.device == "cpu" or cause in ("unknown", "free-but-refused"):
         return
-    for name, usage in () if scene.is_snapshot else scene.other_devices.items():
+    for name, usage in scene.other_devices.items() if scene.knows_other_devices else ():
         free, is_unused = usage.free or 0, usage.allocated < _TELLING_SHARE * usage.total
         if is_unused and free > max(scene.room, scene.needed) * (1 + _TELLING_SHARE):
             yield f"{name} has more room: {size(free)} is free there."
@@ -332,7 +333,16 @@ def _scene(
         problems = [finding for finding in problems if _was_there(finding, composition)]
     request = refusal.size if refusal else None
     scene = _Scene(
-        device, request, usage, live, composition, problems, failure, others, trace.is_snapshot
+        device,
+        request,
+        usage,
+        live,
+        composition,
+        problems,
+        failure,
+        others,
+        trace.is_snapshot,
+        knows_other_devices=not trace.is_snapshot and trace.info.rank is None,
     )
     return scene, refusal
 

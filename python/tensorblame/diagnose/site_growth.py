@@ -14,11 +14,6 @@ class Growth:
     series: Series
     gains_blocks: bool
 
-    @property
-    def live(self) -> list[int]:
-        """The bytes at each sample."""
-        return list(map(self.series.bytes_at, range(len(self.series.steps))))
-
     def gain(self, first: int, last: int) -> int:
         return self.series.bytes_at(last) - self.series.bytes_at(first)
 

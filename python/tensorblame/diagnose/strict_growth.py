@@ -8,7 +8,7 @@ from tensorblame.diagnose.evidence import Evidence
 from tensorblame.diagnose.findings import Diagnosis, Finding
 from tensorblame.diagnose.holding import Holding
 from tensorblame.diagnose.site_growth import growing_sites
-from tensorblame.diagnose.tensor_growth import _is_training_state
+from tensorblame.diagnose.tensor_growth import is_training_state
 from tensorblame.diagnose.timeline import Stretch, Timeline
 from tensorblame.diagnose.trend import find_trend
 from tensorblame.trace.model import Space, StepKind, Trace
@@ -29,14 +29,16 @@ def at_marks_only(trace: Trace) -> Trace:
 
 def _grows_overall(timeline: Timeline, space: Space) -> bool:
     """One site may just be replacing another. Blocks count too, as their sizes may vary a lot."""
-    counts = (timeline.series(site)[1] for site in timeline.sites_in(space))
-    blocks = [sum(at_sample) for at_sample in zip(*counts, strict=True)]
+    sites = timeline.sites_in(space).values()
+    blocks = [
+        sum(site.blocks_at(sample) for site in sites) for sample in range(len(timeline.steps))
+    ]
     return any(find_trend(timeline.steps, series) for series in (timeline.total(space), blocks))
 
 
 def _is_bounded(holding: Holding) -> bool:
     awaits_gc = bool(holding.cycle) and all(hop.role != "node" for hop in holding.cycle)
-    return bool(holding.bound) or awaits_gc or _is_training_state(holding)
+    return bool(holding.bound) or awaits_gc or is_training_state(holding)
 
 
 def _any_tensor_growth(evidence: Evidence, space: Space) -> Iterator[Finding]:
@@ -49,7 +51,9 @@ def _any_tensor_growth(evidence: Evidence, space: Space) -> Iterator[Finding]:
         if blame.holding and _is_bounded(blame.holding):
             continue
         rate = sum(growing[site].trend.per_step * part for site, part in blame.parts.items())
-        sites = {site: round(growing[site].live[-1] * part) for site, part in blame.parts.items()}
+        sites = {
+            site: round(growing[site].series.bytes[-1] * part) for site, part in blame.parts.items()
+        }
         yield evidence.claim(
             blame.holding,
             severity="problem",

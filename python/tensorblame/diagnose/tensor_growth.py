@@ -63,7 +63,7 @@ def _without_changing_shapes(
     return {site: g for site, g in growing.items() if g.gains_blocks or accumulates(site)}
 
 
-def _is_training_state(holding: Holding) -> bool:
+def is_training_state(holding: Holding) -> bool:
     """Gradients and optimizer state are bounded, unless there are ever more models."""
     owner = holding.path.first_level("optimizer", *MODULE_ROLES)
     if owner is None or (holding.piles_up and holding.level <= owner) or holding.has_role("node"):
@@ -151,7 +151,7 @@ def _claim(
     )
     if total < _SMALLEST_NOTE or (stretch.one_loop and came_through and not keeps_graph):
         return None
-    if blame.holding and _is_training_state(blame.holding):
+    if blame.holding and is_training_state(blame.holding):
         return None
     serious = total >= _LARGE or (total >= _SMALLEST_PROBLEM and rate >= _SLOWEST_PROBLEM)
     excuse = _excuse(evidence, blame, stretch, rate, total)

@@ -3,7 +3,6 @@
 from bisect import bisect_right
 from collections import defaultdict
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import accumulate
 from operator import sub
 
@@ -44,19 +43,6 @@ class Timeline:
         for site, series in self.by_site.items():
             self._by_space[trace.sites[site].space][site] = series
         self._totals: dict[Space, list[int]] = {}
-
-    @cached_property
-    def changes(self) -> dict[int, dict[int, tuple[int, int]]]:
-        """Live bytes and blocks, by site and by the samples at which they change."""
-        return {
-            site: dict(zip(s.samples[1:], zip(s.bytes[1:], s.blocks[1:], strict=True), strict=True))
-            for site, s in self.by_site.items()
-        }
-
-    def series(self, site: int) -> tuple[list[int], list[int]]:
-        """The site's live bytes and live blocks at each sample."""
-        series, samples = self.by_site[site], range(len(self.samples))
-        return list(map(series.bytes_at, samples)), list(map(series.blocks_at, samples))
 
     def sites_in(self, space: Space) -> dict[int, Series]:
         return self._by_space[space]

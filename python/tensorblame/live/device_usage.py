@@ -8,9 +8,7 @@ from tensorblame.live.torch_api import gpu as torch_gpu
 from tensorblame.trace.block_map import Block, Segment, bounded
 from tensorblame.trace.model import Pool
 from tensorblame.trace.notes import DeviceUsage
-from tensorblame.units import MIB
-
-_PAGE = 20 * MIB  # the unit in which expandable segments map large blocks
+from tensorblame.trace.segment_figures import add_segment
 
 
 def _block(block: dict[str, Any]) -> Block:
@@ -24,18 +22,7 @@ def _add_segment(usage: DeviceUsage, segment: dict[str, Any]) -> None:
     usage.expandable |= bool(segment.get("is_expandable"))
     is_private = any(segment.get("segment_pool_id", ()))
     blocks = list(map(_block, segment["blocks"]))
-    usage.segments.append(Segment(segment["total_size"], blocks, segment["stream"], is_private))
-    start = 0
-    for block in blocks:
-        if block.state == "pending":
-            usage.pending += block.size
-        elif block.state == "free" and is_private:
-            usage.private_pools += block.size
-        elif block.state == "free":
-            usage.largest_free_block = max(usage.largest_free_block, block.size)
-            pages = (start + block.size) // _PAGE + -start // _PAGE
-            usage.free_in_whole_pages += max(pages, 0) * _PAGE
-        start += block.size
+    add_segment(usage, Segment(segment["total_size"], blocks, segment["stream"], is_private))
 
 
 def _read_device(index: int, properties: Any, *, with_driver: bool) -> DeviceUsage:

@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING
 
 from tensorblame.diagnose.charts.excerpts import excerpts
 from tensorblame.diagnose.charts.panels import Panel, panels
-from tensorblame.diagnose.findings import Allocation, Diagnosis, Finding
+from tensorblame.diagnose.findings import Diagnosis, Finding
 from tensorblame.diagnose.rank_names import rank_names
 from tensorblame.errors import printable
-from tensorblame.render import html_data
+from tensorblame.render import html_data, wording
 from tensorblame.trace.model import Trace
 from tensorblame.units import counted, size
 
@@ -40,11 +40,6 @@ def _duration(nanoseconds: int) -> str:
     return f"{nanoseconds / scale:,.1f} {unit}"
 
 
-def _main_allocations(finding: Finding) -> Sequence[Allocation]:
-    large = [at for at in finding.allocated_at if at.bytes * 20 >= finding.bytes]
-    return large or finding.allocated_at[:1]
-
-
 @functools.cache
 def _templates() -> "jinja2.Environment":
     import jinja2
@@ -63,7 +58,10 @@ def _templates() -> "jinja2.Environment":
         counted=counted,
         duration=_duration,
         thousands="{:,}".format,
-        main_allocations=_main_allocations,
+        main_allocations=wording.main_allocations,
+        tag=wording.tag_of,
+        forecast=wording.forecast,
+        verdict_without_problem=wording.verdict_without_problem,
         rank_names=rank_names,
         basename=os.path.basename,
         shortened=html_data.shortened,
@@ -88,7 +86,7 @@ def _scripts() -> dict[str, str]:
 
 def _lines_of(findings: Iterable[Finding]) -> Iterator[tuple[str, int]]:
     for finding in findings:
-        for line in filter(None, (finding.stored_at, *_main_allocations(finding))):
+        for line in filter(None, (finding.stored_at, *wording.main_allocations(finding))):
             yield line.file, line.line
 
 

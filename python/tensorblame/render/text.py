@@ -8,10 +8,10 @@ from tensorblame.diagnose.findings import Device, Diagnosis, Finding, Line, OutO
 from tensorblame.diagnose.inventory import Holder
 from tensorblame.diagnose.rank_names import rank_names
 from tensorblame.render.columns import WIDTH, shortened, width, wrapped
+from tensorblame.render.wording import forecast, main_allocations, tag_of, verdict_without_problem
 from tensorblame.units import counted, size
 
 _LABEL_WIDTH = 13
-_FARTHEST_FORECAST = 1_000_000
 _MOST_PROBLEMS, _MOST_NOTES, _MOST_LINES, _MOST_HOLDERS = 4, 2, 3, 15
 _MOST_DIFFERENCES, _MOST_MERGED_DEVICES = 6, 2
 _SHORTEST_SOURCE = 20
@@ -34,14 +34,9 @@ def _place(line: Line, suffix: str = "") -> str:
     return f"{place}  {shortened(source, room)}{suffix}"
 
 
-def _headline(finding: Finding) -> list[str]:
-    tag = "LEAK" if finding.bytes_per_step else "HELD"
-    if finding.severity == "note" or finding.kind == "unregistered-parameter":
-        tag = "NOTE" if finding.severity == "note" else "MODEL"
-    forecast = ""
-    if finding.steps_left and finding.steps_left <= _FARTHEST_FORECAST:
-        forecast = f", out of memory within {counted(finding.steps_left, 'step')}"
-    return wrapped(f"{tag}  ", finding.summary + forecast)
+def _headline(finding: Finding, diagnosis: Diagnosis) -> list[str]:
+    outlook = "" if diagnosis.oom else forecast(finding)
+    return wrapped(f"{tag_of(finding).upper()}  ", finding.summary + outlook)
 
 
 def _ranks(ranks: Sequence[int], diagnosis: Diagnosis) -> Iterator[str]:
@@ -51,15 +46,14 @@ def _ranks(ranks: Sequence[int], diagnosis: Diagnosis) -> Iterator[str]:
 
 
 def _finding(finding: Finding, diagnosis: Diagnosis) -> Iterator[str]:
-    yield from _headline(finding)
+    yield from _headline(finding, diagnosis)
     yield from _ranks(finding.ranks, diagnosis)
     if finding.kind not in ("device-imbalance", "unregistered-parameter"):
         yield from _field("held by", finding.holder or "unknown", *finding.holder_details)
     if finding.also_held_by:
         others = ", ".join(finding.also_held_by)
         yield from _field("and by", f"{others} (all must let go before it is freed)")
-    lines = [at for at in finding.allocated_at[:_MOST_LINES] if at.bytes * 20 >= finding.bytes]
-    lines = lines or list(finding.allocated_at[:1])
+    lines = main_allocations(finding)[:_MOST_LINES]
     places = [_place(at, f"  ({size(at.bytes)})" if lines[1:] else "") for at in lines]
     if lines and lines[0].module:
         places.insert(1, f"  in {lines[0].module}")
@@ -98,6 +92,9 @@ def _device(device: Device) -> Iterator[str]:
             "other processes": accounts.other_processes,
         }
         yield f"{size(accounts.used)} in use then, with {_parts(rest, 0)}"
+    elif (end := device.accounts_at_end) and end.held is None:  # no scan: a snapshot
+        parts = _parts({"live": end.live, "cached but free": end.cached}, 0)
+        yield f"{size(end.reserved)} reserved at the end: {parts}".removesuffix(": ")
     if device.kernel_launches:
         yield f"{device.kernel_launches:,} kernel launches{_busiest_line(device)}"
     if device.refused_requests:
@@ -127,13 +124,8 @@ def render_explanation(diagnosis: Diagnosis) -> str:
 def _verdict(diagnosis: Diagnosis) -> list[str]:
     if diagnosis.oom:
         return list(_oom(diagnosis.oom))
-    if diagnosis.verdict == "healthy":
-        whose = f", on any of {len(diagnosis.ranks):,} ranks" if diagnosis.ranks[1:] else ""
-        return [f"OK  no leak found in {counted(diagnosis.steps, 'step')}{whose}"]
-    if diagnosis.verdict == "unknown" and any(r.verdict == "healthy" for r in diagnosis.ranks):
-        healthy = rank_names(rank.rank for rank in diagnosis.ranks if rank.verdict == "healthy")
-        return wrapped("UNKNOWN  ", f"no leak found on {healthy}, but the rest cannot be judged")
-    return ["UNKNOWN  this run cannot show whether memory leaks"] * (diagnosis.verdict == "unknown")
+    tag = {"healthy": "OK  ", "unknown": "UNKNOWN  "}.get(diagnosis.verdict)
+    return wrapped(tag, verdict_without_problem(diagnosis)) if tag else []
 
 
 def _differences(diagnosis: Diagnosis) -> list[str]:

@@ -32,7 +32,7 @@ class DeviceUsage:
     used: int | None = None  # by all processes
     free: int | None = None
     other_processes: dict[str, int] | None = None  # by process id
-    segments: list[Segment] = field(default_factory=list)
+    segments: list[Segment] = field(default_factory=list)  # in RunInfo.usage, of the fullest scan
 
 
 @dataclass

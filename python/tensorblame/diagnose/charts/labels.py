@@ -11,13 +11,12 @@ from tensorblame.diagnose.composition import (
     INPUTS,
     TEMPORARIES,
     WORKSPACES,
-    Composer,
     workspace_bytes,
 )
 from tensorblame.diagnose.evidence import Evidence
 from tensorblame.diagnose.findings import Finding
 from tensorblame.diagnose.holding import Holding, ScanView
-from tensorblame.diagnose.inventory import _shown_level
+from tensorblame.diagnose.inventory import shown_level
 from tensorblame.diagnose.lines import fold_layers, users_frame
 from tensorblame.diagnose.paths import Key, Path
 from tensorblame.trace.model import Frame
@@ -54,12 +53,6 @@ def frame_label(frame: Frame | None) -> Label:
     return Label(place, f"in {frame.function}", file=frame.file, line=frame.line)
 
 
-class _Categories(Composer):
-    def limits(self, site: int, *, at_peak: bool) -> list[tuple[Label, float]]:
-        freed = self._trace.sites[site].freed_by_backward if at_peak else None
-        return [(Label(name), limit) for name, limit in self._limits(site, freed) if limit]
-
-
 def _holders_by_scan(
     views: Sequence[ScanView], blamed: set[str]
 ) -> list[dict[int, Counter[Label]]]:
@@ -69,7 +62,7 @@ def _holders_by_scan(
     for number, view in reversed(list(enumerate(views))):
         held = (path for path in view.paths if path.leaf.shares)
         for path in sorted(held, key=lambda path: -path.leaf.block_bytes):
-            holding = Holding(path, _shown_level(path))
+            holding = Holding(path, shown_level(path))
             if holding.cause not in labels:
                 shown = Path(path.groups[: holding.level + 1])
                 labels[holding.cause] = Label(shown.name(), shown.scope())
@@ -101,7 +94,8 @@ class Labeller:
         problems = [finding for finding in findings if finding.severity == "problem"]
         self._blamed_lines = {(at.file, at.line) for f in problems for at in f.allocated_at[:1]}
         self._holders = _holders_by_scan(evidence.views, {f.holder for f in problems if f.holder})
-        self._category_limits = cache(_Categories(trace, evidence.timeline, evidence.views).limits)
+        self._category_limits = cache(self._find_category_limits)
+        self._composer = evidence.composer
         self._holder_limits = cache(self._find_holder_limits)
         self.line = cache(self._find_line)
 
@@ -141,6 +135,10 @@ class Labeller:
         """Goes by the scan of that number, or else by the nearest one that saw the site."""
         return _fill(count, self._holder_limits(site, scan))
 
+    def _find_category_limits(self, site: int, *, at_peak: bool) -> list[tuple[Label, float]]:
+        freed = self._trace.sites[site].freed_by_backward if at_peak else None
+        return [(Label(name), limit) for name, limit in self._composer.limits(site, freed) if limit]
+
     def _find_holder_limits(self, site: int, scan: int) -> list[tuple[Label, float]]:
         """A holder takes no more than was seen in it. One that grows takes all that outlasts a
         step, since scans are rare."""
@@ -152,6 +150,6 @@ class Labeller:
         amounts = self._holders[nearest][site]
         *smaller, (largest, count) = reversed(amounts.most_common())
         if largest.tone == "blamed" or 0 < self._holders[seen[0]][site][largest] < count:
-            at_steps = (live for live, _ in self._timeline.changes.get(site, {}).values())
+            at_steps = series.bytes if (series := self._timeline.by_site.get(site)) else []
             count = max(count, self._trace.sites[site].live_bytes, *at_steps)
         return [own, *smaller, (largest, count), (NO_HOLDER, float("inf"))]

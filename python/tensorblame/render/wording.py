@@ -1,0 +1,38 @@
+"""What the terminal and the page say alike."""
+
+from collections.abc import Sequence
+
+from tensorblame.diagnose.findings import Allocation, Diagnosis, Finding
+from tensorblame.diagnose.rank_names import rank_names
+from tensorblame.units import counted
+
+_FARTHEST_FORECAST = 1_000_000
+
+
+def tag_of(finding: Finding) -> str:
+    if finding.severity == "note":
+        return "Note"
+    if finding.kind == "unregistered-parameter":
+        return "Model"
+    return "Leak" if finding.bytes_per_step else "Held"
+
+
+def forecast(finding: Finding) -> str:
+    if not (finding.steps_left and finding.steps_left <= _FARTHEST_FORECAST):
+        return ""
+    return f", out of memory within {counted(finding.steps_left, 'step')}"
+
+
+def main_allocations(finding: Finding) -> Sequence[Allocation]:
+    """The lines with a twentieth of its bytes or more, or else the largest."""
+    large = [at for at in finding.allocated_at if at.bytes * 20 >= finding.bytes]
+    return large or finding.allocated_at[:1]
+
+
+def verdict_without_problem(diagnosis: Diagnosis) -> str:
+    if diagnosis.verdict == "healthy":
+        whose = f", on any of {len(diagnosis.ranks):,} ranks" if diagnosis.ranks[1:] else ""
+        return f"no leak found in {counted(diagnosis.steps, 'step')}{whose}"
+    if healthy := [rank.rank for rank in diagnosis.ranks if rank.verdict == "healthy"]:
+        return f"no leak found on {rank_names(healthy)}, but the rest cannot be judged"
+    return "this run cannot show whether memory leaks"
