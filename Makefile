@@ -83,7 +83,8 @@ test-gpu:
 	$(PYTHON) tests/gpu/questions.py || status=1; \
 	$(PYTHON) -m tensorblame doctor || status=1; \
 	$(PYTHON) -m pytest tests/cuda -m 'not simulator' || status=1; \
-	$(PYTHON) benchmarks/allocation_cost.py || status=1; \
+	$(PYTHON) benchmarks/events.py --quick || status=1; \
+	$(PYTHON) benchmarks/training.py --cuda || status=1; \
 	exit $$status
 
 clean:

@@ -20,6 +20,14 @@ supported = (
     and sys.byteorder == "little"
 )
 
+code_flags = [
+    "-O2",
+    "-flto=auto",  # an event runs through many files, and must become one function
+    "-fexceptions",  # PyTorch's exceptions unwind through the allocator hooks
+    "-fno-plt",
+    "-fno-tree-vectorize",  # wide loads of fields just stored one by one would stall
+]
+
 core = Extension(
     "tensorblame._core",
     sources=sorted(map(str, Path("src").rglob("*.c"))),
@@ -27,9 +35,8 @@ core = Extension(
     include_dirs=["src"],
     define_macros=[("_GNU_SOURCE", "1")],
     libraries=["dl", "pthread"],
-    # PyTorch's exceptions unwind through the allocator hooks, hence -fexceptions.
-    extra_compile_args=["-std=c11", "-O2", "-flto=auto", "-fexceptions", "-fvisibility=hidden"],
-    extra_link_args=["-O2", "-flto=auto", "-fexceptions"],
+    extra_compile_args=["-std=c11", "-fvisibility=hidden", *code_flags],
+    extra_link_args=code_flags,
 )
 
 setup(ext_modules=[core] if supported else [])

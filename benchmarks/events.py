@@ -18,7 +18,7 @@ import torch
 from harness import Mode, Work, median_added, paired_times, row
 
 PAIRS = 20_000  # enough for each burst to pay for its share of the file
-SETS, ROUNDS = 15, 5
+SETS, ROUNDS = 2 if "--quick" in sys.argv else 15, 5
 
 
 def allocate(device: torch.device, count: int) -> None:

@@ -175,3 +175,13 @@ def test_a_python_without_the_core_gets_one_message(tmp_path):
     done = python("-c", code, "run", script(tmp_path, ""), cwd=tmp_path)
     assert (done.returncode, done.stderr.count("\n")) == (2, 1)
     assert "It needs Linux and CPython 3.10 to 3.14" in done.stderr
+
+
+def test_packages_installed_into_a_folder_are_not_the_users(tmp_path):
+    (tmp_path / "deps/maker-1.dist-info").mkdir(parents=True)
+    script(tmp_path / "deps", "import torch\ndef make(): return torch.ones(1 << 18)", "maker.py")
+    program = "import maker\nkept = []\nfor _ in range(20):\n    kept.append(maker.make())"
+    path = os.pathsep.join(filter(None, [str(tmp_path / "deps"), os.environ.get("PYTHONPATH")]))
+    _, report = run_script(tmp_path, program, env=os.environ | {"PYTHONPATH": path})
+    (allocation,) = report["findings"][0]["allocated_at"]
+    assert (allocation["file"], allocation["line"]) == (str(tmp_path / "train.py"), 4)

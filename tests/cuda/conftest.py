@@ -11,8 +11,8 @@ def pytest_sessionstart():
         pytest.exit("tests/cuda needs a GPU, or to be run through tests/gpusim/run", returncode=1)
 
 
+# Its snapshots do not mark optimizer steps, so passes through a loop are counted.
 WRONG_ON_PYTORCH_2_4 = {
-    "test_fraction_cap": "the cap cannot be read, and the driver is blamed",
     "test_a_leak_agrees_with_the_recording_of_the_same_run": "a snapshot's leak is a step short",
     "test_a_ring_buffer_that_has_wrapped": "a snapshot's leak is a step short",
     "test_a_loop_without_an_optimizer[True]": "a snapshot's three training steps are not counted",

@@ -159,10 +159,16 @@ def test_held_elsewhere(oracle, has_nvml):
         assert oom.advice[0].startswith("Look for other processes with nvidia-smi")
 
 
+TELLS_CAP = hasattr(torch.cuda, "get_per_process_memory_fraction")
+
+
 def test_fraction_cap():
     torch.cuda.set_per_process_memory_fraction(0.25)
     try:
         oom = postmortem(lambda: [block(200), block(200)])
+        if not TELLS_CAP:
+            assert (oom.cause, "memory_fraction" in oom.advice[0]) == ("unknown", True)
+            return
         assert (oom.cause, oom.summary) == ("fraction-cap", "this process is capped at 256.0 MiB")
         fraction = float(re.search(r"above ([\d.]+),", oom.advice[0])[1])
         torch.cuda.set_per_process_memory_fraction(fraction + 0.01)
@@ -212,8 +218,9 @@ def test_free_but_refused():
 
     limits = resource.getrlimit(resource.RLIMIT_AS)
     oom = postmortem(program)
-    assert oom.cause == "free-but-refused"
-    assert any("The host had" in advice for advice in oom.advice)
+    cause, words = ("free-but-refused", "The host had") if TELLS_CAP else ("unknown", "doctor")
+    assert oom.cause == cause
+    assert any(words in advice for advice in oom.advice)
 
 
 def test_an_error_from_outside_the_allocator(tmp_path):

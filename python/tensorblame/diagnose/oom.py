@@ -135,7 +135,7 @@ def _free_but_refused(scene: _Scene) -> Verdict | None:
     enough = scene.needed + _ROUNDING if scene.request else _LARGE_SHARE * scene.usage.total
     if free < enough or scene.usage.cap:
         return None
-    if scene.is_snapshot:
+    if scene.is_snapshot or (scene.request and not scene.usage.knows_cap):
         look = "Look for torch.cuda.set_per_process_memory_fraction, then run `tensorblame doctor`."
         return "unknown", f"it was refused though {size(free)} was free, as under a cap", [look]
     advice = list(scene.failure.driver_problems)

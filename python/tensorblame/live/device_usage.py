@@ -32,7 +32,9 @@ def _read_device(index: int, properties: Any, *, with_driver: bool) -> DeviceUsa
     if with_driver:
         usage.outside = core.live_bytes(Pool.DRIVER, index)
         usage.driver_pools = core.pool_bytes(index)
-    if (fraction := torch_gpu.cuda_memory_fraction(index)) < 1:
+    fraction = torch_gpu.cuda_memory_fraction(index)
+    usage.knows_cap = fraction is not None
+    if fraction is not None and fraction < 1:
         usage.cap = int(fraction * usage.total)
     uuid = getattr(properties, "uuid", None)
     reading = nvml.read_device(
@@ -59,6 +61,6 @@ def read_usage(*, with_driver: bool, after_refusal: bool) -> dict[str, DeviceUsa
     for index, usage in enumerate(devices):
         usage.segments = bounded(usage.segments)
         # Only then, as a CUDA call at any other time could spoil a graph that is being captured.
-        if after_refusal and usage.reserved and usage.free is None:
+        if after_refusal and (usage.reserved or usage.refusals) and usage.free is None:
             usage.free = torch_gpu.cuda_free_bytes(index)
     return {f"cuda:{index}": usage for index, usage in enumerate(devices)}

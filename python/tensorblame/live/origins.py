@@ -36,10 +36,21 @@ def _internal_prefixes() -> list[str]:
     ]
 
 
+def _has_installed_packages(folder: str) -> bool:
+    """As after `pip install --target`. The user may have installed into the project itself."""
+    with contextlib.suppress(OSError, ValueError, TypeError):
+        is_project = any(
+            _folder(own).startswith(_folder(folder)) for own in (os.getcwd(), sys.path[0])
+        )
+        return not is_project and any(name.endswith(".dist-info") for name in os.listdir(folder))
+    return False
+
+
 def _library_prefixes() -> list[str]:
     folders = [sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib", "scripts")]
     folders += [*site.getsitepackages(), site.getusersitepackages()]
     folders += [path for path in sys.path if path.endswith(("site-packages", "dist-packages"))]
+    folders += filter(_has_installed_packages, sys.path[1:])
     folders.append(os.path.dirname(os.path.dirname(__file__)))
     return ["<frozen ", *dict.fromkeys(map(_folder, folders))]
 

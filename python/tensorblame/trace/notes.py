@@ -27,6 +27,7 @@ class DeviceUsage:
     free_in_whole_pages: int = 0  # what expandable segments could give back
     expandable: bool = False
     cap: int | None = None  # from set_per_process_memory_fraction
+    knows_cap: bool = True  # an older PyTorch does not tell
     outside: int | None = None  # taken from the driver by this process, but not by the allocator
     driver_pools: int | None = None  # stream-ordered, whoever uses them
     used: int | None = None  # by all processes

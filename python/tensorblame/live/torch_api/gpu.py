@@ -56,9 +56,11 @@ def cuda_segments() -> list[dict[str, Any]]:
     return segments
 
 
-def cuda_memory_fraction(device: int) -> float:
-    """1 where there is no cap, and where this PyTorch cannot tell."""
-    with contextlib.suppress(AttributeError, RuntimeError):
+def cuda_memory_fraction(device: int) -> float | None:
+    """1 where there is no cap, and None where this PyTorch cannot tell."""
+    if not hasattr(_C, "_cuda_getMemoryFraction"):
+        return None
+    with contextlib.suppress(RuntimeError):
         return float(_C._cuda_getMemoryFraction(device))
     return 1
 

@@ -114,6 +114,11 @@ def lone_storage_address(storage: object) -> int:
     """Where a storage begins that no tensor uses, or 0. One in use is found through its tensor,
     which is safe for copy-on-write memory too."""
     handle = vars(STORAGE)["_cdata"].__get__(storage)
+    # An older PyTorch lets this object outlive its storage, which must then not be touched.
+    if _C._storage_Use_Count(handle) != 1:
+        return 0
+    # There the one user may also be a tensor, as the object is counted only once it is revived.
+    _C.StorageBase._fix_weakref(storage)
     if _C._storage_Use_Count(handle) > 1 or storage_device(storage) is None:
         return 0
     return int(_C.StorageBase.data_ptr(storage))
