@@ -6,7 +6,7 @@ import signal
 
 import pytest
 
-from support import ROOT, cli, python, script
+from support import ROOT, cli, python, run_script, script
 
 SELF_PORTRAIT = """
     import sys, threading, time
