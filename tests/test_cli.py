@@ -180,7 +180,7 @@ def test_a_python_without_the_core_gets_one_message(tmp_path):
 def test_packages_installed_into_a_folder_are_not_the_users(tmp_path):
     (tmp_path / "deps/maker-1.dist-info").mkdir(parents=True)
     script(tmp_path / "deps", "import torch\ndef make(): return torch.ones(1 << 18)", "maker.py")
-    program = "import maker\nkept = []\nfor _ in range(20):\n    kept.append(maker.make())"
+    program = "import maker\nx = []\nfor _ in range(20):\n    x += [maker.make()]\n    maker.make()"
     path = os.pathsep.join(filter(None, [str(tmp_path / "deps"), os.environ.get("PYTHONPATH")]))
     _, report = run_script(tmp_path, program, env=os.environ | {"PYTHONPATH": path})
     (allocation,) = report["findings"][0]["allocated_at"]
