@@ -4,11 +4,15 @@ import dataclasses
 import gc
 import json
 import os
+import pickle
 import shutil
+import subprocess
+import sys
 
 import pytest
 import torch
 
+from snapshots import leaking
 from support import MIB, cli, traced
 from tensorblame.cli.inputs import Inputs
 from tensorblame.diagnose.jobs import jobs_among, member_of
@@ -116,6 +120,33 @@ def test_a_job_is_not_called_healthy_while_a_rank_is_missing(folder):
     assert "ranks 2-5" in done.stdout
     assert (done.returncode, "cannot read run.rank2.tb: No such" in done.stdout) == (2, True)
     assert str(report_on("run.rank1.tbt")).startswith("Rank 1 of 6, in run.rank1.tbt\n\nOK")
+
+
+def test_a_leak_is_on_one_rank_only_if_all_others_are_healthy(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    record_rank(tmp_path, 0, 3, 1)
+    record_rank(tmp_path, 1, 3)
+    assert "  on         rank 0\n" in str(report_on("."))
+    record_rank(tmp_path, 2, 3, 0, 2)
+    assert "  on         rank 0\n" in str(report_on("."))
+    record_rank(tmp_path, 2, 3)
+    assert "  on         rank 0 only\n" in str(report_on("."))
+
+
+def test_a_snapshot_that_kept_fewer_steps_does_not_stand_out(tmp_path):
+    for rank, steps in enumerate([12, 11]):
+        (tmp_path / f"rank{rank}.pickle").write_bytes(pickle.dumps(leaking(steps)))
+    ranks = report_on(str(tmp_path)).ranks
+    assert [(rank.steps, rank.differences) for rank in ranks] == [(12, ()), (11, ())]
+
+
+def test_a_reader_that_leaves_early_does_not_hide_a_leak(folder):
+    reading, writing = os.pipe()
+    os.close(reading)
+    command = [sys.executable, "-m", "tensorblame", "report", "--fail-on-leak", "."]
+    with open(writing, "wb") as pipe:
+        done = subprocess.run(command, stdout=pipe, stderr=subprocess.PIPE, timeout=300)
+    assert (done.returncode, done.stderr) == (3, b"")
 
 
 def test_single_processes_are_merged_only_if_they_are_named(tmp_path, monkeypatch):

@@ -127,7 +127,7 @@ def test_retained():
 )
 def test_capacity(wrap, depth, rows):
     oom = postmortem(lambda: one_step(wrap(deep(depth)), rows))
-    assert (oom.cause, "saved activations take the most" in oom.summary) == ("capacity", True)
+    assert (oom.cause, "part is saved activations" in oom.summary) == ("capacity", True)
     assert re.match(r"requested at test_oom\.py:\d+  model\(torch\.empty", oom.details[0])
     assert "empty_cache() will not help" in oom.advice[-1]
     most = int(re.search(r"At most (\d+)% of it can fit", oom.advice[0])[1])

@@ -1,7 +1,8 @@
 """`tensorblame doctor`: what can be captured on this machine, and why not."""
 
 import argparse
-import sys
+
+from tensorblame.cli.output import print_report
 
 TYPE_CHECKING = False  # spares `--help` the imports
 if TYPE_CHECKING:
@@ -24,10 +25,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def execute(options: argparse.Namespace) -> int:
     from tensorblame.live.checkup import examine
-    from tensorblame.render.terminal import for_stream
 
     checkup = examine()
-    print(for_stream(render(checkup), sys.stdout), end="", flush=True)
+    print_report(render(checkup))
     return CHECK_FAILED if checkup.failures else 0
 
 

@@ -13,19 +13,16 @@ from tensorblame.errors import TensorblameError
 from tensorblame.report import Report, report_of
 from tensorblame.trace.header import MAGIC
 from tensorblame.trace.naming import TRACE_SUFFIX
-from tensorblame.trace.opening import open_run
+from tensorblame.trace.opening import beginning_of, open_run
 from tensorblame.units import size
 
 _SNAPSHOT_SUFFIXES = (".pickle", ".pkl")
-_MOST_CHARTED, _MOST_THREADS = 4, 8
+_MOST_THREADS = 8
 
 
 def _is_trace(path: str) -> bool:
     """By its name too, since one that is empty or damaged must be told of."""
-    with contextlib.suppress(OSError), open(path, "rb") as file:
-        if file.read(len(MAGIC)) == MAGIC:
-            return True
-    return path.endswith(TRACE_SUFFIX)
+    return path.endswith(TRACE_SUFFIX) or beginning_of(path, len(MAGIC)) == MAGIC
 
 
 def _natural_order(name: str) -> list[str | int]:
@@ -84,7 +81,7 @@ class Inputs:
     def report(self, *, with_charts: bool) -> Report:
         with Progress() as progress:
             if not self._is_one_file:
-                return self._merged_report(progress, _MOST_CHARTED if with_charts else 0)
+                return self._merged_report(progress, with_charts)
             (path,) = self.reported_on = self.files
             progress.show(f"reading {size(self._size)}: {path}", self._size)
             trace = open_run(path)
@@ -107,13 +104,17 @@ class Inputs:
             pool.shutdown(cancel_futures=True)
         return members
 
-    def _merged_report(self, progress: Progress, charted: int) -> Report:
+    def _merged_report(self, progress: Progress, with_charts: bool) -> Report:
         members = self._read_all(progress)
         if not members:
             raise TensorblameError(self._unreadable[self.files[0]])
         diagnosis, self.reported_on = merge(members, self._named, self._unreadable)
+        if not with_charts:
+            return report_of(diagnosis, [])
+        from tensorblame.render.html import MOST_CHARTED
+
         # Read again, because to keep them all would take the memory of the whole job.
-        traces = list(map(open_run, self.reported_on[:charted]))
+        traces = list(map(open_run, self.reported_on[:MOST_CHARTED]))
         for trace, row in zip(traces, diagnosis.ranks, strict=False):
             trace.info.rank = row.rank  # a snapshot holds none
         return report_of(diagnosis, traces)

@@ -1,8 +1,6 @@
 """Parses the command line and runs a verb."""
 
 import argparse
-import os
-import sys
 
 from tensorblame.cli import doctor, explain, report, run
 from tensorblame.cli.output import BAD_INPUT
@@ -15,12 +13,13 @@ _EXAMPLES = """examples:
   tensorblame run --help"""
 
 
-def _parser() -> argparse.ArgumentParser:
+def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="tensorblame",
         description="Find what holds a PyTorch program's memory, and how to free it.",
         epilog=_EXAMPLES,
         formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
     )
     verbs = parser.add_subparsers(required=True, metavar="VERB")
     for name, verb in (("run", run), ("report", report), ("explain", explain), ("doctor", doctor)):
@@ -38,13 +37,10 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main() -> int:
-    options = _parser().parse_args()
+    options = make_parser().parse_args()
     try:
         status: int = options.execute(options)
     except TensorblameError as error:
         say(f"tensorblame: {error}")
         return BAD_INPUT
-    except BrokenPipeError:  # the reader has seen enough; Python must not flush to it again
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 0
     return status

@@ -32,6 +32,16 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def print_report(text: str) -> None:
+    """A reader that leaves early, such as `head`, does not change the exit status."""
+    from tensorblame.render.terminal import for_stream
+
+    try:
+        print(for_stream(text, sys.stdout), end="", flush=True)
+    except BrokenPipeError:  # Python must not flush to it again
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
 def _format(option: str) -> tuple[str, Callable[[bytes], bool]]:
     if option == "html":
         from tensorblame.render.html import is_html_report
@@ -63,11 +73,12 @@ class Outputs:
         self._has_source = not getattr(options, "no_source", False)
         if not (self._has_source or options.html):
             raise TensorblameError("--no-source applies only to the page that --html writes")
-        self._files = {
-            option: OutputFile(name, *_format(option), os.getcwd())
-            for option in ("json", "html", "perfetto")
-            if (name := getattr(options, option, None))
-        }
+        self._files: dict[str, OutputFile] = {}
+        for option in ("json", "html", "perfetto"):
+            if (name := getattr(options, option, None)) == "":  # as from an unset shell variable
+                raise TensorblameError(f"--{option} was given an empty file name")
+            if name:
+                self._files[option] = OutputFile(name, *_format(option), os.getcwd())
         self.has_failed = False  # for a reason that the user can mend
         self.has_fault = False  # of ours
 
@@ -84,10 +95,8 @@ class Outputs:
             file.check()
 
     def print(self, text: str) -> None:
-        from tensorblame.render.terminal import for_stream
-
         if not any(file.is_stdout for file in self._files.values()):
-            print(for_stream(text, sys.stdout), end="", flush=True)
+            print_report(text)
 
     def write_json(self, diagnosis: "Diagnosis", tag: str = "") -> None:
         from tensorblame.render.json_report import render_json
@@ -124,5 +133,6 @@ class Outputs:
 
 
 def exit_status(report: "Report", *, fail_on_leak: bool) -> int:
-    leaks = any(f.severity == "problem" and f.bytes_per_step for f in report.findings)
-    return LEAK_FOUND if fail_on_leak and leaks else 0
+    from tensorblame.diagnose.gravity import is_leak
+
+    return LEAK_FOUND if fail_on_leak and any(map(is_leak, report.findings)) else 0

@@ -3,7 +3,6 @@
 import sys
 import time
 from collections.abc import Iterable, Iterator
-from types import TracebackType
 
 from tensorblame.errors import encodable, write_to_stderr
 from tensorblame.render.columns import WIDTH, shortened, width
@@ -25,12 +24,7 @@ class Progress:
     def __enter__(self) -> "Progress":
         return self
 
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
+    def __exit__(self, *_: object) -> None:
         if self._width:
             write_to_stderr(f"\r{' ' * self._width}\r")
 

@@ -1,4 +1,4 @@
-"""What a diagnosis says. These classes are public, and their fields are the JSON report's."""
+"""What a diagnosis says. The fields are public: they are those of the JSON report."""
 
 from dataclasses import dataclass
 from typing import Literal

@@ -27,6 +27,7 @@ class Member:
     started: float  # 0 if it is not known, as for a snapshot
     last_seen: float
     is_damaged: bool
+    is_snapshot: bool
 
 
 Job = list[Member]
@@ -46,6 +47,7 @@ def member_of(path: str, trace: Trace) -> Member:
         started=info.started or 0,
         last_seen=info.started + max(times, default=0) / 1e9 if info.started else 0,
         is_damaged=bool(trace.damage),
+        is_snapshot=trace.is_snapshot,
     )
 
 

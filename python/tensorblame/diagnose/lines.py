@@ -1,15 +1,20 @@
 """From sites to the lines that a user should look at."""
 
 import functools
+import os
 import re
 from collections import Counter
 from collections.abc import Mapping
 
-from tensorblame.diagnose.findings import Allocation, Finding
+from tensorblame.diagnose.findings import Allocation, Finding, Line
 from tensorblame.trace.model import Frame, Site, Trace
 
 _MOST_LINES = 8
 _Place = tuple[str, int, str]
+
+
+def file_and_line(place: Frame | Line) -> str:
+    return f"{os.path.basename(place.file)}:{place.line}"
 
 
 def users_frame(trace: Trace, site: Site) -> Frame | None:

@@ -6,6 +6,7 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from tensorblame.diagnose.findings import Device, Diagnosis, Finding, Rank, Verdict
+from tensorblame.diagnose.gravity import gravity
 from tensorblame.diagnose.jobs import Job, Member, jobs_among, numbered
 from tensorblame.diagnose.odd_ranks import Comparison, peak_bytes, uses_gpu
 from tensorblame.diagnose.rank_names import rank_names, span_names
@@ -34,10 +35,6 @@ def as_one_rank(
     return replace(diagnosis, world_size=world_size, ranks=(row,))
 
 
-def _gravity(finding: Finding) -> tuple[bool, int, int]:
-    return finding.severity == "problem", finding.bytes_per_step or 0, finding.bytes
-
-
 def _identity(finding: Finding) -> Hashable:
     """Each rank has its own GPU, and each machine may have the code in another folder."""
     lines = [(os.path.basename(at.file), at.line) for at in finding.allocated_at[:1]]
@@ -52,8 +49,8 @@ def _findings(diagnoses: Mapping[int, Diagnosis]) -> tuple[Finding, ...]:
         for finding in diagnosis.findings:
             seen[identity := _identity(finding)] += 1
             alike.setdefault((identity, seen[identity]), {})[rank] = finding
-    worst = (replace(max(own.values(), key=_gravity), ranks=(*own,)) for own in alike.values())
-    return tuple(sorted(worst, key=_gravity, reverse=True))
+    worst = (replace(max(own.values(), key=gravity), ranks=(*own,)) for own in alike.values())
+    return tuple(sorted(worst, key=gravity, reverse=True))
 
 
 def _devices(diagnoses: Mapping[int, Diagnosis]) -> tuple[Device, ...]:
@@ -90,7 +87,9 @@ def _verdict(rows: Sequence[Rank], *, is_whole: bool) -> Verdict:
 def _merged(members: Mapping[int, Member], *, is_whole: bool) -> Diagnosis:
     diagnoses = {rank: member.diagnosis for rank, member in members.items()}
     findings = _findings(diagnoses)
-    comparison = Comparison(diagnoses, findings)
+    # A snapshot has only the steps that fit its ring buffer.
+    has_all_steps = not any(member.is_snapshot for member in members.values())
+    comparison = Comparison(diagnoses, findings, by_steps=has_all_steps)
 
     def row_of(rank: int) -> Rank:
         row = _row(rank, members[rank].path, diagnoses[rank], comparison.peaks[rank])
@@ -100,7 +99,7 @@ def _merged(members: Mapping[int, Member], *, is_whole: bool) -> Diagnosis:
 
     def weight(row: Rank) -> tuple[object, ...]:
         own, is_sound = diagnoses[row.rank], not members[row.rank].is_damaged
-        problems = [_gravity(finding) for finding in own.findings if finding.severity == "problem"]
+        problems = [gravity(finding) for finding in own.findings if finding.severity == "problem"]
         return own.oom is not None, problems[:1], is_sound, bool(row.differences), row.peak_bytes
 
     rows = sorted(map(row_of, members), key=weight, reverse=True)

@@ -25,8 +25,10 @@ def uses_gpu(diagnosis: Diagnosis) -> bool:
 
 
 class Comparison:
-    def __init__(self, diagnoses: Mapping[int, Diagnosis], findings: Sequence[Finding]) -> None:
-        self._diagnoses = diagnoses
+    def __init__(
+        self, diagnoses: Mapping[int, Diagnosis], findings: Sequence[Finding], *, by_steps: bool
+    ) -> None:
+        self._diagnoses, self._by_steps = diagnoses, by_steps
         on_gpu = any(map(uses_gpu, diagnoses.values()))
         self.peaks = {rank: peak_bytes(one, on_gpu=on_gpu) for rank, one in diagnoses.items()}
         self._rare_problems = [
@@ -56,5 +58,5 @@ class Comparison:
         if peak > usual * _FAR_ABOVE and peak - usual >= _SMALLEST_EXCESS:
             yield f"peaks at {size(peak)}, against a median of {size(usual)}"
         slack = self._usual_steps * _SLACK_OF_STEPS + 1 if own.ended == "running" else 0
-        if own.steps < self._usual_steps - slack:
+        if self._by_steps and own.steps < self._usual_steps - slack:
             yield f"made {counted(own.steps, 'step')}, against a median of {self._usual_steps:,}"

@@ -1,6 +1,5 @@
 """The post-mortem: why an out-of-memory error ended the run, and what would help."""
 
-import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -10,7 +9,7 @@ from tensorblame.diagnose.composition import GROW_WITH_BATCH, OPTIMIZER, OTHER, 
 from tensorblame.diagnose.evidence import Evidence
 from tensorblame.diagnose.findings import Cause, Composition, Finding, OutOfMemory
 from tensorblame.diagnose.inventory import inventory
-from tensorblame.diagnose.lines import places, users_frame
+from tensorblame.diagnose.lines import file_and_line, places, users_frame
 from tensorblame.trace.model import Refusal, Trace, tensor_space
 from tensorblame.trace.notes import DeviceUsage, Failure
 from tensorblame.units import MIB, size
@@ -224,7 +223,7 @@ def _capacity(scene: _Scene) -> Verdict:
     if scene.is_snapshot:
         advice.append(f"If the device has well over {size(scene.room)}, see what else is using it.")
     largest = next(iter(scene.composition.categories), "tensors")
-    return "capacity", f"the step does not fit, and {largest} take the most", advice
+    return "capacity", f"the step does not fit, and its largest part is {largest}", advice
 
 
 _CAUSES: list[Callable[[_Scene], Verdict | None]] = [
@@ -273,7 +272,7 @@ def _details(evidence: Evidence, scene: _Scene, refusal: Refusal | None) -> Iter
     if site and (frame := users_frame(trace, site)):
         source = trace.sources.line(frame.file, frame.line) or f"in {frame.function}"
         module = f"  (in {site.module})" if site.module else ""
-        yield f"requested at {os.path.basename(frame.file)}:{frame.line}  {source}{module}"
+        yield f"requested at {file_and_line(frame)}  {source}{module}"
     else:
         yield f"the error: {scene.failure.message[:200]}"
     parts = [f"{name} {size(count)}" for name, count in scene.composition.categories.items()]

@@ -1,10 +1,10 @@
 """The parts of a diagnosis that are not findings."""
 
-import os
 from collections import Counter
 from collections.abc import Iterator
 
 from tensorblame.diagnose.findings import Host
+from tensorblame.diagnose.lines import file_and_line
 from tensorblame.diagnose.trend import FEWEST_RISES
 from tensorblame.trace.model import Frame, Pool, StepKind, Trace
 from tensorblame.units import counted
@@ -32,7 +32,7 @@ def host(trace: Trace) -> Host | None:
 def _loop_name(trace: Trace, loop: Frame | None) -> str:
     frames = list(loop.outwards()) if loop else []
     frame = next((frame for frame in frames if trace.is_users(frame.file)), loop)
-    return f"passes through {os.path.basename(frame.file)}:{frame.line}" if frame else "loop passes"
+    return f"passes through {file_and_line(frame)}" if frame else "loop passes"
 
 
 def step_source(trace: Trace) -> str | None:

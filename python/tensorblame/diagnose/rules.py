@@ -10,6 +10,7 @@ from tensorblame.diagnose.driver_growth import driver_growth
 from tensorblame.diagnose.evidence import Claim, Evidence
 from tensorblame.diagnose.findings import Diagnosis, Finding
 from tensorblame.diagnose.graph_growth import graph_growth
+from tensorblame.diagnose.gravity import gravity, is_leak
 from tensorblame.diagnose.held_once import held_once
 from tensorblame.diagnose.host_growth import HEAP_ITSELF, host_growth
 from tensorblame.diagnose.imbalance import imbalance
@@ -37,11 +38,6 @@ _RULES: list[_Rule] = [
 ]
 
 
-def _rank(claim: Claim) -> tuple[bool, int, int]:
-    finding = claim.finding
-    return finding.severity != "problem", -(finding.bytes_per_step or 0), -finding.bytes
-
-
 def _overlap(one: object, other: object) -> bool:
     """Whether two causes are the same, or one is a path that leads through the other."""
     if isinstance(one, tuple) and isinstance(other, tuple):
@@ -61,15 +57,14 @@ def _repeats(claim: Claim, earlier: Claim) -> bool:
 
 def _one_for_each_cause(claims: list[Claim]) -> tuple[Finding, ...]:
     # A leak of any kind also strews small blocks over the host's heap.
-    leaks = (c for c in claims if c.finding.severity == "problem" and c.finding.bytes_per_step)
-    if any(claim.cause != HEAP_ITSELF for claim in leaks):
+    if any(is_leak(claim.finding) and claim.cause != HEAP_ITSELF for claim in claims):
         claims = [claim for claim in claims if claim.cause != HEAP_ITSELF]
     kept: list[Claim] = []
     # Of two claims on one cause, the graver stays, and then that of the rule listed first.
     for claim in sorted(claims, key=lambda claim: claim.finding.severity != "problem"):
         if not any(_repeats(claim, earlier) for earlier in kept):
             kept.append(claim)
-    return tuple(claim.finding for claim in sorted(kept, key=_rank))
+    return tuple(sorted((claim.finding for claim in kept), key=gravity, reverse=True))
 
 
 def diagnose(trace: Trace) -> Diagnosis:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from tensorblame.diagnose.blame import share_out
 from tensorblame.diagnose.evidence import Evidence
 from tensorblame.diagnose.findings import Diagnosis, Finding
+from tensorblame.diagnose.gravity import is_leak
 from tensorblame.diagnose.holding import Holding
 from tensorblame.diagnose.site_growth import growing_sites
 from tensorblame.diagnose.tensor_growth import is_training_state
@@ -68,7 +69,7 @@ def _any_tensor_growth(evidence: Evidence, space: Space) -> Iterator[Finding]:
 def _comes_from_the_steps(finding: Finding) -> bool:
     """What was there before the recording neither grows nor has an allocating line."""
     is_garbage = finding.kind == "cycle" and bool(finding.allocated_at)
-    return finding.severity == "problem" and (bool(finding.bytes_per_step) or is_garbage)
+    return is_leak(finding) or (finding.severity == "problem" and is_garbage)
 
 
 def leaks_in(trace: Trace, diagnosis: Diagnosis) -> tuple[Finding, ...]:

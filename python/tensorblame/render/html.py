@@ -21,9 +21,10 @@ from tensorblame.units import counted, size
 if TYPE_CHECKING:
     import jinja2
 
+MOST_CHARTED = 4  # ranks
+
 _SIGNATURE = b'<!doctype html>\n<html lang="en" data-generator="tensorblame">'
 _LARGEST_PAGE = 9_500_000
-_MOST_RANKS = 4
 _QUOTED_REQUEST = re.compile(r"(requested at .*?:\d+)  .*", re.DOTALL)
 
 
@@ -59,6 +60,7 @@ def _templates() -> "jinja2.Environment":
         duration=_duration,
         thousands="{:,}".format,
         main_allocations=wording.main_allocations,
+        spares_other_ranks=wording.spares_other_ranks,
         tag=wording.tag_of,
         forecast=wording.forecast,
         verdict_without_problem=wording.verdict_without_problem,
@@ -109,7 +111,7 @@ def _chart(diagnosis: Diagnosis, traces: Sequence[Trace]) -> tuple[list[Panel], 
 
 
 def render_html(diagnosis: Diagnosis, traces: Sequence[Trace], *, source: bool) -> str:
-    traces = traces[:_MOST_RANKS]  # each may have to be read again
+    traces = traces[:MOST_CHARTED]
     charted, notes = _chart(diagnosis, traces)
     scripts = _scripts() if charted else {}
 

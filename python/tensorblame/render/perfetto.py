@@ -8,7 +8,7 @@ from functools import cache
 from typing import BinaryIO
 
 from tensorblame.diagnose.devices import demangle
-from tensorblame.diagnose.lines import users_frame
+from tensorblame.diagnose.lines import file_and_line, users_frame
 from tensorblame.diagnose.timeline import Timeline
 from tensorblame.trace.events import Event, EventKind, timed_events
 from tensorblame.trace.model import Pool, Space, Trace
@@ -90,7 +90,7 @@ def _kernels(trace: Trace, events: list[Event], process: int) -> Iterator[Row]:
     def describe(number: int) -> tuple[str, dict[str, str]]:
         site = trace.sites[number]
         frame = users_frame(trace, site)
-        line = f"{os.path.basename(frame.file)}:{frame.line}" if frame else "unknown"
+        line = file_and_line(frame) if frame else "unknown"
         return demangle(site.kernel), {"line": line, "module": site.module}
 
     launches: list[Event] = []

@@ -1,14 +1,20 @@
 """The report for a terminal: the verdict first, in 80 columns."""
 
-import os
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
 from tensorblame.diagnose.findings import Device, Diagnosis, Finding, Line, OutOfMemory
 from tensorblame.diagnose.inventory import Holder
+from tensorblame.diagnose.lines import file_and_line
 from tensorblame.diagnose.rank_names import rank_names
 from tensorblame.render.columns import WIDTH, shortened, width, wrapped
-from tensorblame.render.wording import forecast, main_allocations, tag_of, verdict_without_problem
+from tensorblame.render.wording import (
+    forecast,
+    main_allocations,
+    spares_other_ranks,
+    tag_of,
+    verdict_without_problem,
+)
 from tensorblame.units import counted, size
 
 _LABEL_WIDTH = 13
@@ -28,7 +34,7 @@ def _field(label: str, *texts: str) -> Iterator[str]:
 
 
 def _place(line: Line, suffix: str = "") -> str:
-    place = f"{os.path.basename(line.file)}:{line.line}"
+    place = file_and_line(line)
     room = max(WIDTH - _LABEL_WIDTH - width(place) - len(suffix) - 2, _SHORTEST_SOURCE)
     source = line.source or f"in {line.function}"
     return f"{place}  {shortened(source, room)}{suffix}"
@@ -39,15 +45,16 @@ def _headline(finding: Finding, diagnosis: Diagnosis) -> list[str]:
     return wrapped(f"{tag_of(finding).upper()}  ", finding.summary + outlook)
 
 
-def _ranks(ranks: Sequence[int], diagnosis: Diagnosis) -> Iterator[str]:
-    if ranks and diagnosis.ranks[1:]:
-        remark = "; the figures are from the worst" if ranks[1:] else " only"
-        yield from _field("on", rank_names(ranks) + remark)
+def _ranks(finding: Finding, diagnosis: Diagnosis) -> Iterator[str]:
+    if finding.ranks and diagnosis.ranks[1:]:
+        only = " only" if spares_other_ranks(finding, diagnosis) else ""
+        remark = "; the figures are from the worst" if finding.ranks[1:] else only
+        yield from _field("on", rank_names(finding.ranks) + remark)
 
 
 def _finding(finding: Finding, diagnosis: Diagnosis) -> Iterator[str]:
     yield from _headline(finding, diagnosis)
-    yield from _ranks(finding.ranks, diagnosis)
+    yield from _ranks(finding, diagnosis)
     if finding.kind not in ("device-imbalance", "unregistered-parameter"):
         yield from _field("held by", finding.holder or "unknown", *finding.holder_details)
     if finding.also_held_by:
@@ -77,7 +84,7 @@ def _busiest_line(device: Device) -> str:
     line, time_ns = next(iter(lines.most_common()), (None, 0))
     if not (line and time_ns):
         return ""
-    return f", most GPU time at {os.path.basename(line.file)}:{line.line}"
+    return f", most GPU time at {file_and_line(line)}"
 
 
 def _device(device: Device) -> Iterator[str]:

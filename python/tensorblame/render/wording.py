@@ -29,6 +29,13 @@ def main_allocations(finding: Finding) -> Sequence[Allocation]:
     return large or finding.allocated_at[:1]
 
 
+def spares_other_ranks(finding: Finding, diagnosis: Diagnosis) -> bool:
+    """One that is missing, or that ended too soon to be judged, may have it too."""
+    others = [rank for rank in diagnosis.ranks if rank.rank not in finding.ranks]
+    is_whole = diagnosis.world_size in (None, len(diagnosis.ranks))
+    return is_whole and {rank.verdict for rank in others} == {"healthy"}
+
+
 def verdict_without_problem(diagnosis: Diagnosis) -> str:
     if diagnosis.verdict == "healthy":
         whose = f", on any of {len(diagnosis.ranks):,} ranks" if diagnosis.ranks[1:] else ""

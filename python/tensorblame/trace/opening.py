@@ -8,15 +8,16 @@ from tensorblame.trace.snapshot import read_snapshot
 from tensorblame.trace.snapshot_pickle import is_pickle
 
 
-def _is_snapshot(path: str) -> bool:
+def beginning_of(path: str, count: int) -> bytes:
+    """Empty if it cannot be read."""
     if os.path.isfile(path):  # opening a pipe would wait for a writer
         with contextlib.suppress(OSError), open(path, "rb") as file:
-            return is_pickle(file.read(2))
-    return False
+            return file.read(count)
+    return b""
 
 
 def open_run(path: str) -> Trace:
-    if _is_snapshot(path):
+    if is_pickle(beginning_of(path, 2)):
         return read_snapshot(path)
     # Only now, as a snapshot needs neither Linux nor the C core.
     from tensorblame.trace.reader import read_trace

@@ -1,6 +1,5 @@
 """Names for the bytes of a site: line and stack exactly, holder and category by inference."""
 
-import os
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from functools import cache
@@ -17,7 +16,7 @@ from tensorblame.diagnose.evidence import Evidence
 from tensorblame.diagnose.findings import Finding
 from tensorblame.diagnose.holding import Holding, ScanView
 from tensorblame.diagnose.inventory import shown_level
-from tensorblame.diagnose.lines import fold_layers, users_frame
+from tensorblame.diagnose.lines import file_and_line, fold_layers, users_frame
 from tensorblame.diagnose.paths import Key, Path
 from tensorblame.trace.model import Frame
 from tensorblame.units import counted
@@ -49,8 +48,7 @@ def others(count: int) -> Label:
 def frame_label(frame: Frame | None) -> Label:
     if frame is None:
         return NO_LINE
-    place = f"{os.path.basename(frame.file)}:{frame.line}"
-    return Label(place, f"in {frame.function}", file=frame.file, line=frame.line)
+    return Label(file_and_line(frame), f"in {frame.function}", file=frame.file, line=frame.line)
 
 
 def _holders_by_scan(
