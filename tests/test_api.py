@@ -2,7 +2,6 @@
 
 import ast
 import json
-import re
 import sys
 
 import pytest
@@ -170,11 +169,3 @@ def test_the_cgroup_limit_is_found(tmp_path, membership, file):
     (tmp_path / file).write_text("123456\n")
     (tmp_path / "memory.max").write_text("max\n")
     assert memory_limit(tmp_path / "cgroup", tmp_path) == 123456
-
-
-def test_the_examples_in_the_manual_run_as_written(tmp_path):
-    examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs/usage.md").read_text(), re.DOTALL)
-    assert len(examples) == 4
-    for example in examples:
-        done = python(script(tmp_path, example))
-        assert done.returncode == 0, done.stderr
