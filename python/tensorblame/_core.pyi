@@ -73,7 +73,8 @@ def files_since(first_frame: int, /) -> tuple[list[str], int]:
 def decode(
     slot: Buffer, commit: int, most_events: int, /
 ) -> tuple[
-    int,  # 0 whole, 1 in part, 2 bad checksum
+    int,  # a trace.slots.Outcome
+    bool,  # whether it got as far as a reading of the clock
     list[str],
     list[tuple[int, int, int, int]],  # frames: caller, file, function, line
     # sites: stack, space, module, kernel, stream, then the totals in the order of trace.model.Site
@@ -85,7 +86,8 @@ def decode(
     list[tuple[int, int, int]],  # changes: site, live bytes, live blocks
     list[tuple[int, bytes]],  # notes: key, content
     bytes,  # the latest events, as trace.events reads them
-]: ...
+]:
+    """Raises OverflowError, whose text is the limit, if the slot holds too much of something."""
 
 # Scanning
 

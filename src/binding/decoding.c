@@ -73,14 +73,19 @@ static PyObject *events_as_bytes(const struct event_log *log) {
 }
 
 static PyObject *state_as_tuple(const struct state *state, const struct event_log *log,
-                                enum decoding result) {
-    return Py_BuildValue(
-        "iNNNNNNNN", (int)result, list_of(state, interner_count(&state->strings), string_at),
-        list_of(state, interner_count(&state->frames), frame_at),
-        list_of(state, state->ledger.sites.count, site_at), list_of(state, SPACE_COUNT, space_at),
-        list_of(state, state->history.samples.count, sample_at),
-        list_of(state, state->history.changes.count, change_at),
-        list_of(state, state->notes.count, note_at), events_as_bytes(log));
+                                struct decoding result) {
+    if (result.outcome == DECODED_NO_MEMORY)
+        return PyErr_NoMemory();
+    if (result.outcome == DECODED_PAST_LIMIT)
+        return PyErr_Format(PyExc_OverflowError, "%s", result.limit);
+    return Py_BuildValue("iNNNNNNNNN", (int)result.outcome, PyBool_FromLong(result.reached_clock),
+                         list_of(state, interner_count(&state->strings), string_at),
+                         list_of(state, interner_count(&state->frames), frame_at),
+                         list_of(state, state->ledger.sites.count, site_at),
+                         list_of(state, SPACE_COUNT, space_at),
+                         list_of(state, state->history.samples.count, sample_at),
+                         list_of(state, state->history.changes.count, change_at),
+                         list_of(state, state->notes.count, note_at), events_as_bytes(log));
 }
 
 static PyObject *decode(PyObject *module, PyObject *args) {
@@ -90,15 +95,14 @@ static PyObject *decode(PyObject *module, PyObject *args) {
         return NULL;
     struct event_log log = {.capacity = most_events};
     struct state *state = calloc(1, sizeof *state);
-    enum decoding result = DECODED_NO_MEMORY;
+    struct decoding result = {.outcome = DECODED_NO_MEMORY};
     if (state) {
         PyThreadState *thread = PyEval_SaveThread();
         result = decode_slot(state, most_events ? &log : NULL, slot.buf, (size_t)slot.len, commit);
         PyEval_RestoreThread(thread);
     }
     PyBuffer_Release(&slot);
-    PyObject *tuple =
-        result == DECODED_NO_MEMORY ? PyErr_NoMemory() : state_as_tuple(state, &log, result);
+    PyObject *tuple = state_as_tuple(state, &log, result);
     if (state)
         state_release(state);
     free(state);

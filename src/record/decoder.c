@@ -2,6 +2,14 @@
 
 #include "record/format.h"
 
+/* Each lies above what record/state.c lets a recording reach, so the cost of any trace is bounded
+ * by these and by its length. */
+static const struct limit {
+    size_t most;
+    const char *text;
+} NAMES = {20000, "20,000 names"}, TEXT = {8 << 20, "8 MiB of names"},
+  FRAMES = {140000, "140,000 frames"}, SITES = {110000, "110,000 sites"}, NOTES = {64, "64 notes"};
+
 struct decoder {
     struct state *state;
     struct event_log *log; /* or NULL */
@@ -9,7 +17,29 @@ struct decoder {
     uint64_t addresses[POOL_COUNT];
     uint64_t checksum, kernel_start_ns, clock_ns;
     bool malformed; /* once set, the numbers read mean nothing and must not be used */
+    bool ran_out;   /* of bytes, inside a record */
+    bool reached_clock;
+    const char *limit; /* the one that was passed */
+    /* For each space, a list of the sites that have changed since its last refusal. */
+    uint32_t first_moved[SPACE_COUNT]; /* 1 more than a site's id, or 0 */
+    ARRAY(struct moved {
+        uint32_t next; /* likewise */
+        bool is_listed;
+    })
+    moved;
 };
+
+static __attribute__((cold)) void run_out(struct decoder *decoder) {
+    decoder->ran_out |= !decoder->malformed;
+    decoder->malformed = true;
+}
+
+static void check_limit(struct decoder *decoder, size_t total, struct limit limit) {
+    if (!decoder->malformed && total > limit.most) {
+        decoder->limit = limit.text;
+        decoder->malformed = true;
+    }
+}
 
 static __attribute__((noinline)) size_t number_near_end(const struct decoder *decoder,
                                                         uint64_t *value) {
@@ -25,7 +55,8 @@ static inline uint64_t number(struct decoder *decoder) {
     size_t length = decoder->end - decoder->next >= LONGEST_NUMBER
                         ? number_decode(decoder->next, &value)
                         : number_near_end(decoder, &value);
-    decoder->malformed |= length == 0;
+    if (length == 0)
+        run_out(decoder);
     decoder->next += length;
     decoder->checksum = checksum_add(decoder->checksum, value);
     return value;
@@ -35,7 +66,16 @@ static bool log_event(const struct decoder *decoder, struct event event) {
     return !decoder->log || event_log_add(decoder->log, event);
 }
 
-static bool log_level(const struct decoder *decoder, uint32_t site) {
+static void mark_moved(struct decoder *decoder, uint32_t site) {
+    if (!decoder->moved.at[site].is_listed) {
+        uint32_t *first = &decoder->first_moved[decoder->state->ledger.sites.at[site].key.space];
+        decoder->moved.at[site] = (struct moved){*first, true};
+        *first = site + 1;
+    }
+}
+
+static bool level_changed(struct decoder *decoder, uint32_t site) {
+    mark_moved(decoder, site);
     const struct ledger *ledger = &decoder->state->ledger;
     uint32_t space = ledger->sites.at[site].key.space;
     return log_event(
@@ -66,7 +106,8 @@ static uint64_t address(struct decoder *decoder, enum pool pool) {
 
 static const uint8_t *payload(struct decoder *decoder, size_t *length) {
     *length = number(decoder);
-    decoder->malformed |= *length > (size_t)(decoder->end - decoder->next);
+    if (*length > (size_t)(decoder->end - decoder->next))
+        run_out(decoder);
     const uint8_t *start = decoder->next;
     if (!decoder->malformed) {
         decoder->next += *length;
@@ -93,7 +134,10 @@ static bool define(struct decoder *decoder, struct interner *table, const void *
 static bool read_string(struct decoder *decoder) {
     size_t length;
     const uint8_t *text = payload(decoder, &length);
-    return define(decoder, &decoder->state->strings, text, length);
+    struct interner *strings = &decoder->state->strings;
+    check_limit(decoder, interner_count(strings) + 1, NAMES);
+    check_limit(decoder, strings->bytes.count + length, TEXT);
+    return define(decoder, strings, text, length);
 }
 
 static bool read_frame(struct decoder *decoder) {
@@ -102,6 +146,7 @@ static bool read_frame(struct decoder *decoder) {
     frame.file = string_id(decoder);
     frame.function = string_id(decoder);
     frame.line = id_below(decoder, NO_ID);
+    check_limit(decoder, interner_count(&decoder->state->frames) + 1, FRAMES);
     return define(decoder, &decoder->state->frames, &frame, sizeof frame);
 }
 
@@ -114,16 +159,22 @@ static bool read_site(struct decoder *decoder) {
     key.kernel = string_id(decoder);
     key.stream = (uint32_t)number(decoder);
     size_t expected = ledger->sites.count;
-    return decoder->malformed || check_new_id(decoder, ledger_site(ledger, &key), expected);
+    check_limit(decoder, expected + 1, SITES);
+    return decoder->malformed || (ARRAY_RESERVE(decoder->moved, expected + 1) &&
+                                  check_new_id(decoder, ledger_site(ledger, &key), expected));
 }
 
 static bool read_allocation(struct decoder *decoder, enum pool pool) {
     uint32_t site = site_id(decoder);
     uint64_t start = address(decoder, pool);
     uint64_t size = number(decoder);
-    return decoder->malformed ||
-           (ledger_allocate(&decoder->state->ledger, site, pool, start, size) &&
-            log_level(decoder, site));
+    if (decoder->malformed)
+        return true;
+    struct ledger *ledger = &decoder->state->ledger;
+    const struct map_entry *displaced = ledger_block(ledger, pool, start);
+    if (displaced)
+        mark_moved(decoder, displaced->id);
+    return ledger_allocate(ledger, site, pool, start, size) && level_changed(decoder, site);
 }
 
 static bool read_free(struct decoder *decoder, enum pool pool) {
@@ -131,7 +182,7 @@ static bool read_free(struct decoder *decoder, enum pool pool) {
     uint32_t site = decoder->malformed ? NO_ID : ledger_free(&decoder->state->ledger, pool, start);
     /* The writer records no free of a block that it does not know. */
     decoder->malformed = site == NO_ID;
-    return decoder->malformed || log_level(decoder, site);
+    return decoder->malformed || level_changed(decoder, site);
 }
 
 static bool read_launch(struct decoder *decoder) {
@@ -143,6 +194,7 @@ static bool read_launch(struct decoder *decoder) {
 
 static bool read_clock(struct decoder *decoder) {
     decoder->clock_ns += number(decoder);
+    decoder->reached_clock |= !decoder->malformed;
     return decoder->malformed ||
            log_event(decoder, (struct event){EVENT_CLOCK, .time_ns = decoder->clock_ns});
 }
@@ -169,7 +221,10 @@ static bool read_note(struct decoder *decoder) {
     uint32_t key = string_id(decoder);
     size_t length;
     const uint8_t *bytes = payload(decoder, &length);
-    return decoder->malformed || state_set_note(decoder->state, key, bytes, length);
+    if (!decoder->malformed && !state_set_note(decoder->state, key, bytes, length))
+        return false;
+    check_limit(decoder, decoder->state->notes.count, NOTES);
+    return true;
 }
 
 static bool read_kernel_ran(struct decoder *decoder) {
@@ -188,6 +243,19 @@ static bool read_backward(struct decoder *decoder) {
     return decoder->malformed || log_event(decoder, (struct event){EVENT_BACKWARD, .amount = runs});
 }
 
+/* As ledger_refuse, but without a look at every site, which a few bytes must not cost. */
+static void refuse(struct decoder *decoder, struct refusal refusal) {
+    struct ledger *ledger = &decoder->state->ledger;
+    uint32_t space = ledger->sites.at[refusal.site].key.space;
+    ledger->spaces[space].refusal = refusal;
+    for (uint32_t *first = &decoder->first_moved[space]; *first;) {
+        uint32_t id = *first - 1;
+        ledger->sites.at[id].bytes_at_refusal = ledger->sites.at[id].live_bytes;
+        decoder->moved.at[id].is_listed = false;
+        *first = decoder->moved.at[id].next;
+    }
+}
+
 static bool read_refusal(struct decoder *decoder) {
     struct refusal refusal;
     refusal.site = site_id(decoder);
@@ -196,7 +264,7 @@ static bool read_refusal(struct decoder *decoder) {
     refusal.time_ns = number(decoder);
     refusal.count = number(decoder);
     if (!decoder->malformed)
-        ledger_refuse(&decoder->state->ledger, refusal);
+        refuse(decoder, refusal);
     return true;
 }
 
@@ -214,6 +282,7 @@ static bool read_site_totals(struct decoder *decoder) {
     site.peak_serial = ledger->spaces[site.key.space].peak_serial;
     if (!decoder->malformed)
         ledger->sites.at[id] = site;
+    mark_moved(decoder, id);
     return true;
 }
 
@@ -280,18 +349,30 @@ static bool read_record(struct decoder *decoder) {
     return true;
 }
 
-enum decoding decode_slot(struct state *state, struct event_log *log, const uint8_t *bytes,
-                          size_t length, uint64_t commit) {
-    uint64_t committed = commit & COMMIT_LENGTH_MASK;
-    if (length > committed)
-        length = committed;
-    struct decoder decoder = {.state = state, .log = log, .next = bytes, .end = bytes + length};
-    if (!state_init(state))
+static enum outcome replay(struct decoder *decoder, uint64_t commit, size_t length) {
+    if (!state_init(decoder->state))
         return DECODED_NO_MEMORY;
-    while (decoder.next < decoder.end && !decoder.malformed)
-        if (!read_record(&decoder))
+    while (decoder->next < decoder->end && !decoder->malformed)
+        if (!read_record(decoder))
             return DECODED_NO_MEMORY;
-    if (decoder.malformed || length < committed)
-        return DECODED_IN_PART;
-    return commit_word(length, decoder.checksum) == commit ? DECODED_WHOLE : DECODED_BAD_CHECKSUM;
+    if (decoder->limit)
+        return DECODED_PAST_LIMIT;
+    if (length < (commit & COMMIT_LENGTH_MASK) && (decoder->ran_out || !decoder->malformed))
+        return DECODED_CUT_OFF;
+    bool whole = !decoder->malformed && commit_word(length, decoder->checksum) == commit;
+    return whole ? DECODED_WHOLE : DECODED_DAMAGED;
+}
+
+struct decoding decode_slot(struct state *state, struct event_log *log, const uint8_t *bytes,
+                            size_t length, uint64_t commit) {
+    if (length > (commit & COMMIT_LENGTH_MASK))
+        length = commit & COMMIT_LENGTH_MASK;
+    struct decoder decoder = {.state = state, .log = log, .next = bytes, .end = bytes + length};
+    /* Addresses only tell blocks apart. Shifted by an amount that no file can know, they cannot
+     * be chosen to pile up in the table. */
+    for (size_t pool = 0; pool < POOL_COUNT; pool++)
+        decoder.addresses[pool] = hash_mix((uintptr_t)&decoder);
+    enum outcome outcome = replay(&decoder, commit, length);
+    ARRAY_RELEASE(decoder.moved);
+    return (struct decoding){outcome, decoder.reached_clock, decoder.limit};
 }

@@ -4,13 +4,21 @@
 #include "record/event_log.h"
 #include "record/state.h"
 
-enum decoding {
+/* python/tensorblame/trace/slots.py lists these in the same order. */
+enum outcome {
     DECODED_WHOLE,
-    DECODED_IN_PART,      /* the state holds what came before a bad or missing record */
-    DECODED_BAD_CHECKSUM, /* every record made sense, but some byte has changed */
+    DECODED_CUT_OFF, /* the state holds what came before the missing bytes */
+    DECODED_DAMAGED, /* some byte has changed; the state ends at the first senseless record */
+    DECODED_PAST_LIMIT,
     DECODED_NO_MEMORY,
 };
 
+struct decoding {
+    enum outcome outcome;
+    bool reached_clock; /* a checkpoint ends with the slot's first reading of the clock */
+    const char *limit;  /* for DECODED_PAST_LIMIT, what there is too much of */
+};
+
 /* Takes a zeroed state, which the caller releases whatever the result. `log` may be NULL. */
-enum decoding decode_slot(struct state *state, struct event_log *log, const uint8_t *bytes,
-                          size_t length, uint64_t commit);
+struct decoding decode_slot(struct state *state, struct event_log *log, const uint8_t *bytes,
+                            size_t length, uint64_t commit);

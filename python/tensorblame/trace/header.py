@@ -20,16 +20,21 @@ class Status(IntEnum):
     ABANDONED = 2
 
 
+class Slot(NamedTuple):
+    start: int
+    commit: int
+
+    @property
+    def length(self) -> int:
+        return self.commit & _LENGTH_MASK
+
+
 class Header(NamedTuple):
     status: int
     generation: int
-    slot_start: int
-    commit: int
+    current: Slot
+    other: Slot
     is_intact: bool
-
-    @property
-    def slot_length(self) -> int:
-        return self.commit & _LENGTH_MASK
 
 
 def is_trace(fd: int) -> bool:
@@ -51,9 +56,12 @@ def read_header(fd: int, name: str) -> Header:
             f"{remedy}"
         )
     generation, status = divmod(progress, 4)
-    slot = generation & 1
-    is_intact = progress ^ complement == 0xFFFFFFFF
-    return Header(status, generation, _LAYOUT.size + slot * slot_size, commits[slot], is_intact)
+    slots = [Slot(_LAYOUT.size + index * slot_size, commit) for index, commit in enumerate(commits)]
+    current, other = reversed(slots) if generation & 1 else slots
+    # An empty slot passes its checksum, but only a recording that has just begun has one.
+    is_blanked = current.length == 0 and (generation > 0 or status == Status.CLOSED)
+    is_intact = progress ^ complement == 0xFFFFFFFF and not is_blanked
+    return Header(status, generation, current, other, is_intact)
 
 
 def is_being_written(fd: int) -> bool:

@@ -1,16 +1,12 @@
 """Reads a trace file: whole, cut off, damaged or still being written."""
 
-import contextlib
-import mmap
 import os
 import stat
-from collections.abc import Iterator
 from typing import Any
 
 from tensorblame.errors import TensorblameError
-from tensorblame.extension import core
 from tensorblame.trace import notes
-from tensorblame.trace.header import Header, Status, is_being_written, read_header
+from tensorblame.trace.header import Header, Status, is_being_written
 from tensorblame.trace.model import (
     Ending,
     Frame,
@@ -24,16 +20,13 @@ from tensorblame.trace.model import (
     Trace,
 )
 from tensorblame.trace.scan import Scan, scan_from_json
+from tensorblame.trace.slots import Records, read_records
 from tensorblame.trace.sources import Sources
 
 _DEVICES_PER_POOL = 256
 _UNKNOWN_DEVICE = 255
-_ATTEMPTS = 3
+_DEEPEST_STACK = 1024  # a thread records 255 frames, under those of the threads it works for
 _STAND_IN = "<too many to keep>"  # from src/record/state.c
-_DAMAGE = {
-    1: "The trace is cut off or damaged. This report covers only the part before the damage.",
-    2: "The trace fails its checksum, so any figure here may be wrong.",
-}
 
 
 def read_trace(path: str) -> Trace:
@@ -47,9 +40,7 @@ def read_trace_and_events(path: str, most_events: int) -> tuple[Trace, bytes]:
         try:
             if not stat.S_ISREG(os.fstat(fd).st_mode):
                 raise TensorblameError(f"{path} is not a tensorblame trace: it is not a file")
-            running = is_being_written(fd)
-            header, (*decoded, events) = _decode(fd, path, most_events)
-            return _build(decoded, header, running), events
+            return _read(fd, path, most_events, is_being_written(fd))
         finally:
             os.close(fd)
     except OSError as error:
@@ -57,33 +48,15 @@ def read_trace_and_events(path: str, most_events: int) -> tuple[Trace, bytes]:
 
 
 def read_open_trace(fd: int, name: str, *, running: bool) -> Trace:
-    header, decoded = _decode(fd, name, 0)
-    return _build(decoded[:-1], header, running)
+    return _read(fd, name, 0, running)[0]
 
 
-@contextlib.contextmanager
-def _slot(fd: int, header: Header) -> Iterator[bytes | memoryview]:
+def _read(fd: int, name: str, most_events: int, running: bool) -> tuple[Trace, bytes]:
     try:
-        mapping = mmap.mmap(fd, 0, prot=mmap.PROT_READ)
-    except OSError:  # this file system cannot map files
-        size = os.fstat(fd).st_size
-        with open(fd, "rb", closefd=False) as file:
-            file.seek(min(header.slot_start, size))
-            yield file.read(min(header.slot_length, size))
-        return
-    with mapping, memoryview(mapping) as whole, whole[header.slot_start :] as slot:
-        yield slot
-
-
-def _decode(fd: int, name: str, most_events: int) -> tuple[Header, Any]:
-    # The writer may come round to this slot again while it is read.
-    for _ in range(_ATTEMPTS):
-        header = read_header(fd, name)
-        with _slot(fd, header) as slot:
-            decoded = core.decode(slot, header.commit, most_events)
-        if decoded[0] == 0 or read_header(fd, name).generation == header.generation:
-            break
-    return header, decoded
+        records = read_records(fd, name, most_events)
+        return _build(records, running), records.events
+    except MemoryError:
+        raise TensorblameError(f"there is not enough memory to read {name}") from None
 
 
 def space_numbered(number: int) -> Space:
@@ -129,9 +102,24 @@ def _samples(rows: Any, changes: Any, frames: list[Frame | None]) -> list[Sample
     return samples
 
 
-def _build(decoded: Any, header: Header, running: bool) -> Trace:
-    outcome, strings, frame_rows, site_rows, space_rows, sample_rows, changes, note_rows = decoded
-    damage = [_DAMAGE[outcome]] if outcome else [] if header.is_intact else [_DAMAGE[2]]
+def _frames(rows: Any, strings: list[str]) -> list[Frame | None]:
+    """A stack that gets too deep begins anew, since every site's frames will be gone through."""
+    marker = Frame("<deeper frames left out>", "", 0, None)
+    frames: list[Frame | None] = [None]
+    depths = [0]
+    for caller, file, function, line in rows[1:]:
+        fits = depths[caller] < _DEEPEST_STACK
+        frames.append(
+            Frame(strings[file], strings[function], line, frames[caller] if fits else marker)
+        )
+        depths.append(depths[caller] + 1 if fits else 2)
+    return frames
+
+
+def _build(records: Records, running: bool) -> Trace:
+    header = records.header
+    strings, frame_rows, site_rows, space_rows, sample_rows, changes, note_rows = records.tables
+    damage = [records.damage] if records.damage else []
     if header.status == Status.ABANDONED:
         damage.append("Recording stopped before the program did, so the end of the run is missing.")
     contents = {strings[key]: content for key, content in note_rows}
@@ -142,9 +130,7 @@ def _build(decoded: Any, header: Header, running: bool) -> Trace:
             f"code can. The later ones are listed as {_STAND_IN}; no bytes are left out."
         )
 
-    frames: list[Frame | None] = [None]
-    for caller, file, function, line in frame_rows[1:]:
-        frames.append(Frame(strings[file], strings[function], line, frames[caller]))
+    frames = _frames(frame_rows, strings)
     sites = [
         Site(
             frames[stack],
