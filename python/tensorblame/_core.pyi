@@ -79,8 +79,8 @@ def decode(
     list[tuple[int, int, int, int]],  # frames: caller, file, function, line
     # sites: stack, space, module, kernel, stream, then the totals in the order of trace.model.Site
     list[tuple[int, ...]],
-    # spaces: the fields of trace.model.Peak, and those of trace.model.Refusal
-    list[tuple[tuple[int, int, int], tuple[int, int, int, int, int]]],
+    # spaces: the fields of trace.model.Peak, and those of trace.model.Refusal; or None if unused
+    list[tuple[tuple[int, int, int], tuple[int, int, int, int, int]] | None],
     # samples: step, nanoseconds, host bytes, kind, loop, tensor bytes ever, end of its changes
     list[tuple[int, int, int, int, int, int, int]],
     list[tuple[int, int, int]],  # changes: site, live bytes, live blocks

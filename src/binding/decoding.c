@@ -37,6 +37,8 @@ static PyObject *site_at(const struct state *state, size_t index) {
 static PyObject *space_at(const struct state *state, size_t index) {
     const struct space *space = &state->ledger.spaces[index];
     const struct refusal *refusal = &space->refusal;
+    if (!space->peak_bytes && !refusal->count)
+        Py_RETURN_NONE;
     return Py_BuildValue("(KKK)(IKKKK)", U64(space->peak_bytes), U64(space->segments_at_peak),
                          U64(space->outside_at_peak), refusal->site, U64(refusal->count),
                          U64(refusal->size), U64(refusal->reserved_bytes), U64(refusal->time_ns));

@@ -3,14 +3,12 @@
 import json
 import zlib
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Literal
 
-from tensorblame.trace.block_map import Block, Segment
+from tensorblame.trace.block_map import Segment
 
 RUN_KEY = "run"
 SCAN_PREFIX = "scan/"
-
-_LARGEST_NOTE = 64 << 20
 
 
 @dataclass
@@ -92,36 +90,5 @@ class RunInfo:
     failure: Failure | None = None
 
 
-def _usage_from_json(fields: dict[str, Any]) -> DeviceUsage:
-    segments = [
-        Segment(size, [Block(*block) for block in blocks], *rest)
-        for size, blocks, *rest in fields["segments"]
-    ]
-    return DeviceUsage(**{**fields, "segments": segments})
-
-
-def run_info_from_json(fields: dict[str, Any]) -> RunInfo:
-    info = RunInfo(**fields)
-    info.strays = [StrayTensors(**stray) for stray in fields["strays"]]
-    info.failure = fields["failure"] and Failure(**fields["failure"])
-    info.usage, info.usage_at_refusal = (
-        {device: _usage_from_json(usage) for device, usage in fields[name].items()}
-        for name in ("usage", "usage_at_refusal")
-    )
-    return info
-
-
 def pack(value: object) -> bytes:
     return zlib.compress(json.dumps(value, default=vars, separators=(",", ":")).encode(), 1)
-
-
-def unpack(content: bytes) -> Any:
-    """Raises ValueError if the note is damaged."""
-    inflater = zlib.decompressobj()
-    try:
-        text = inflater.decompress(content, _LARGEST_NOTE)
-    except zlib.error as error:
-        raise ValueError(str(error)) from None
-    if not inflater.eof:
-        raise ValueError("the note is cut short or too large")
-    return json.loads(text)

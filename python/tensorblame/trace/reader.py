@@ -5,7 +5,6 @@ import stat
 from typing import Any
 
 from tensorblame.errors import TensorblameError
-from tensorblame.trace import notes
 from tensorblame.trace.header import Header, Status, is_being_written
 from tensorblame.trace.model import (
     Ending,
@@ -19,7 +18,8 @@ from tensorblame.trace.model import (
     StepKind,
     Trace,
 )
-from tensorblame.trace.scan import Scan, scan_from_json
+from tensorblame.trace.note_reader import read_notes
+from tensorblame.trace.notes import RunInfo
 from tensorblame.trace.slots import Records, read_records
 from tensorblame.trace.sources import Sources
 
@@ -66,26 +66,7 @@ def space_numbered(number: int) -> Space:
     return Space(Pool(pool), "cuda" if index == _UNKNOWN_DEVICE else f"cuda:{index}")
 
 
-def _read_notes(
-    contents: dict[str, bytes], site_count: int, damage: list[str]
-) -> tuple[notes.RunInfo, list[Scan]]:
-    info, scans = notes.RunInfo(), []
-    for key, content in contents.items():
-        try:
-            if key == notes.RUN_KEY:
-                info = notes.run_info_from_json(notes.unpack(content))
-            elif key.startswith(notes.SCAN_PREFIX):
-                scan = scan_from_json(notes.unpack(content))
-                shares = [*scan.unheld, *(share for group in scan.groups for share in group.shares)]
-                if any(share[0] >= site_count for share in shares):
-                    raise ValueError("unknown site")
-                scans.append(scan)
-        except (ValueError, TypeError, KeyError, AttributeError):
-            damage.append(f"The trace's note {key!r} is damaged and was left out.")
-    return info, sorted(scans, key=lambda scan: scan.time_ns)
-
-
-def _ending(info: notes.RunInfo, header: Header, running: bool) -> Ending:
+def _ending(info: RunInfo, header: Header, running: bool) -> Ending:
     if info.finished:
         return "error" if info.error else "finished"
     if header.status != Status.OPEN:
@@ -123,7 +104,7 @@ def _build(records: Records, running: bool) -> Trace:
     if header.status == Status.ABANDONED:
         damage.append("Recording stopped before the program did, so the end of the run is missing.")
     contents = {strings[key]: content for key, content in note_rows}
-    info, scans = _read_notes(contents, len(site_rows), damage)
+    info, scans, unsound_notes = read_notes(contents, len(site_rows))
     if _STAND_IN in strings:
         info.limits.append(
             "The program made more distinct names or stacks than a trace keeps, as generated "
@@ -142,7 +123,7 @@ def _build(records: Records, running: bool) -> Trace:
         )
         for stack, space, module, kernel, stream, *totals in site_rows
     ]
-    spaces = list(enumerate(space_rows))
+    spaces = [(number, row) for number, row in enumerate(space_rows) if row]
     return Trace(
         info=info,
         ended=_ending(info, header, running),
@@ -154,5 +135,5 @@ def _build(records: Records, running: bool) -> Trace:
             space_numbered(number).device: Refusal(*row) for number, (_, row) in spaces if row[1]
         },
         sources=Sources(info.fingerprints),
-        damage=damage,
+        damage=damage + unsound_notes,
     )

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 Moment = Literal["step", "refusal", "exit"]
 
@@ -106,27 +106,3 @@ def stand_in_site(device_index: int) -> int:
 
 def stand_in_device(site: int) -> str:
     return "cpu" if site == -1 else f"cuda:{-2 - site}"
-
-
-def _hop(fields: dict[str, Any]) -> Hop:
-    return Hop(**{**fields, "via": Via(fields["via"])})
-
-
-def _group(index: int, fields: dict[str, Any]) -> Group:
-    if not -1 <= fields["parent"] < index:
-        raise ValueError("a group must come after its parent")
-    converted = {
-        "hop": _hop(fields["hop"]),
-        "shares": [Share(*share) for share in fields["shares"]],
-        "other_holders": [[_hop(hop) for hop in trail] for trail in fields["other_holders"]],
-        "cycle": [_hop(hop) for hop in fields["cycle"]],
-    }
-    return Group(**{**fields, **converted})
-
-
-def scan_from_json(fields: dict[str, Any]) -> Scan:
-    groups = [_group(index, group) for index, group in enumerate(fields["groups"])]
-    unheld = [(site, count) for site, count in fields["unheld"]]
-    return Scan(
-        **{**fields, "groups": groups, "unheld": unheld, "host": HostUsage(**fields["host"])}
-    )
