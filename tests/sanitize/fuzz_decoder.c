@@ -1,0 +1,53 @@
+/* The decoder as a target for libFuzzer. The input is one slot. For a long run:
+ *
+ *   clang -g -O1 -D_GNU_SOURCE -D__SANITIZE_ADDRESS__ -Isrc -fsanitize=fuzzer,address,undefined \
+ *       -fno-sanitize-recover=all tests/sanitize/fuzz_decoder.c $(find src/base src/record -name
+ * '*.c')
+ *   ./a.out -max_total_time=300 -timeout=5 CORPUS
+ */
+#include "record/decoder.h"
+#include "record/format.h"
+
+#include <stdlib.h>
+
+static void require(bool condition) {
+    if (!condition)
+        abort();
+}
+
+/* What the Python side relies on, whatever the outcome. */
+static void check_references(const struct state *state, const struct event_log *log) {
+    size_t strings = interner_count(&state->strings), frames = interner_count(&state->frames);
+    size_t sites = state->ledger.sites.count, changes_end = 0;
+    for (uint32_t id = 1; id < frames; id++) {
+        const struct frame *frame = state_frame(state, id);
+        require(frame->caller < id && frame->file < strings && frame->function < strings);
+    }
+    for (size_t id = 0; id < sites; id++) {
+        const struct site_key *key = &state->ledger.sites.at[id].key;
+        require(key->stack < frames && key->kernel < strings && key->space < SPACE_COUNT);
+    }
+    for (size_t i = 0; i < state->history.samples.count; i++) {
+        const struct sample *sample = &state->history.samples.at[i];
+        require(sample->changes_end >= changes_end && sample->step.loop < frames);
+        require(i == 0 || sample->step.number > sample[-1].step.number);
+        changes_end = sample->changes_end;
+    }
+    require(changes_end <= state->history.changes.count);
+    for (size_t i = 0; i < state->history.changes.count; i++)
+        require(state->history.changes.at[i].site < sites);
+    for (size_t i = 0; i < log->ring.count; i++)
+        if (log->ring.at[i].kind == EVENT_LAUNCH || log->ring.at[i].kind == EVENT_KERNEL)
+            require(log->ring.at[i].subject < sites);
+}
+
+__attribute__((visibility("default"))) int LLVMFuzzerTestOneInput(const uint8_t *bytes,
+                                                                  size_t length) {
+    static struct state state;
+    struct event_log log = {.capacity = 7};
+    if (decode_slot(&state, &log, bytes, length, length).outcome != DECODED_NO_MEMORY)
+        check_references(&state, &log);
+    state_release(&state);
+    ARRAY_RELEASE(log.ring);
+    return 0;
+}
