@@ -18,7 +18,6 @@ from training import linear_stack, training
 
 from tensorblame.extension import core
 from tensorblame.live.recording import DEFAULT_CAP, Recording
-from tensorblame.trace.header import read_header
 from tensorblame.trace.reader import read_trace
 
 MB = 1e6
@@ -68,7 +67,7 @@ def fill_to_cap(path: str) -> int:
     """A leaking run that stops just before the slot is begun anew, when there is most to read."""
     recording = Recording(path, started_by="a benchmark")
     train, kept = training(linear_stack, 1, "cpu"), []
-    while read_header(recording._fd, path).slot_length < 0.49 * DEFAULT_CAP:
+    while os.path.getsize(path) < 0.49 * DEFAULT_CAP:
         train()
         kept.append(torch.ones(1 << 14))
         churn(10_000)
