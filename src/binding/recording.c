@@ -6,6 +6,7 @@
 #include "capture/recorder.h"
 #include "capture/torch_hooks.h"
 #include "stack/origin.h"
+#include "stack/stacks.h"
 
 static PyObject *set_origins(PyObject *module, PyObject *rules) {
     if (recorder_progress().recording)

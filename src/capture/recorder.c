@@ -4,8 +4,7 @@
 #include "capture/host.h"
 #include "capture/pace.h"
 #include "capture/pause.h"
-#include "capture/sites.h"
-#include "capture/threads.h"
+#include "capture/tracker.h"
 #include "record/writer.h"
 
 #include <errno.h>
@@ -24,22 +23,19 @@ static spinlock lock;
 static atomic_bool active;
 
 /* Guarded by the lock. */
-static uint32_t recordings; /* how many have begun */
 static struct recording {
     bool open;
     int error;
     struct pace pace;
     unsigned backward_passes;
-    uint32_t backward_stack, parallel_stack; /* of the latest backward pass and DataParallel call */
     struct writer writer;
     struct state state;
-    struct steps steps;
     struct host_gauge host;
     struct watch watch;
     uint64_t ticks, started_ns;
     uint32_t launches;     /* their count, which numbers them */
     id_array launch_sites; /* by a launch's number, modulo RECENT_LAUNCHES */
-    struct sites sites;
+    struct tracker tracker;
 } now;
 
 static bool enter(void) {
@@ -82,8 +78,7 @@ static void watch_forks(void) {
 
 static void release_recording(void) {
     host_gauge_close(&now.host);
-    steps_release(&now.steps);
-    modules_release(&now.sites.modules);
+    tracker_release(&now.tracker);
     ARRAY_RELEASE(now.launch_sites);
     state_release(&now.state);
     memset(&now, 0, sizeof now);
@@ -98,8 +93,7 @@ static int open_recording(int fd, uint64_t cap) {
     if (!now.writer.sink.is_mapped)
         dprintf(STDERR_FILENO, "tensorblame: the trace's file system cannot map files, so if the "
                                "job is killed, its last moments will be missing\n");
-    stacks_forget();
-    recordings++;
+    tracker_start(&now.tracker);
     now.watch = (struct watch){.tick = UINT64_MAX, .step_kind = STEP_KIND_COUNT};
     now.started_ns = host_time_ns();
     active = now.open = true;
@@ -152,12 +146,12 @@ static void count_event(void) {
 
 static __attribute__((noinline)) bool end_step(void) {
     uint64_t time_ns = read_clock();
-    struct step step = {.number = now.steps.count,
+    struct step step = {.number = now.tracker.steps.count,
                         .time_ns = time_ns,
                         .host_bytes =
                             without_own_memory(host_gauge_read_recent(&now.host, time_ns)),
-                        .kind = now.steps.lead.kind,
-                        .loop = now.steps.lead.stack};
+                        .kind = now.tracker.steps.lead.kind,
+                        .loop = now.tracker.steps.lead.stack};
     if (!history_add_step(&now.state.history, &now.state.ledger, step))
         return false;
     writer_stepped(&now.writer, &step);
@@ -170,67 +164,18 @@ static __attribute__((noinline)) bool end_step(void) {
     return true;
 }
 
-static uint32_t base_for(const struct thread *thread) {
-    /* Threads that work for another are given the stack from which it set them going. */
-    if (thread->role == ROLE_OTHER)
-        return 0;
-    return thread->role == ROLE_AUTOGRAD ? now.backward_stack : now.parallel_stack;
-}
-
-static __attribute__((noinline, cold)) bool become_parallel_worker(struct thread *thread,
-                                                                   struct move *move) {
-    thread->role = ROLE_PARALLEL_WORKER;
-    return stacks_capture(&now.state, &thread->stack, base_for(thread), move);
-}
-
-/* Where the thread stood in an earlier recording would pass for a loop going round. */
-static __attribute__((noinline, cold)) void begin_afresh(struct thread *thread) {
-    thread->recording = recordings;
-    thread->call = (struct call_memory){0};
-    thread->stack.depth = 0;
-}
-
-static bool capture(struct thread *thread, struct move *move) {
-    if (thread->recording != recordings)
-        begin_afresh(thread);
-    if (!stacks_capture(&now.state, &thread->stack, base_for(thread), move))
-        return false;
-    if (move->parallel_call)
-        now.parallel_stack = move->parallel_call;
-    else if (move->traits & TRAIT_IN_PARALLEL_WORKER && thread->role == ROLE_OTHER)
-        return become_parallel_worker(thread, move);
-    return true;
-}
-
-/* Ends the step if a loop has just gone round. */
-static bool follow_program(struct thread *thread, const struct move *move) {
-    uint64_t operation = threads_operations(thread->stack.python);
-    if (move->model && !(move->traits & TRAIT_IN_CONSTRUCTOR) &&
-        modules_is_worth_a_look(&now.sites.modules, move->model, !move->module, operation))
-        pause_request(PAUSE_NEW_MODEL);
-    steps_count_work(&now.steps, move);
-    struct lap lap;
-    return !loops_find_lap(&thread->call, move, operation, &lap) ||
-           !steps_lap(&now.steps, move, &lap) || end_step();
-}
-
-/* Where the calling thread is; the stack is NO_ID if there is no memory. */
+/* The stack is NO_ID if there is no memory. Ends the step first if a loop has just gone round. */
 static struct whereabouts here(void) {
-    struct thread *thread = threads_this();
-    struct move move;
-    if (!thread || !capture(thread, &move) ||
-        (thread->role == ROLE_OTHER && !thread->backward_depth && !follow_program(thread, &move)))
-        return (struct whereabouts){.stack = NO_ID};
-    struct whereabouts where = {.stack = move.stack};
-    /* Replicas are new objects at every call, so they go unnumbered. */
-    if (move.module && !(move.traits & TRAIT_IN_PARALLEL_WORKER))
-        where.module = (struct module_identity){move.module, move.module->ob_type};
+    bool step_ended = false;
+    struct whereabouts where = tracker_locate(&now.tracker, &now.state, &step_ended);
+    if (step_ended && !end_step())
+        where.stack = NO_ID;
     return where;
 }
 
 static uint32_t site_in(struct whereabouts where, enum pool pool, int device) {
     where.space = space_of(pool == POOL_DRIVER_HANDLES ? POOL_DRIVER : pool, device);
-    return sites_find(&now.sites, &now.state, where);
+    return sites_find(&now.tracker.sites, &now.state, where);
 }
 
 static bool add_block(uint32_t site, enum pool pool, uint64_t address, uint64_t size) {
@@ -348,8 +293,8 @@ void recorder_backward_begins(void) {
         set_backward_passes(now.backward_passes + 1);
         /* A pass begun inside another keeps the outer stack, or stacks would nest without end. */
         if (stack != NO_ID && thread->role != ROLE_AUTOGRAD)
-            now.backward_stack = stack;
-        now.steps.backward_ran = true;
+            now.tracker.backward_stack = stack;
+        now.tracker.steps.backward_ran = true;
         leave(stack != NO_ID);
     }
     thread->backward_depth++;
@@ -369,7 +314,7 @@ void recorder_backward_ends(void) {
 
 void recorder_mark_step(void) {
     if (enter())
-        leave(!steps_mark(&now.steps) || end_step());
+        leave(!steps_mark(&now.tracker.steps) || end_step());
 }
 
 void recorder_optimizer_step(const void *optimizer) {
@@ -378,7 +323,7 @@ void recorder_optimizer_step(const void *optimizer) {
     if (!thread || thread->backward_depth > 0 || thread->role == ROLE_AUTOGRAD || !enter())
         return;
     struct optimizer_call call = {optimizer, here().stack};
-    leave(call.stack != NO_ID && (!steps_optimizer(&now.steps, call) || end_step()));
+    leave(call.stack != NO_ID && (!steps_optimizer(&now.tracker.steps, call) || end_step()));
 }
 
 void recorder_note(const char *key, const void *bytes, size_t length) {
@@ -403,8 +348,8 @@ struct progress recorder_progress(void) {
         return (struct progress){0};
     struct progress progress = {.recording = true,
                                 .ticks = now.ticks,
-                                .steps = now.steps.count,
-                                .step_kind = now.steps.lead.kind,
+                                .steps = now.tracker.steps.count,
+                                .step_kind = now.tracker.steps.lead.kind,
                                 .time_ns = host_time_ns() - now.started_ns,
                                 .tensor_bytes = now.state.ledger.tensor_bytes,
                                 .host_bytes = without_own_memory(host_gauge_read(&now.host))};
@@ -429,9 +374,9 @@ struct found_block recorder_find_tensor(uint64_t address) {
 bool recorder_module(uint32_t number, struct module_identity *identity) {
     if (!enter())
         return false;
-    bool exists = number > 0 && number <= now.sites.modules.all.count;
+    bool exists = number > 0 && number <= now.tracker.sites.modules.all.count;
     if (exists)
-        *identity = now.sites.modules.all.at[number - 1];
+        *identity = now.tracker.sites.modules.all.at[number - 1];
     leave(true);
     return exists;
 }

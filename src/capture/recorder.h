@@ -6,7 +6,7 @@
 #pragma once
 
 #include "capture/modules.h"
-#include "stack/steps.h"
+#include "record/state.h"
 
 /* Takes an empty file, which the caller closes after recorder_stop. Returns 0 or an errno. */
 int recorder_start(int fd, uint64_t cap);

@@ -6,7 +6,7 @@
 enum thread_role { ROLE_OTHER, ROLE_AUTOGRAD, ROLE_PARALLEL_WORKER };
 
 struct thread {
-    uint32_t recording; /* the one that the rest is about */
+    uint32_t recording; /* the serial of the one that the rest is about */
     unsigned backward_depth;
     enum thread_role role;
     struct call_memory call;
