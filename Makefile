@@ -11,7 +11,7 @@ SUITE ?= test
 OTHER_TORCH ?= 2.13.0
 
 # What depends on the version of CPython or PyTorch.
-CORE_TESTS := $(patsubst %,tests/test_%.py,api capture healthy holders leaks steps torch_abi trace)
+CORE_TESTS := $(patsubst %,tests/test_%.py,api bounds capture compatibility healthy holders leaks steps torch_abi trace)
 
 # Most modules of PyTorch and the tools are never imported, so each is compiled when it first is.
 PIP := $(BIN)/python -m pip install --quiet --no-compile

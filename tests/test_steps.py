@@ -144,3 +144,18 @@ def test_an_earlier_recording_adds_no_step():
             torch.ones(4)
 
     assert [traced(loop).steps for _ in range(3)] == [12, 12, 12]
+
+
+def test_steps_of_two_kinds_are_counted_apart():
+    def program():
+        model = network("cpu")
+        optimizer = torch.optim.SGD(model.parameters(), lr=0)
+        for _ in range(20):
+            model(batch("cpu")).sum().backward()
+            optimizer.step()
+        for _ in range(15):
+            model(batch("cpu"))
+
+    report = record(program)
+    assert report.steps == 35
+    assert report.step_source.startswith("20 optimizer steps and 15 passes through test_steps.py")

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from itertools import pairwise
 
 from tensorblame.diagnose.findings import Host
 from tensorblame.diagnose.lines import file_and_line
@@ -41,8 +42,16 @@ def step_source(trace: Trace) -> str | None:
     names = {StepKind.MARK: "marks", StepKind.OPTIMIZER: "optimizer steps"}
     before = 0
     for sample in trace.samples:
-        counts[names.get(sample.kind) or _loop_name(trace, sample.loop)] += sample.step - before
+        name = names.get(sample.kind) or _loop_name(trace, sample.loop)
+        counts[name] += sample.step - before
         before = sample.step
+    # Merged samples may span steps of both kinds.
+    gaps = (
+        b.step - a.step for a, b in pairwise(trace.samples) if (a.kind, a.loop) == (b.kind, b.loop)
+    )
+    if len(counts) == 2 and max(gaps, default=1) == 1:
+        counts[name] += trace.steps - before
+        return " and ".join(f"{count:,} {name}" for name, count in counts.most_common())
     return " and ".join(name for name, _ in counts.most_common(2)) or None
 
 
