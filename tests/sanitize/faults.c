@@ -1,7 +1,10 @@
-/* Planted faults, which show that the sanitizers can see into the core. */
+/* Planted faults, which show that the sanitizers can see into the core, and failures to
+ * get memory. */
 #include "base/array.h"
 
 #pragma GCC visibility push(default)
+
+long growths, failing_growth;
 
 void weaken_lock(void);
 int overrun(int count);
@@ -9,6 +12,14 @@ int use_after_growth(int count);
 int shift_too_far(int bits);
 
 #pragma GCC visibility pop
+
+/* The linker puts this in the place of pages_grow. */
+bool __real_pages_grow(struct pages *pages, size_t size);
+
+bool __wrap_pages_grow(struct pages *pages, size_t size) {
+    bool fails = __atomic_add_fetch(&growths, 1, __ATOMIC_RELAXED) == failing_growth;
+    return !fails && __real_pages_grow(pages, size);
+}
 
 bool lock_is_weak;
 

@@ -55,7 +55,7 @@ class Build:
             "-fno-sanitize-recover=all",
             f"-include{HERE}/faults.h",
         ]
-        gcc(*flags, *inputs, "-shared", "-o", self.core)
+        gcc(*flags, *inputs, "-Wl,--wrap=pages_grow", "-shared", "-o", self.core)
         gcc(HERE / "no_leak_roots.c", "-shared", "-o", folder / "no_leak_roots.so")
         # The C++ library must be there from the start, for its exceptions to be intercepted.
         self._preloads = f"{folder}/no_leak_roots.so:{runtime(library)}:{runtime('libstdc++.so')}"
@@ -104,6 +104,12 @@ def test_no_bad_access_and_no_undefined_behaviour(address_run):
     assert address_run.returncode == 0, address_run.stderr
     assert address_run.stderr.count("finished ") == len(WORKLOADS), address_run.stderr
     assert "gave up" not in address_run.stderr
+
+
+def test_running_out_of_memory_at_any_moment_is_a_clean_error(address):
+    done = address.run("-S", HERE / "out_of_memory.py")
+    assert (done.returncode, done.stdout) == (0, "survived\n"), done.stderr
+    assert "Exception ignored" not in done.stderr
 
 
 @pytest.mark.parametrize(

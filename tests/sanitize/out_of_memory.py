@@ -1,0 +1,68 @@
+"""Makes the core's arrays fail to grow at moments spread over a scan, a recording and a decoding.
+It imports no torch, so that a scan is quick."""
+
+import collections
+import ctypes
+import errno
+import random
+import tempfile
+
+from made_up_traces import odd_records
+from tensorblame.extension import core
+
+library = ctypes.CDLL(core.__file__)
+growths, failing_growth = (ctypes.c_long.in_dll(library, n) for n in ("growths", "failing_growth"))
+
+
+class Owner:
+    pass
+
+
+owners = [Owner() for _ in range(60)]
+held = {"all": owners[:40], "some": (owners[:9], [owners[0]])}
+slot = bytes(odd_records(random.Random(1)).content)
+
+
+def scan():
+    blocks = [field for n, owner in enumerate(owners, 1) for field in (owner, n, 8, 0, n, n % 3)]
+    links = [owners[1], "next", owners[50], owners[51], "next", owners[52]]
+    links += [owners[52], "next", owners[51]]
+    core.call_paused(lambda _: attempt(walk, owners, [], [held], links, blocks, [], []))
+
+
+def walk(*inputs):
+    assert core.walk_heap(*inputs)[2]
+
+
+def record():
+    with tempfile.TemporaryFile() as file:
+        core.start(file.fileno(), 0)
+        for number in range(1, 300):
+            core.adopt(0, number % 7, number, number)
+            core.mark_step()
+        core.note("note", b"text")
+        if error := core.stop():
+            raise OSError(error, "gave up")
+
+
+def attempt(action, *arguments):
+    try:
+        action(*arguments)
+    except (MemoryError, OSError) as error:
+        assert getattr(error, "errno", errno.ENOMEM) == errno.ENOMEM
+        refusals[work] += 1
+
+
+refusals = collections.Counter()
+for work in (scan, lambda: attempt(record), lambda: attempt(core.decode, slot, len(slot), 9)):
+    growths.value = failing_growth.value = 0
+    work()
+    assert not refusals[work]
+    total = growths.value
+    # Most growths are those of a few long arrays, and the rarer ones come first and last.
+    moments = {*range(1, 25), *range(total - 600, total, 12), *range(1, total, total // 40 + 1)}
+    for moment in sorted(moment for moment in moments if 0 < moment < total):
+        growths.value, failing_growth.value = 0, moment
+        work()
+    assert refusals[work] > 20
+print("survived")
