@@ -9,7 +9,7 @@ from typing_extensions import Buffer
 def set_origins(rules: list[tuple[bytes, int]], /) -> None:
     """Set (path prefix, origin) rules; the first match wins."""
 
-def hook_torch(run_backward: object, /) -> str | None:
+def hook_torch(run_backward: object, grad: object, /) -> str | None:
     """Hook the loaded PyTorch for good. Returns what could not be hooked, if anything."""
 
 def start(fd: int, cap: int, /) -> None:
@@ -39,7 +39,7 @@ def adopt(pool: int, device: int, address: int, size: int, /) -> None:
     """List a block made before recording began."""
 
 def mark_step() -> None: ...
-def optimizer_step(optimizer: object, /) -> None: ...
+def optimizer_step(optimizer: object, args: object, kwargs: object, /) -> None: ...
 def note(key: str, content: bytes, /) -> None: ...
 def on_pause(callback: Callable[[int], object], /) -> None:
     """Set what a pause calls. Its argument has the bits of live.pause.Reason."""

@@ -38,10 +38,15 @@ static PyObject *stop(PyObject *module, PyObject *unused) {
     return PyLong_FromLong(recorder_stop());
 }
 
-static PyObject *hook_torch(PyObject *module, PyObject *run_backward) {
+static PyObject *hook_torch(PyObject *module, PyObject *args) {
+    PyObject *run_backward, *grad;
+    if (!PyArg_ParseTuple(args, "OO", &run_backward, &grad))
+        return NULL;
     const char *missing = torch_hooks_install();
     if (!missing && !backward_hook_install(run_backward))
         missing = "the autograd engine's run_backward";
+    if (!missing && !backward_grad_hook_install(grad))
+        missing = "the setting of a tensor's grad";
     return Py_BuildValue("z", missing);
 }
 
@@ -60,7 +65,10 @@ static PyObject *mark_step(PyObject *module, PyObject *unused) {
     Py_RETURN_NONE;
 }
 
-static PyObject *optimizer_step(PyObject *module, PyObject *optimizer) {
+static PyObject *optimizer_step(PyObject *module, PyObject *args) {
+    PyObject *optimizer, *step_args, *step_kwargs;
+    if (!PyArg_UnpackTuple(args, "optimizer_step", 3, 3, &optimizer, &step_args, &step_kwargs))
+        return NULL;
     recorder_optimizer_step(optimizer);
     pause_if_requested();
     Py_RETURN_NONE;
@@ -100,10 +108,10 @@ PyMethodDef recording_methods[] = {
     {"set_origins", set_origins, METH_O, NULL},
     {"start", start, METH_VARARGS, NULL},
     {"stop", stop, METH_NOARGS, NULL},
-    {"hook_torch", hook_torch, METH_O, NULL},
+    {"hook_torch", hook_torch, METH_VARARGS, NULL},
     {"adopt", adopt, METH_VARARGS, NULL},
     {"mark_step", mark_step, METH_NOARGS, NULL},
-    {"optimizer_step", optimizer_step, METH_O, NULL},
+    {"optimizer_step", optimizer_step, METH_VARARGS, NULL},
     {"note", note, METH_VARARGS, NULL},
     {"on_pause", on_pause, METH_O, NULL},
     {"watch", watch, METH_VARARGS, NULL},

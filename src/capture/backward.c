@@ -4,6 +4,7 @@
 #include "capture/recorder.h"
 
 static PyCFunctionWithKeywords real_run_backward;
+static setter real_set_grad;
 
 /* The real function turns C++ exceptions into Python ones, so it always returns here. */
 static PyObject *run_backward(PyObject *engine, PyObject *args, PyObject *keywords) {
@@ -16,6 +17,28 @@ static PyObject *run_backward(PyObject *engine, PyObject *args, PyObject *keywor
     return result;
 }
 
+/* PyTorch lets go of the GIL as it destroys the old gradient, which `grad` then still points to.
+ * So a scan must keep clear of this as of a backward pass. */
+static int set_grad(PyObject *tensor, PyObject *value, void *closure) {
+    pause_backward_begins();
+    int result = real_set_grad(tensor, value, closure);
+    pause_backward_ends();
+    return result;
+}
+
+/* Had a later PyTorch made its tables constant, a plain store would crash the program. The kernel
+ * copies through a pipe with an error instead. */
+static bool store_pointer(void *place, void *pointer) {
+    int ends[2];
+    if (pipe(ends) != 0)
+        return false;
+    bool stored = write(ends[1], &pointer, sizeof pointer) == sizeof pointer &&
+                  read(ends[0], place, sizeof pointer) == sizeof pointer;
+    close(ends[0]);
+    close(ends[1]);
+    return stored;
+}
+
 bool backward_hook_install(PyObject *descriptor) {
     if (real_run_backward)
         return true;
@@ -24,17 +47,20 @@ bool backward_hook_install(PyObject *descriptor) {
     PyMethodDef *method = ((PyMethodDescrObject *)descriptor)->d_method;
     if (method->ml_flags != (METH_VARARGS | METH_KEYWORDS))
         return false;
-    /* Had a later PyTorch made the table constant, a plain store would crash the program. The
-     * kernel copies through a pipe with an error instead. */
-    PyCFunctionWithKeywords hook = run_backward;
     PyCFunctionWithKeywords real = (PyCFunctionWithKeywords)(void (*)(void))method->ml_meth;
-    int ends[2];
-    if (pipe(ends) != 0)
-        return false;
-    if (write(ends[1], &hook, sizeof hook) == sizeof hook &&
-        read(ends[0], &method->ml_meth, sizeof hook) == sizeof hook)
+    if (store_pointer(&method->ml_meth, (void *)run_backward))
         real_run_backward = real;
-    close(ends[0]);
-    close(ends[1]);
     return real_run_backward != NULL;
+}
+
+bool backward_grad_hook_install(PyObject *descriptor) {
+    if (real_set_grad)
+        return true;
+    if (!Py_IS_TYPE(descriptor, &PyGetSetDescr_Type))
+        return false;
+    PyGetSetDef *attribute = ((PyGetSetDescrObject *)descriptor)->d_getset;
+    setter real = attribute->set;
+    if (real && store_pointer(&attribute->set, (void *)set_grad))
+        real_set_grad = real;
+    return real_set_grad != NULL;
 }

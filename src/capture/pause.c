@@ -1,11 +1,14 @@
 #include "capture/pause.h"
 
+#include <limits.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
 
 /* Held threads go on after this long, in case one of them holds something that the scan needs. */
 enum { LONGEST_HOLD_SECONDS = 10, BACKWARD_WAIT_SECONDS = 2 };
+/* An operation that takes longer is waiting for something, such as a device or another rank. */
+enum { OPERATION_WAIT_MS = 500, OPERATION_BITS = 12 };
 
 /* Never wait for the GIL while holding this. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -24,6 +27,16 @@ static atomic_bool refused;
 static atomic_uint threads_with_reasons; /* spares all other times a look at `this_thread` */
 static PyObject *usual_callback;         /* owned; guarded by the GIL */
 
+/* By a hash of a thread's state: the level at which it began the operation that it is in, or 0.
+ * An operation that takes the GIL back, as to free an object, is a level deeper meanwhile. */
+enum { DEEPEST_LEVEL = 0x7F, NOT_WAITED_FOR = 0x80 };
+static atomic_uchar operations[1 << OPERATION_BITS];
+
+static struct {
+    int *count; /* the collector's own, while a scan has it set aside; else NULL */
+    int before;
+} young_objects; /* guarded by the GIL */
+
 static _Thread_local struct {
     bool scanning;
     unsigned reasons, backward_passes;
@@ -36,32 +49,71 @@ static struct timespec in_seconds(int seconds) {
     return deadline;
 }
 
+/* Python ends other threads as it shuts down, and so may have ended the scan's in mid-pause. */
+static bool is_paused(void) {
+    return paused && Py_IsInitialized();
+}
+
 /* Needs the lock. */
 static void wait_for_pause_to_end(void) {
     struct timespec deadline = in_seconds(LONGEST_HOLD_SECONDS);
-    while (paused && pthread_cond_timedwait(&changed, &lock, &deadline) == 0)
+    while (is_paused() && pthread_cond_timedwait(&changed, &lock, &deadline) == 0)
         ;
 }
 
+static atomic_uchar *operation_of(const PyThreadState *thread) {
+    return &operations[(uintptr_t)thread * 0x9E3779B97F4A7C15ULL >> (64 - OPERATION_BITS)];
+}
+
+static unsigned char level_of(const PyThreadState *thread) {
+    return (unsigned char)Py_MIN(thread->gilstate_counter, DEEPEST_LEVEL);
+}
+
+/* Call it after taking the GIL, which orders this with the start of each operation. */
+static void wait_for_operations(void) {
+    unsigned waited_ms = 0;
+    for (size_t i = 0; i < Py_ARRAY_LENGTH(operations); i++) {
+        unsigned char level = operations[i];
+        if (level == 0 || level & NOT_WAITED_FOR)
+            continue;
+        PyThreadState *thread = PyEval_SaveThread();
+        for (; operations[i] && waited_ms < OPERATION_WAIT_MS; waited_ms++)
+            nanosleep(&(struct timespec){.tv_nsec = 1000 * 1000}, NULL);
+        /* One that never ends, such as the loop of an autograd thread, delays only one pause. */
+        atomic_compare_exchange_strong(&operations[i], &level, level | NOT_WAITED_FOR);
+        PyEval_RestoreThread(thread);
+    }
+}
+
+static void restore_young_count(void) {
+    if (young_objects.count)
+        *young_objects.count = young_objects.before;
+    young_objects.count = NULL;
+}
+
 /* A collection would free the cycles that the scan is there to find. Nor may the scan's own
- * objects bring the program's next collection forward. */
+ * objects bring the program's next collection forward. The collector's switch is left alone, as
+ * threads that run meanwhile may read or set it. */
 static void call_unseen_by_gc(PyObject *callback) {
-    int collecting = PyGC_Disable();
-    int *young_count = cpython_young_count();
-    int count_before = young_count ? *young_count : 0;
+    int *count = cpython_young_count();
+    if (count) {
+        young_objects.before = *count;
+        young_objects.count = count;
+        *count = INT_MIN;
+    }
     PyObject *result = PyObject_CallFunction(callback, "I", job.argument);
     if (!result)
         PyErr_WriteUnraisable(callback);
     Py_XDECREF(result);
-    if (young_count)
-        *young_count = count_before;
-    if (collecting)
-        PyGC_Enable();
+    restore_young_count();
 }
 
 static void *run_job(void *unused) {
+    if (!Py_IsInitialized())
+        return unused;
     this_thread.scanning = true;
     PyGILState_STATE gil = PyGILState_Ensure();
+    wait_for_operations();
     PyObject *callback = job.callback ? job.callback : Py_XNewRef(usual_callback);
     if (callback)
         call_unseen_by_gc(callback);
@@ -74,14 +126,16 @@ static void *run_job(void *unused) {
     return unused;
 }
 
-/* Needs the lock. The new thread blocks all signals, which are the program's to handle. */
+/* Needs the lock. The new thread blocks signals, which are the program's to handle. */
 static bool begin_pause(struct job next) {
-    if (paused || backward_passes > 0)
+    if (paused || backward_passes > 0 || !Py_IsInitialized())
         return false;
     job = next;
     paused = true;
     sigset_t all, before;
     sigfillset(&all);
+    sigdelset(&all, SIGSEGV); /* or a crash would bypass faulthandler and its like */
+    sigdelset(&all, SIGBUS);
     pthread_sigmask(SIG_SETMASK, &all, &before);
     pthread_t thread;
     bool started = pthread_create(&thread, NULL, run_job, NULL) == 0;
@@ -125,9 +179,43 @@ static __attribute__((noinline)) void pause_if_called_for(void) {
     errno = saved_errno;
 }
 
-void pause_point(void) {
+static void pause_point(void) {
     if (threads_with_reasons | refused | paused)
         pause_if_called_for();
+}
+
+static __attribute__((noinline)) void hold_operation(const PyThreadState *thread) {
+    if (this_thread.scanning)
+        return;
+    int saved_errno = errno;
+    pthread_mutex_lock(&lock);
+    *operation_of(thread) = 0;
+    wait_for_pause_to_end();
+    *operation_of(thread) = level_of(thread);
+    pthread_mutex_unlock(&lock);
+    errno = saved_errno;
+}
+
+PyThreadState *pause_operation_begins(void) {
+    PyThreadState *thread = PyThreadState_Get();
+    atomic_uchar *operation = operation_of(thread);
+    if (atomic_load_explicit(operation, memory_order_relaxed))
+        return PyEval_SaveThread();
+    atomic_store_explicit(operation, level_of(thread), memory_order_relaxed);
+    PyEval_SaveThread();
+    if (paused)
+        hold_operation(thread);
+    return thread;
+}
+
+void pause_operation_ends(PyThreadState *thread) {
+    atomic_uchar *operation = operation_of(thread);
+    unsigned level = atomic_load_explicit(operation, memory_order_relaxed) & DEEPEST_LEVEL;
+    if (level == 0 || level_of(thread) <= level) {
+        atomic_store_explicit(operation, 0, memory_order_release);
+        pause_point();
+    }
+    PyEval_RestoreThread(thread);
 }
 
 void pause_if_requested(void) {
@@ -140,7 +228,7 @@ void pause_if_requested(void) {
 
 /* For the waits that must not time out. Needs the lock, and the GIL released. */
 static void wait_until_no_pause(void) {
-    while (paused && !this_thread.scanning)
+    while (is_paused() && !this_thread.scanning)
         pthread_cond_wait(&changed, &lock);
 }
 
@@ -167,6 +255,9 @@ static void reset_in_child(void) {
     changed = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
     paused = enabled = false;
     backward_passes = this_thread.backward_passes;
+    restore_young_count();
+    for (size_t i = 0; i < Py_ARRAY_LENGTH(operations); i++)
+        atomic_init(&operations[i], 0);
 }
 
 static __attribute__((constructor)) void watch_forks(void) {

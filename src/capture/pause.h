@@ -1,9 +1,10 @@
 /* Holds the program still while a Python callback, the heap scan, runs on a thread of its own.
  *
- * Threads are held only where they are about to wait for the GIL, so to the program a pause looks
+ * Threads are held only where they have just let go of the GIL, so to the program a pause looks
  * like any other thread's turn. The fresh thread has none of the program's thread-local modes,
  * such as Dynamo's or a fake-tensor mode. No pause begins during a backward pass, and no backward
- * pass begins during a pause, because reading a saved tensor meanwhile can crash.
+ * pass begins during a pause, because reading a saved tensor meanwhile can crash. Setting a
+ * tensor's `grad` counts as such a pass.
  */
 #pragma once
 
@@ -25,8 +26,11 @@ void pause_set_callback(PyObject *callback, unsigned (*probe)(void));
  * taken up by whichever thread comes first once no backward pass runs. */
 void pause_request(enum pause_reason reason);
 
-/* Call without the GIL, and only where the thread goes on to take it. */
-void pause_point(void);
+/* These stand in for PyTorch's PyEval_SaveThread and PyEval_RestoreThread. A pause waits for the
+ * operations under way and holds back new ones, as they may change what the scan reads. The end of
+ * one is a pause point, unless it lies inside another, whose work may be half done. */
+PyThreadState *pause_operation_begins(void);
+void pause_operation_ends(PyThreadState *thread);
 
 /* These need the GIL, and may release it. */
 

@@ -63,8 +63,7 @@ static void report_out_of_memory(int64_t size, size_t allocated, size_t reserved
 /* PyTorch calls this to get the GIL back after an operation. */
 static __attribute__((flatten)) void restore_thread(PyThreadState *thread) {
     threads_count_operation(thread);
-    pause_point();
-    PyEval_RestoreThread(thread);
+    pause_operation_ends(thread);
 }
 
 static const char *install(void) {
@@ -85,12 +84,13 @@ static const char *install(void) {
         {C10_REPORT_USAGE, (void *)report_usage, 0},
         {C10_REPORT_OUT_OF_MEMORY, (void *)report_out_of_memory, 0},
     };
-    struct got_patch gil[] = {{"PyEval_RestoreThread", (void *)restore_thread, 0}};
+    struct got_patch gil[] = {{"PyEval_RestoreThread", (void *)restore_thread, 0},
+                              {"PyEval_SaveThread", (void *)pause_operation_begins, 0}};
     got_patch_libraries("libc10", frees, 1);
     got_patch_libraries("libtorch", frees, 1);
     got_patch_libraries("libc10", others, sizeof others / sizeof *others);
     got_patch_libraries("libtorch", others, sizeof others / sizeof *others);
-    got_patch_libraries("libtorch_python", gil, 1);
+    got_patch_libraries("libtorch_python", gil, sizeof gil / sizeof *gil);
     if (!frees->slots || !others->slots)
         return "the calls of c10::alloc_cpu and c10::free_cpu";
     return gil->slots ? NULL : "the calls of PyEval_RestoreThread";
