@@ -10,16 +10,18 @@ from types import TracebackType
 from typing import ParamSpec, TypeVar
 
 from tensorblame import postmortem
-from tensorblame.conclude import finish
+from tensorblame.conclude import finish, report_so_far, unknown_report
 from tensorblame.diagnose.inventory import inventory
 from tensorblame.errors import TensorblameError, say
 from tensorblame.extension import core
+from tensorblame.live.aside import aside
 from tensorblame.live.cells import CellAwareRecording
 from tensorblame.live.origins import apply_origin_rules
 from tensorblame.live.recording import DEFAULT_CAP, Recording
 from tensorblame.live.shell import running_shell
 from tensorblame.live.support import importing_torch_api
-from tensorblame.report import Holders, Report, report_on
+from tensorblame.live.torch_api import dynamo
+from tensorblame.report import Holders, Report
 from tensorblame.trace.scan import stand_in_device
 
 P = ParamSpec("P")
@@ -37,6 +39,7 @@ class Run:
         self._recording: Recording | None = None
         self._report: Report | None = None
 
+    @aside
     def __enter__(self) -> "Run":
         self._recording = CellAwareRecording(
             self._path, started_by="profile()", cap=self._cap, kernels=self._kernels
@@ -44,6 +47,7 @@ class Run:
         self._report = None
         return self
 
+    @aside
     def __exit__(
         self,
         kind: type[BaseException] | None,
@@ -55,18 +59,20 @@ class Run:
             postmortem.mark_reported(error)
             postmortem.resume()
 
+    @dynamo.never_compiled
     def step(self) -> None:
         """Mark the end of a step."""
-        if self._recording and self._recording.is_running:
+        if not dynamo.is_tracing() and self._recording and self._recording is Recording.current:
             core.mark_step()
 
+    @aside
     def report(self) -> Report:
         """The report on the block, or inside the block, on the run so far."""
         if self._recording and self._recording.is_running:
-            return report_on(self._recording.snapshot())
-        if self._report is None:
+            return report_so_far(self._recording)
+        if self._recording is None:
             raise TensorblameError("there is no report: use `with tensorblame.profile() as run:`")
-        return self._report
+        return self._report or unknown_report()
 
 
 def profile(
@@ -121,17 +127,26 @@ def step(function: Callable[P, R]) -> Callable[P, R]:
         )
     recorded_before = False
 
-    @functools.wraps(function)
-    def one_step(*args: P.args, **kwargs: P.kwargs) -> R:
+    @dynamo.called_while_tracing
+    @aside
+    def see_to_recording() -> bool:
         nonlocal recorded_before
-        if not recorded_before:
-            recorded_before = True
-            if Recording.is_free() and not step_only_marks_for:
-                _record_until_exit()
+        is_first, recorded_before = not recorded_before, True
+        if is_first and Recording.is_free() and not step_only_marks_for:
+            _record_until_exit()
+        return True  # a constant, for Dynamo
+
+    @functools.wraps(function)
+    @dynamo.never_compiled
+    def one_step(*args: P.args, **kwargs: P.kwargs) -> R:
+        is_tracing = dynamo.is_tracing()
+        if is_tracing or not recorded_before:
+            see_to_recording()
         try:
             return function(*args, **kwargs)
         finally:
-            core.mark_step()
+            if not is_tracing:
+                core.mark_step()
 
     return one_step
 
@@ -143,6 +158,7 @@ def install_postmortem() -> None:
         shell.extension_manager.load_extension("tensorblame")
 
 
+@aside
 def holders() -> Holders:
     """What holds tensor memory right now, largest first. No recording is needed."""
     if "torch" not in sys.modules:

@@ -12,7 +12,7 @@ from tensorblame.live.failure import out_of_memory_message
 from tensorblame.live.recording import Recording
 from tensorblame.render.terminal import for_stream
 from tensorblame.render.text import render_rank_line
-from tensorblame.report import Report, report_of
+from tensorblame.report import Report, report_of, report_on
 
 
 def _annotate(error: BaseException | None, report: Report) -> None:
@@ -31,6 +31,30 @@ def stop_and_diagnose(recording: Recording, error: BaseException | None) -> Repo
     except Exception as fault:
         say(f"tensorblame: could not make the report: {fault!r}")
         return None
+
+
+def unknown_report() -> Report:
+    """For a program that asks for a report which could not be made, and must go on."""
+    limits = ("No report could be made in this process, so nothing is known.",)
+    return Report(
+        verdict="unknown",
+        steps=0,
+        step_source=None,
+        ended="error",
+        devices=(),
+        findings=(),
+        oom=None,
+        limits=limits,
+    )
+
+
+def report_so_far(recording: Recording) -> Report:
+    """Never raises into the program."""
+    try:
+        return report_on(recording.snapshot())
+    except Exception as fault:
+        say(f"tensorblame: could not make the report: {fault!r}")
+        return unknown_report()
 
 
 def _how_to_merge(report: Report) -> str:

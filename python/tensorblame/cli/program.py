@@ -9,6 +9,7 @@ import runpy
 import sys
 import threading
 import types
+from collections.abc import Callable
 from typing import Any
 
 from tensorblame.errors import TensorblameError
@@ -47,14 +48,9 @@ class Program:
         vars(main).update(__builtins__=builtins)
         if sys.version_info < (3, 14):
             vars(main).update(__annotations__={})
-        ending = None
-        try:
-            self._execute(main)
-        except BaseException as error:
-            ending = error
-            _print_ending(error)
-        _threading._shutdown()
-        return ending
+        ending = _ending_of(self._execute, main)
+        interruption = _ending_of(_threading._shutdown)  # it waits for the program's threads
+        return interruption if ending is None else ending
 
     def _execute(self, main: types.ModuleType) -> None:
         if self._source is None:
@@ -80,6 +76,15 @@ def _find_package(module: str) -> str:
         raise TensorblameError(f"cannot run {module}: there is no module of that name")
     folders = list(spec.submodule_search_locations or ())
     return os.path.join(folders[0], "") if folders else spec.origin or top
+
+
+def _ending_of(function: Callable[..., object], *arguments: object) -> BaseException | None:
+    try:
+        function(*arguments)
+    except BaseException as error:
+        _print_ending(error)
+        return error
+    return None
 
 
 def _print_ending(error: BaseException) -> None:

@@ -79,12 +79,18 @@ def execute(options: argparse.Namespace) -> int:
         program=target,
         users_path=program.users_path,
     )
-    say(f"tensorblame: recording to {recording.file.path}")
+    if recording.file.fd is not None:
+        say(f"tensorblame: recording to {recording.file.path}")
 
     ending = program.run()
     status = 0
     if recording.is_running and not isinstance(ending, TensorblameError):
-        status = _report(recording, ending, outputs, options.fail_on_leak)
+        try:
+            status = _report(recording, ending, outputs, options.fail_on_leak)
+        except KeyboardInterrupt as interrupt:
+            command = f"tensorblame report {recording.file.path}"
+            say(f"tensorblame: interrupted. For the report: {command}")
+            ending = interrupt
     if ending is None or (isinstance(ending, SystemExit) and ending.code in (None, 0)):
         return status
     if isinstance(ending, KeyboardInterrupt):

@@ -12,14 +12,21 @@ _OUT_OF_MEMORY = re.compile(
 _LONGEST_MESSAGE = 4000
 
 
+def _text(error: BaseException) -> str:
+    try:
+        return str(error)
+    except Exception:  # the program's own class may fail at this
+        return ""
+
+
 def out_of_memory_message(error: BaseException | None) -> str | None:
     """The message of this error, or of the one that it was raised from, if memory ran out."""
-    for candidate in (error, error and error.__cause__):
+    for candidate in (error, getattr(error, "__cause__", None)):
         if isinstance(candidate, MemoryError):
-            return f"MemoryError: {candidate}"[:_LONGEST_MESSAGE]
+            return f"MemoryError: {_text(candidate)}"[:_LONGEST_MESSAGE]
         if isinstance(candidate, RuntimeError):
             # DataParallel puts a whole traceback before the line that matters.
-            lines = [line for line in str(candidate).splitlines() if _OUT_OF_MEMORY.search(line)]
+            lines = [line for line in _text(candidate).splitlines() if _OUT_OF_MEMORY.search(line)]
             if lines:
                 return lines[-1][:_LONGEST_MESSAGE]
     return None

@@ -15,19 +15,17 @@ from tensorblame.trace.sources import fingerprint
 
 
 class Journal:
-    def __init__(
-        self, program: str, origins: list[tuple[str, int]], before_saving: Callable[[], None]
-    ) -> None:
-        self.info = notes.RunInfo(
-            program, platform.python_version(), started=time.time(), origins=origins
-        )
+    def __init__(self, program: str, before_saving: Callable[[], None]) -> None:
+        self.info = notes.RunInfo(program, platform.python_version(), started=time.time())
         self._before_saving = before_saving
         self._limits: dict[str, str] = {}
+        self._causes: set[str] = set()
         self._next_frame = 0
 
     def limit(self, topic: str, message: str) -> None:
         """Notes something that the run cannot see. A later message replaces one on its topic."""
         self._limits[topic] = message
+        self.info.limits = list(self._limits.values())
 
     def add_source(self, file: str) -> None:
         if file not in self.info.fingerprints and os.path.isabs(file):
@@ -43,22 +41,29 @@ class Journal:
                 self.add_source(file)
 
     def save(self) -> None:
-        self._before_saving()
-        files, self._next_frame = core.files_since(self._next_frame)
-        for file in files:
-            self.add_source(file)
-        self.info.limits = list(self._limits.values())
-        core.note(notes.RUN_KEY, notes.pack(self.info))
+        try:
+            self._before_saving()
+            files, self._next_frame = core.files_since(self._next_frame)
+            for file in files:
+                self.add_source(file)
+            core.note(notes.RUN_KEY, notes.pack(self.info))
+        except Exception as error:
+            self.give_up("keeping notes in the trace", error)
+
+    def give_up(self, activity: str, error: Exception) -> None:
+        """One fault may end several activities, and is still one warning."""
+        cause = str(error) if isinstance(error, TensorblameError) else repr(error)
+        if activity not in self._limits and cause not in self._causes:
+            say(f"tensorblame: gave up {activity}: {cause}. The program goes on.")
+        self._causes.add(cause)
+        self.limit(activity, f"tensorblame gave up {activity}: {cause}.")
 
     def guard(self, activity: str, action: Callable[[], object]) -> bool:
         """Runs our own code inside the user's program: a fault costs one warning, not the job."""
         try:
             action()
         except Exception as error:
-            cause = str(error) if isinstance(error, TensorblameError) else repr(error)
-            if activity not in self._limits:
-                say(f"tensorblame: gave up {activity}: {cause}. The program goes on.")
-            self.limit(activity, f"tensorblame gave up {activity}: {cause}.")
+            self.give_up(activity, error)
             self.save()
             return False
         return True

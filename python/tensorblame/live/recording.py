@@ -1,8 +1,10 @@
 """The life of a recording. It imports torch only once the program has."""
 
 import atexit
+import contextlib
 import os
 import sys
+import tempfile
 import threading
 from typing import TYPE_CHECKING, ClassVar
 
@@ -14,9 +16,10 @@ from tensorblame.live.journal import Journal
 from tensorblame.live.origins import apply_origin_rules
 from tensorblame.live.ranks import Place, find_place, job_id, place_in_process_group
 from tensorblame.live.support import importing_torch_api
-from tensorblame.live.trace_file import TraceFile, cannot_write
-from tensorblame.trace.model import Trace
+from tensorblame.live.trace_file import TraceFile
+from tensorblame.trace.model import Ending, Trace
 from tensorblame.trace.reader import read_open_trace
+from tensorblame.trace.sources import Sources
 
 if TYPE_CHECKING:
     from tensorblame.live.attachment import Attachment
@@ -25,7 +28,10 @@ DEFAULT_CAP = 256 << 20
 
 
 class Recording:
-    """Making one starts it. A process has at most one at a time."""
+    """Making one starts it. A process has at most one at a time.
+
+    One that finds no room for its trace warns, and then runs without recording anything.
+    """
 
     current: ClassVar["Recording | None"] = None
     _starting: ClassVar[threading.Lock] = threading.Lock()
@@ -44,6 +50,11 @@ class Recording:
         self._started_by, self._kernels = started_by, kernels
         self._gives_way = gives_way  # to a recording that the program asks for by name
         self._attachment: Attachment | None = None
+        self._had_torch = "torch" in sys.modules
+        self._undo = contextlib.ExitStack()  # all of it runs, even if Ctrl-C cuts into one part
+        self._stopping = threading.RLock()
+        self._trace: Trace | None = None
+        self._torch_watch: ImportWatch | None = None
         with Recording._starting:
             if Recording.current and Recording.current._gives_way:
                 Recording.current.stop()
@@ -53,16 +64,15 @@ class Recording:
                     "recording. Recordings do not nest: keep only one of the two."
                 )
             program = program or (sys.argv[0] if sys.argv else "")
-            self._journal = Journal(program, apply_origin_rules(users_path), self._look_for_rank)
+            self._journal = Journal(program, self._look_for_rank)
             place = find_place()
             self._take(place)
             self.file = TraceFile(path, place)
-            _start_core(self.file, cap)
-            Recording.current = self
-        self._had_torch = "torch" in sys.modules
-        self._journal.save()
-        self._thread_hook = ThreadErrorHook(self._on_thread_error)
-        self._torch_watch = ImportWatch("torch", self._attach)
+            try:
+                self._start(cap, users_path)
+            except BaseException:
+                with contextlib.closing(self.file), self._undo:
+                    raise
 
     @property
     def is_running(self) -> bool:
@@ -76,7 +86,7 @@ class Recording:
     def snapshot(self) -> Trace:
         if self._attachment:
             self._attachment.scan_now("step")
-        return read_open_trace(self.file.fd, "the recording", running=True)
+        return self._read(running=True)
 
     def note_error(self, error: BaseException | None) -> bool:
         """Takes an error that nothing caught. True if it says that memory ran out."""
@@ -87,18 +97,52 @@ class Recording:
         return message is not None
 
     def stop(self, error: BaseException | None = None) -> Trace:
+        """Threads that fail together may each call it."""
+        with self._stopping, contextlib.closing(self.file):
+            if self.is_running:
+                with self._undo:
+                    self._undo.callback(self._note_ending, error)
+                    self._journal.guard("ending the recording", lambda: self._last_look(error))
+            self._trace = self._trace or self._read(running=False)
+            return self._trace
+
+    def _start(self, cap: int, users_path: str | None) -> None:
+        def set_origins() -> None:
+            self._journal.info.origins = apply_origin_rules(users_path)
+
+        self._undo.callback(setattr, Recording, "current", None)
+        self._undo.callback(core.stop)
+        self._undo.callback(core.stop_cupti, False)
+        settled = tempfile.tempdir
         try:
-            self._journal.guard("ending the recording", lambda: self._finish(error))
+            records = self._journal.guard("recording", set_origins) and self._start_core(cap)
         finally:
-            self._torch_watch.cancel()
-            self._thread_hook.remove()
-            core.stop_cupti(False)
-            core.stop()
-            Recording.current = None
+            tempfile.tempdir = settled  # the program may yet set TMPDIR
+        Recording.current = self
+        if records:
+            self._undo.callback(self._journal.save)
+            self._journal.save()
+            self._undo.callback(ThreadErrorHook(self._on_thread_error).remove)
+            self._torch_watch = ImportWatch("torch", self._attach)
+            self._undo.callback(self._torch_watch.cancel)
+
+    def _start_core(self, cap: int) -> bool:
         try:
-            return read_open_trace(self.file.fd, "the recording", running=False)
-        finally:
-            os.close(self.file.fd)
+            core.start(self.file.open(), cap)
+        except OSError as error:
+            self.file.close()
+            if self.file.is_mistaken(error):
+                raise self.file.cannot_write(error) from None
+            self._journal.give_up("recording", self.file.cannot_write(error))
+            return False
+        return True
+
+    def _read(self, *, running: bool) -> Trace:
+        if self.file.fd is not None:
+            return read_open_trace(self.file.fd, "the recording", running=running)
+        info = self._journal.info
+        ended: Ending = "running" if running else "error" if info.error else "finished"
+        return Trace(info, ended, [], {}, [], [], {}, Sources({}), [])
 
     def _take(self, place: Place) -> None:
         self._looks_for_rank = not place.is_final
@@ -135,34 +179,29 @@ class Recording:
             self._attachment = Attachment(
                 self._journal, has_earlier_tensors=self._had_torch, kernels=self._kernels
             )
+            detach = self._attachment.detach
+            self._undo.callback(self._journal.guard, "ending the recording", detach)
             self._journal.save()
 
         self._journal.guard("recording", attach)
 
-    def _finish(self, error: BaseException | None) -> None:
+    def _last_look(self, error: BaseException | None) -> None:
         self.note_error(error)
         if self._attachment:
             self._attachment.scan_now("exit")
-            self._attachment.detach()
+
+    def _note_ending(self, error: BaseException | None) -> None:
         clean_exit = isinstance(error, SystemExit) and error.code in (None, 0)
         self._journal.info.finished = True
         self._journal.info.error = None if error is None or clean_exit else type(error).__name__
-        self._journal.save()
-
-
-def _start_core(file: TraceFile, cap: int) -> None:
-    try:
-        core.start(file.fd, cap)
-    except OSError as error:
-        os.close(file.fd)
-        raise cannot_write(file.path, error) from None
 
 
 def _abandon_in_child() -> None:
     Recording._starting = threading.Lock()
     if Recording.current:
-        os.close(Recording.current.file.fd)
-        Recording.current._torch_watch.cancel()
+        Recording.current.file.close()
+        if Recording.current._torch_watch:
+            Recording.current._torch_watch.cancel()
         Recording.current = None
 
 
