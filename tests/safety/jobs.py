@@ -1,0 +1,63 @@
+"""Parts for the programs that the safety tests run."""
+
+import contextlib
+
+import torch
+from torch import nn
+
+from tensorblame.live import attachment, scanner
+from tensorblame.live.recording import Recording
+
+
+def trainer():
+    """Returns the function that does one step, and gives its loss."""
+    model = nn.Sequential(nn.Linear(8, 256), nn.Dropout(), nn.Linear(256, 1))
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+
+    def train():
+        optimizer.zero_grad()
+        loss = model(torch.randn(16, 8)).square().mean()
+        loss.backward()
+        optimizer.step()
+        return loss.item()
+
+    return train
+
+
+def leak(steps=14):
+    train, kept = trainer(), []
+    for _ in range(steps):
+        train()
+        kept.append(torch.ones(1 << 16))
+
+
+def holders_in(report):
+    return [finding.holder for finding in report.findings if finding.severity == "problem"]
+
+
+def during_scans(action):
+    """Calls it in the middle of each scan, on the scan's thread."""
+    walk_heap = scanner.walk_heap
+
+    def walk(*args, **kwargs):
+        action()
+        return walk_heap(*args, **kwargs)
+
+    scanner.walk_heap = walk
+
+
+def leave_out_heap_walks():
+    """The pauses remain. For programs that could not afford a walk in each."""
+    attachment.adopt_cpu_tensors = lambda: None
+    scanner.Scanner.scan = lambda *_: False
+    attachment.Attachment._inspect_models = lambda _: None
+
+
+@contextlib.contextmanager
+def recording(path=None, **options):
+    """Like profile(), with no report."""
+    running = Recording(path, started_by="a test", **options)
+    try:
+        yield running
+    finally:
+        running.stop()

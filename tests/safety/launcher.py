@@ -1,0 +1,52 @@
+"""Imports torch once, and then forks a process for each program that it is asked to run.
+
+A program ends as any Python process does, with its atexit handlers and the interpreter's shutdown.
+Each line of input is a request. The answers are the child's process id, and then its status.
+"""
+
+import gc
+import json
+import os
+import runpy
+import signal
+import sys
+
+import torch
+
+import tensorblame.api
+import tensorblame.live.attachment  # noqa: F401
+
+
+def serve():
+    """Returns only in a child."""
+    for line in sys.stdin:
+        if (child := os.fork()) == 0:
+            return json.loads(line)
+        print(child, flush=True)
+        print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), flush=True)
+    os._exit(0)
+
+
+def become(request):
+    os.setsid()
+    os.chdir(request["folder"])
+    os.environ.update(request["environment"])
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+    for fd, path in enumerate(request["streams"]):
+        opened = os.open(path, os.O_RDWR)
+        os.dup2(opened, fd)
+        os.close(opened)
+    sys.path.insert(0, request["folder"])  # as Python does; this file's folder stays too
+    sys.argv[:] = request["arguments"]
+
+
+torch.set_num_threads(1)
+torch.optim.SGD([torch.zeros(1)])  # which imports Dynamo
+gc.collect()
+gc.freeze()  # spares each child from copying the whole heap in its collections
+become(serve())
+if sys.argv[0] == "-m":
+    del sys.argv[0]
+    runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
+else:
+    runpy.run_path(sys.argv[0], run_name="__main__")
