@@ -100,7 +100,7 @@ static PyObject *decode(PyObject *module, PyObject *args) {
     struct decoding result = {.outcome = DECODED_NO_MEMORY};
     if (state) {
         PyThreadState *thread = PyEval_SaveThread();
-        result = decode_slot(state, most_events ? &log : NULL, slot.buf, (size_t)slot.len, commit);
+        result = decode_slot(state, &log, slot.buf, (size_t)slot.len, commit);
         PyEval_RestoreThread(thread);
     }
     PyBuffer_Release(&slot);

@@ -12,7 +12,7 @@ static const struct limit {
 
 struct decoder {
     struct state *state;
-    struct event_log *log; /* or NULL */
+    struct event_log *log;
     const uint8_t *next, *end;
     uint64_t addresses[POOL_COUNT];
     uint64_t checksum, kernel_start_ns, clock_ns;
@@ -63,7 +63,7 @@ static inline uint64_t number(struct decoder *decoder) {
 }
 
 static bool log_event(const struct decoder *decoder, struct event event) {
-    return !decoder->log || event_log_add(decoder->log, event);
+    return event_log_add(decoder->log, event);
 }
 
 static void mark_moved(struct decoder *decoder, uint32_t site) {

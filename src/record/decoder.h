@@ -19,6 +19,6 @@ struct decoding {
     const char *limit;  /* for DECODED_PAST_LIMIT, what there is too much of */
 };
 
-/* Takes a zeroed state, which the caller releases whatever the result. `log` may be NULL. */
+/* Takes a zeroed state, which the caller releases whatever the result. */
 struct decoding decode_slot(struct state *state, struct event_log *log, const uint8_t *bytes,
                             size_t length, uint64_t commit);

@@ -22,7 +22,7 @@ struct event {
 };
 
 struct event_log {
-    size_t capacity; /* set by the caller, and not 0 */
+    size_t capacity; /* set by the caller; 0 keeps nothing */
     uint64_t total;  /* event number n is at n % capacity */
     ARRAY(struct event) ring;
 };
@@ -30,7 +30,7 @@ struct event_log {
 /* What comes before the first reading of the clock is a checkpoint, and is left out.
  * False if there is no memory. */
 static inline bool event_log_add(struct event_log *log, struct event event) {
-    if (log->total == 0 && event.kind != EVENT_CLOCK)
+    if (log->capacity == 0 || (log->total == 0 && event.kind != EVENT_CLOCK))
         return true;
     if (log->total++ < log->capacity)
         return ARRAY_PUSH(log->ring, event);
