@@ -31,9 +31,9 @@ def test_kill_9_at_200_random_moments(tmp_path):
     assert done.returncode == 0, done.stderr
     victims = [json.loads(line) for line in done.stdout.splitlines()]
     assert len(victims) == 200
-    # One that dies before its recording has begun leaves no file, or one without a header.
+    # One that dies before its recording has begun leaves no file, or an empty one.
     unborn = [victim for victim in victims if "ended" not in victim]
-    assert all(v["phase"] == "starting" and v["size"] <= HEADER_SIZE for v in unborn)
+    assert all(v["phase"] == "starting" and v["size"] == 0 for v in unborn)
     seen = Counter()
     for victim in (victim for victim in victims if "ended" in victim):
         assert (victim["damage"], victim["faults"]) == ([], [])

@@ -23,13 +23,13 @@ def test_absurd_traces(tmp_path):
     assert verdicts.keys() >= {"problem", "unknown"} and "refused" not in verdicts
 
 
-def capped_report(tmp_path, records):
+def capped_report(tmp_path, records, *flags):
     def cap():
         resource.setrlimit(resource.RLIMIT_AS, (400 * MIB, 400 * MIB))
         resource.setrlimit(resource.RLIMIT_CPU, (10, 10))  # a hang is killed
 
     (tmp_path / "run.tbt").write_bytes(records.file())
-    return cli("report", "--json", "-", tmp_path / "run.tbt", preexec_fn=cap)
+    return cli("report", "--json", "-", *flags, tmp_path / "run.tbt", preexec_fn=cap)
 
 
 def names(records, count=20_000):
@@ -113,11 +113,29 @@ def colliding_blocks(records):
         latest = key
 
 
-@pytest.mark.parametrize("fill", [many_refusals, deep_stacks, colliding_blocks])
+def repeated_steps(records):
+    sites(records, 30_000)
+    for site in range(30_000):
+        records.put(Tag.ALLOCATE, site, 2, 4096 * (site == 0))
+    start = len(records.content)
+    records.put(Tag.STEP, 1, 0, 0, 0, 0)
+    records.content += records.content[start:] * 1_000_000
+
+
+@pytest.mark.parametrize("fill", [many_refusals, repeated_steps, deep_stacks, colliding_blocks])
 def test_a_small_trace_cannot_stall_the_reader(tmp_path, fill):
     fill(records := Records())
     done = capped_report(tmp_path, records)
     assert json.loads(done.stdout)["devices"][0]["live_bytes"] == 4096
+
+
+def test_overlapping_kernels_cannot_stall_the_timeline(tmp_path):
+    records = Records()
+    records.put(Tag.SITE, 0, 1280, 0, 0, 1)
+    records.put(Tag.CLOCK, 0)
+    for _ in range(40_000):
+        records.put(Tag.KERNEL_RAN, 0, 0, 0, 1000)
+    assert capped_report(tmp_path, records, "--perfetto", tmp_path / "t.json").returncode == 0
 
 
 def test_each_refusal_notes_what_its_own_space_has_live(tmp_path):

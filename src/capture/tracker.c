@@ -32,7 +32,8 @@ static bool capture(struct tracker *tracker, struct state *state, struct thread 
                                                     : tracker->parallel_stack;
     if (!stacks_capture(state, &thread->stack, base, move))
         return false;
-    if (move->parallel_call)
+    /* A worker's own stack lies under that one, which would then grow at each of its events. */
+    if (move->parallel_call && thread->role != ROLE_PARALLEL_WORKER)
         tracker->parallel_stack = move->parallel_call;
     else if (move->traits & TRAIT_IN_PARALLEL_WORKER && thread->role == ROLE_OTHER)
         return become_parallel_worker(tracker, state, thread, move);

@@ -373,6 +373,8 @@ struct decoding decode_slot(struct state *state, struct event_log *log, const ui
     for (size_t pool = 0; pool < POOL_COUNT; pool++)
         decoder.addresses[pool] = hash_mix((uintptr_t)&decoder);
     enum outcome outcome = replay(&decoder, commit, length);
+    if (outcome != DECODED_NO_MEMORY)
+        history_tidy(&state->history);
     ARRAY_RELEASE(decoder.moved);
     return (struct decoding){outcome, decoder.reached_clock, decoder.limit};
 }

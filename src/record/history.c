@@ -26,7 +26,7 @@ static void drop_close_samples(struct history *history, uint64_t detail) {
 }
 
 /* A sample inherits the changes of those dropped before it; only each site's last one counts. */
-static void drop_overridden_changes(struct history *history) {
+void history_tidy(struct history *history) {
     struct change *changes = history->changes.at;
     uint32_t *kept_in = history->kept_in.at;
     size_t next = 0, kept = 0;
@@ -40,7 +40,7 @@ static void drop_overridden_changes(struct history *history) {
         }
         history->samples.at[i].changes_end = kept;
     }
-    history->changes.count = kept;
+    history->changes.count = history->tidy_changes = kept;
 }
 
 static void thin(struct history *history) {
@@ -48,7 +48,7 @@ static void thin(struct history *history) {
     for (uint64_t detail = FINEST_DETAIL; detail > 0 && history->samples.count > wanted;
          detail /= 2)
         drop_close_samples(history, detail);
-    drop_overridden_changes(history);
+    history_tidy(history);
     /* If too little could go, the next try waits, or every step would make one. */
     size_t next_try = history->changes.count + MOST_CHANGES / 8;
     history->extra_changes = next_try > MOST_CHANGES ? next_try - MOST_CHANGES : 0;
@@ -83,8 +83,8 @@ bool history_restore_sample(struct history *history, struct sample sample) {
     if (history->samples.count >= MOST_SAMPLES ||
         history->changes.count >= MOST_CHANGES + history->extra_changes)
         thin(history);
-    else if (replaced)
-        drop_overridden_changes(history);
+    else if (replaced && history->changes.count > 2 * history->tidy_changes)
+        history_tidy(history); /* not each time, as it goes through all changes */
     return true;
 }
 

@@ -33,6 +33,7 @@ struct history {
     ARRAY(struct change) changes;
     ARRAY(struct change) latest; /* by site */
     id_array kept_in;            /* by site; scratch space for thinning */
+    size_t tidy_changes;         /* how many there were after the last tidying */
     size_t extra_changes;        /* allowed beyond the usual bound */
     size_t most_bytes;           /* that the samples and changes ever took */
 };
@@ -44,5 +45,8 @@ bool history_add_step(struct history *history, struct ledger *ledger, struct ste
 /* For reading a checkpoint: a sample's changes, and then the sample itself. */
 bool history_restore_change(struct history *history, struct ledger *ledger, struct change change);
 bool history_restore_sample(struct history *history, struct sample sample);
+
+/* Until this is called, a sample may list a site more than once. The last one counts. */
+void history_tidy(struct history *history);
 
 void history_release(struct history *history);

@@ -98,6 +98,12 @@ bool sink_open(struct sink *sink, int fd, uint64_t cap) {
         uint64_t windows = cap < SINK_WINDOW_SIZE ? 1 : cap / SINK_WINDOW_SIZE;
         sink->slot_size = (windows * SINK_WINDOW_SIZE - TRACE_HEADER_SIZE) / 2;
     }
+    /* In one write, so that a kill leaves either an empty file or a trace. */
+    struct trace_header first = {.version = TRACE_VERSION, .slot_size = sink->slot_size};
+    first.progress = progress_word(0, TRACE_OPEN);
+    memcpy(first.magic, TRACE_MAGIC, sizeof first.magic);
+    if (!write_at(sink, (const uint8_t *)&first, sizeof first, 0))
+        return false;
     sink->header = map_range(sink, 0, TRACE_HEADER_SIZE);
     if (!sink->header) {
         sink->is_mapped = false;
@@ -108,14 +114,8 @@ bool sink_open(struct sink *sink, int fd, uint64_t cap) {
         return false;
     }
     sink->commit = &sink->header->commits[0];
-    sink->header->version = TRACE_VERSION;
-    sink->header->slot_size = sink->slot_size;
-    publish(sink, TRACE_OPEN);
-    memcpy(sink->header->magic, TRACE_MAGIC, sizeof sink->header->magic);
-    write_out(sink);
-    if (sink->error)
-        sink_close(sink, TRACE_ABANDONED);
-    return !sink->error;
+    memcpy(sink->header, &first, sizeof first);
+    return true;
 }
 
 void sink_write(struct sink *sink, const void *bytes, size_t length) {

@@ -1,5 +1,6 @@
 """Recorded bytes and launches against PyTorch's counters and the simulator's."""
 
+import inspect
 import json
 import os
 
@@ -47,6 +48,19 @@ def test_blocks_of_autograd_and_dataparallel_threads_carry_the_users_line():
     assert all("workload" in stack for stack in stacks)
     assert any("_worker" in stack for stack in stacks)
     assert any(stack[0] == "_engine_run_backward" for stack in stacks)
+
+
+def test_a_dataparallel_inside_another_does_not_deepen_stacks_without_end(two_devices):
+    class Busy(nn.Module):
+        def forward(self, inputs):
+            for _ in range(30):
+                inputs = inputs.tanh()
+            return inputs
+
+    model = nn.DataParallel(nn.Sequential(nn.Tanh(), nn.DataParallel(Busy(), device_ids=[0])))
+    trace = traced(model, torch.empty(4, 9, device="cuda"))
+    outside = len(inspect.stack(0))
+    assert max(len([*site.frames()]) for site in trace.sites) < outside + 40
 
 
 def test_kernels_are_listed_by_line_and_module():

@@ -1,5 +1,6 @@
 """A timeline for Perfetto, in the JSON form of trace events: counters, steps and kernels."""
 
+import heapq
 import json
 import os
 from collections import defaultdict
@@ -120,14 +121,19 @@ def _kernels(trace: Trace, events: list[Event], process: int) -> Iterator[Row]:
 
     thread = _FIRST_STREAM
     for stream, kernels in sorted(streams.items()):
-        lanes: list[int] = []  # when each is free; Perfetto drops slices that overlap
+        # Each takes the first lane that is free, as Perfetto drops slices that overlap.
+        free: list[int] = []
+        busy: list[tuple[int, int]] = []  # until when, and which
         for event, link in sorted(kernels, key=lambda kernel: kernel[0].time_ns):
-            lane = next((i for i, free in enumerate(lanes) if free <= event.time_ns), len(lanes))
-            lanes[lane : lane + 1] = [event.time_ns + event.amount]
+            while busy and busy[0][0] <= event.time_ns:
+                heapq.heappush(free, heapq.heappop(busy)[1])
+            lane = heapq.heappop(free) if free else len(busy)
+            heapq.heappush(busy, (event.time_ns + event.amount, lane))
             name, details = describe(event.subject)
             yield _slice(thread + lane, name, event.time_ns, event.amount, args=details, **link)
-        yield from (_thread(thread + lane, stream) for lane in range(len(lanes)))
-        thread += len(lanes)
+        lanes = len(free) + len(busy)
+        yield from (_thread(thread + lane, stream) for lane in range(lanes))
+        thread += lanes
 
 
 def _rows(trace: Trace, events: list[Event], process: int) -> Iterator[Row]:
