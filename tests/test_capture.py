@@ -125,7 +125,7 @@ def test_the_peak_is_sorted_into_categories():
 def test_with_no_gpu_in_use_nothing_of_the_driver_is_recorded():
     trace = traced(lambda: torch.ones(3))
     assert {site.space.pool for site in trace.sites} == {Pool.CPU_TENSORS}
-    assert not trace.info.records_driver
+    assert not trace.info.records_kernels
 
 
 def test_results_and_random_state_do_not_change():

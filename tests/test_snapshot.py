@@ -137,7 +137,7 @@ def test_many_steps_are_thinned(read):
 def test_the_command_needs_neither_torch_nor_the_core(tmp_path):
     (tmp_path / "s").write_bytes(pickle.dumps(leaking()))
     program = (
-        "import sys; sys.modules.update(dict.fromkeys(['torch', 'tensorblame._core']));"
+        "import sys; sys.modules.update(dict.fromkeys(['torch', 'tensorblame._core', 'fcntl']));"
         "import runpy; runpy.run_module('tensorblame', run_name='__main__')"
     )
     flags = ("--fail-on-leak", "--json", "r.json", "--html", "r.html")

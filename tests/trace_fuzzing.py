@@ -107,7 +107,6 @@ class OddNotes:
             capacities=by_device(lambda: self.amounts(1)[0]),
             modules={str(number): self._pick(TEXTS) for number in range(3)},
             strays=self.some(self.stray),
-            records_driver=self.flag(),
             records_kernels=self.flag(),
             usage=by_device(self.usage),
             usage_at_refusal=by_device(self.usage),

@@ -18,6 +18,12 @@ def _this_python() -> str:
     )
 
 
+if sys.version_info[:3] == (3, 11, 0):  # CPython's gh-99729
+    raise TensorblameError(
+        "CPython 3.11.0 leaves frames on the stack as it frees them, so a heap scan could crash "
+        "the job. Use 3.11.1 or later. `tensorblame explain` works as it is."
+    )
+
 try:
     import tensorblame._core as core
 except ImportError as error:

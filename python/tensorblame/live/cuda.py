@@ -115,7 +115,7 @@ class CudaWatch:
         refusal = refusal or core.start_cupti(
             major or 0, self._kernels, uncached, self._profiler_ran
         )
-        self._is_subscribed = self._info.records_driver = refusal is None
+        self._is_subscribed = refusal is None
         self._info.records_kernels = self._is_subscribed and self._kernels
         if refusal:
             self._journal.limit("cupti", f"{self._driver_events()} were not recorded. {refusal}")

@@ -1,6 +1,5 @@
 """The header of a trace file, and the lock that says it is being written."""
 
-import fcntl
 import os
 import struct
 from enum import IntEnum
@@ -66,6 +65,8 @@ def read_header(fd: int, name: str) -> Header:
 
 def is_being_written(fd: int) -> bool:
     """The writer holds a lock, which the kernel drops however the process ends."""
+    import fcntl  # Windows has none, and can still report on a snapshot
+
     try:
         fcntl.flock(fd, fcntl.LOCK_SH | fcntl.LOCK_NB)
     except BlockingIOError:

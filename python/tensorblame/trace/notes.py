@@ -80,7 +80,6 @@ class RunInfo:
     capacities: dict[str, int] = field(default_factory=dict)  # bytes by device
     modules: dict[str, str] = field(default_factory=dict)  # paths by module number
     strays: list[StrayTensors] = field(default_factory=list)
-    records_driver: bool = False
     records_kernels: bool = False
     usage: dict[str, DeviceUsage] = field(default_factory=dict)  # at the last scan
     usage_at_refusal: dict[str, DeviceUsage] = field(default_factory=dict)
