@@ -106,6 +106,12 @@ def _record_until_exit() -> None:
     )
 
 
+@aside
+def _record_if_free() -> None:
+    if Recording.is_free() and not step_only_marks_for:
+        _record_until_exit()
+
+
 def is_plain_function(function: object) -> bool:
     deferring = (
         inspect.isgeneratorfunction,
@@ -128,12 +134,12 @@ def step(function: Callable[P, R]) -> Callable[P, R]:
     recorded_before = False
 
     @dynamo.called_while_tracing
-    @aside
-    def see_to_recording() -> bool:
+    @dynamo.never_compiled
+    def _tensorblame_begins() -> bool:
         nonlocal recorded_before
-        is_first, recorded_before = not recorded_before, True
-        if is_first and Recording.is_free() and not step_only_marks_for:
-            _record_until_exit()
+        if not recorded_before:
+            _record_if_free()
+            recorded_before = True
         return True  # a constant, for Dynamo
 
     @functools.wraps(function)
@@ -141,7 +147,7 @@ def step(function: Callable[P, R]) -> Callable[P, R]:
     def one_step(*args: P.args, **kwargs: P.kwargs) -> R:
         is_tracing = dynamo.is_tracing()
         if is_tracing or not recorded_before:
-            see_to_recording()
+            _tensorblame_begins()
         try:
             return function(*args, **kwargs)
         finally:

@@ -1,5 +1,6 @@
 """torch.compile makes the same graphs, recorded or not."""
 
+import re
 import textwrap
 
 import pytest
@@ -22,7 +23,7 @@ COMPARISON = """
         graphs, model, batch = [], nn.Linear(4, 4, bias=False), torch.ones(4)
 
         def backend(graph, _):
-            graphs.append([str(node.target) for node in graph.graph.nodes if "call" in node.op])
+            graphs.append([node.op for node in graph.graph.nodes])
             return graph
 
         def backward():
@@ -36,15 +37,15 @@ COMPARISON = """
                     call()
         return graphs, dict(counters["graph_break"]), model.weight.tolist()
 
-    def compare(make):
+    def compare(case, make):
         nothing, run = contextlib.nullcontext(), tensorblame.profile()
         unmarked = types.SimpleNamespace(step=lambda: None)
         plain = observe(make, unmarked, lambda function: function, nothing, nothing)
         assert plain[0]
         for blocks in ((run, nothing), (nothing, run)):
             recorded = observe(make, run, tensorblame.step, *blocks)
-            assert recorded == plain, (recorded, plain)
-        print(run.report().steps, run.report().step_source)
+            assert recorded == plain, (case, recorded, plain)
+        print(f"{case}: {run.report().steps} {run.report().step_source}")
 
     tensorblame.api.step_only_marks_for.add("a test")
     leave_out_heap_walks()
@@ -105,12 +106,13 @@ COUNTED = {
 }
 
 
-@pytest.mark.parametrize("case", CASES)
-def test_no_further_graph_break_or_recompilation(launch, case):
-    done = launch(textwrap.dedent(COMPARISON) + textwrap.dedent(CASES[case]) + "compare(make)")
+def test_no_further_graph_break_or_recompilation(launch):
+    parts = [f"{textwrap.dedent(text)}\ncompare({case!r}, make)" for case, text in CASES.items()]
+    done = launch("\n".join([textwrap.dedent(COMPARISON), *parts]))
     assert "tensorblame:" not in done.stderr
-    assert COUNTED.get(case, "") in done.stdout
-    assert case in COUNTED or "marks" not in done.stdout
+    steps = dict(line.split(": ") for line in done.stdout.splitlines())
+    assert list(steps) == list(CASES)
+    assert {case: text for case, text in steps.items() if re.search("marks|optim", text)} == COUNTED
 
 
 @pytest.mark.parametrize("compiled", ["step", "lambda x: step(x)"])

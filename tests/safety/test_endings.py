@@ -90,7 +90,7 @@ def test_ctrl_c_while_python_waits_for_a_thread_still_gives_the_report(launch_re
         leak()
         threading.Thread(target=linger).start()
     """
-    assert "held by    kept[*]" in launch_recorded(program, status=-signal.SIGINT).stderr
+    assert "held by    kept[*]" in launch_recorded(program).stderr
 
 
 def test_a_leak_under_twenty_thousand_frames(launch):

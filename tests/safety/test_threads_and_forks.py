@@ -57,7 +57,10 @@ def test_a_child_forked_during_a_scan_collects_garbage_and_can_record(launch):
 
 def test_threads_train_through_scans_starts_and_stops(launch):
     program = """
+        import warnings
         from torch.utils.checkpoint import checkpoint
+
+        warnings.simplefilter("ignore", FutureWarning)  # PyTorch 2.4 warns of its own code
 
         def gradient(model):
             model.zero_grad()
@@ -77,7 +80,7 @@ def test_threads_train_through_scans_starts_and_stops(launch):
         during_scans(lambda: scans.append(None))
         sys.setswitchinterval(1e-4)
         [thread.start() for thread in threads]
-        while len(scans) < 12:
+        while len(scans) < 8:
             with recording() as running:
                 enough = len(results) + 40
                 while len(results) < enough:

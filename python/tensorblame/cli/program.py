@@ -49,8 +49,8 @@ class Program:
         if sys.version_info < (3, 14):
             vars(main).update(__annotations__={})
         ending = _ending_of(self._execute, main)
-        interruption = _ending_of(_threading._shutdown)  # it waits for the program's threads
-        return interruption if ending is None else ending
+        _ending_of(_threading._shutdown)  # Ctrl-C in this wait does not change Python's status
+        return ending
 
     def _execute(self, main: types.ModuleType) -> None:
         if self._source is None:

@@ -41,6 +41,9 @@ def never_compiled(function: F) -> F:
 
 
 def called_while_tracing(function: F) -> F:
-    """From a compiled caller it is called once, at compile time, and left out of the graph."""
+    """From a compiled caller it is called once, at compile time, and left out of the graph.
+
+    PyTorch 2.4 stores the result among the caller's globals, so it needs an unlikely name.
+    """
     vars(function)["_dynamo_marked_constant"] = True
     return function
