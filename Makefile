@@ -11,7 +11,8 @@ SUITE ?= test
 OTHER_TORCH ?= 2.13.0
 
 # What depends on the version of CPython or PyTorch.
-CORE_TESTS := $(patsubst %,tests/test_%.py,api bounds capture compatibility healthy holders leaks steps torch_abi trace)
+CORE_TESTS := $(patsubst %,tests/test_%.py,api bounds capture compatibility healthy holders leaks steps torch_abi trace) \
+	tests/safety/test_compiled.py tests/safety/test_threads_and_forks.py
 
 # Most modules of PyTorch and the tools are never imported, so each is compiled when it first is.
 PIP := $(BIN)/python -m pip install --quiet --no-compile

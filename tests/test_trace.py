@@ -66,7 +66,7 @@ def test_live_blocks_that_outgrow_the_cap_cost_one_warning(capfd):
     assert capfd.readouterr().err.count("recording stopped early") == 1
     assert "Recording stopped before the program did" in trace.damage[0]
     assert sum(site.live_blocks for site in trace.sites) > 10_000
-    assert report_on(trace).verdict != "healthy"
+    assert (report_on(trace).verdict, trace.ended) == ("unknown", "finished")
 
 
 def test_a_full_disk_costs_one_warning(tmp_path):

@@ -147,3 +147,23 @@ def test_an_error_that_cannot_be_printed_passes_through(launch):
     """
     done = launch(program)
     assert (done.stdout, done.stderr.count("tensorblame:")) == ("caught\n", 0)
+
+
+def test_a_scan_keeps_no_autograd_function_alive(launch):
+    program = """
+        import weakref
+
+        def use_once():
+            class Scaled(torch.autograd.Function):
+                table = torch.ones(1000)
+                forward = staticmethod(lambda context, value: value * 2)
+
+            result = Scaled.apply(torch.ones(1, requires_grad=True))
+            tensorblame.holders()
+            return weakref.ref(Scaled.table)
+
+        table = use_once()
+        gc.collect(), gc.collect()
+        print(table())
+    """
+    assert launch(program).stdout == "None\n"

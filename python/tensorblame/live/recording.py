@@ -6,6 +6,7 @@ import os
 import sys
 import tempfile
 import threading
+from dataclasses import replace
 from typing import TYPE_CHECKING, ClassVar
 
 from tensorblame.errors import TensorblameError, say
@@ -138,11 +139,12 @@ class Recording:
         return True
 
     def _read(self, *, running: bool) -> Trace:
-        if self.file.fd is not None:
-            return read_open_trace(self.file.fd, "the recording", running=running)
+        # A recording that gave up early has not noted how the program ended.
         info = self._journal.info
         ended: Ending = "running" if running else "error" if info.error else "finished"
-        return Trace(info, ended, [], {}, [], [], {}, Sources({}), [])
+        if self.file.fd is None:
+            return Trace(info, ended, [], {}, [], [], {}, Sources({}), [])
+        return replace(read_open_trace(self.file.fd, "the recording", running=running), ended=ended)
 
     def _take(self, place: Place) -> None:
         self._looks_for_rank = not place.is_final

@@ -65,7 +65,7 @@ def is_node_type(kind: type) -> bool:
 
 @functools.lru_cache(maxsize=4096)
 def _node_getters(kind: type) -> list[tuple[str, Callable[[object], Any]]]:
-    fields = vars(CUSTOM_NODE if type.__subclasscheck__(CUSTOM_NODE, kind) else kind)
+    fields = vars(kind)
     names = [name for name in ("next_functions", "variable", "_wrapped_node") if name in fields]
     names += [name for name in fields if name.startswith(_RAW_SAVED)]
     return [(name, fields[name].__get__) for name in names]
@@ -74,7 +74,9 @@ def _node_getters(kind: type) -> list[tuple[str, Callable[[object], Any]]]:
 def node_references(node: object) -> list[tuple[str, object]]:
     """What an autograd node keeps alive. Entries may be None."""
     references: list[tuple[str, object]] = []
-    for name, getter in _node_getters(type(node)):  # type: ignore[arg-type]
+    # The cache must not keep a class of the program's alive, nor the tensors that it holds.
+    kind = CUSTOM_NODE if type.__subclasscheck__(CUSTOM_NODE, type(node)) else type(node)
+    for name, getter in _node_getters(kind):
         try:
             value = getter(node)
         except RuntimeError:  # backward has released it
