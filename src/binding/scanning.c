@@ -31,11 +31,10 @@ static int collect_instance(PyObject *object, void *context) {
     struct finder *finder = context;
     struct verdict *verdict = &finder->verdicts[(uintptr_t)Py_TYPE(object) / 16 % VERDICTS];
     if (verdict->type != Py_TYPE(object)) {
-        *verdict = (struct verdict){Py_TYPE(object), PyTuple_GET_SIZE(finder->types) - 1};
-        while (verdict->match >= 0 &&
-               !PyObject_TypeCheck(object,
-                                   (PyTypeObject *)PyTuple_GET_ITEM(finder->types, verdict->match)))
-            verdict->match--;
+        *verdict = (struct verdict){Py_TYPE(object), -1};
+        for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(finder->types); i++)
+            if (PyObject_TypeCheck(object, (PyTypeObject *)PyTuple_GET_ITEM(finder->types, i)))
+                verdict->match = i;
     }
     return verdict->match < 0 ||
            PyList_Append(PyTuple_GET_ITEM(finder->found, verdict->match), object) == 0;

@@ -78,7 +78,7 @@ static void wait_for_operations(void) {
             continue;
         PyThreadState *thread = PyEval_SaveThread();
         for (; operations[i] && waited_ms < OPERATION_WAIT_MS; waited_ms++)
-            nanosleep(&(struct timespec){.tv_nsec = 1000 * 1000}, NULL);
+            nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL);
         /* One that never ends, such as the loop of an autograd thread, delays only one pause. */
         atomic_compare_exchange_strong(&operations[i], &level, level | NOT_WAITED_FOR);
         PyEval_RestoreThread(thread);

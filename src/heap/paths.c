@@ -162,7 +162,8 @@ static void add_left_overs(struct paths *paths, struct starts *starts) {
     for (uint32_t node = 0; node < graph->nodes.count; node++)
         if (is_left_over(paths, node) && graph_check(graph, ARRAY_PUSH(left, node)))
             count++;
-    if (graph_check(graph, ARRAY_RESERVE(flood.passes, graph->nodes.count) &&
+    if (count > 0 &&
+        graph_check(graph, ARRAY_RESERVE(flood.passes, graph->nodes.count) &&
                                ARRAY_RESERVE(flood.stack, count) && ARRAY_RESERVE(begun, count)))
         for (int rank = 0; rank < RANKS; rank++)
             for (size_t i = 0; i < count; i++)
