@@ -15,10 +15,15 @@ def generated_code(steps, lines):
         core.mark_step()
 
 
+def own_sites(trace):
+    """Tensors that earlier tests left behind are listed too."""
+    return [site for site in trace.sites if site.stack.file != "<before recording>"]
+
+
 def test_ever_new_stacks_reach_a_bound_and_are_not_taken_for_a_leak():
     trace = traced(generated_code, 3000, 50)
     assert len(trace.sites) < 101_000
-    assert sum(site.total for site in trace.sites) == 3000 * 50 * 32
+    assert sum(site.total for site in own_sites(trace)) == 3000 * 50 * 32
     report = report_on(trace)
     assert report.verdict == "healthy", str(report)
     assert "<too many to keep>" in report.limits[0]
@@ -27,7 +32,7 @@ def test_ever_new_stacks_reach_a_bound_and_are_not_taken_for_a_leak():
 def test_ever_new_file_names_reach_a_bound():
     trace = traced(generated_code, 20_000, 1)
     assert len({site.stack.file for site in trace.sites}) < 16_100
-    assert sum(site.calls for site in trace.sites) == 20_000
+    assert sum(site.calls for site in own_sites(trace)) == 20_000
 
 
 def test_new_threads_replicas_and_code_of_one_name_add_no_sites():
@@ -43,7 +48,7 @@ def test_new_threads_replicas_and_code_of_one_name_add_no_sites():
             core.mark_step()
 
     short, long = (traced(program, steps) for steps in (10, 1000))
-    assert len(long.sites) == len(short.sites)
+    assert len(own_sites(long)) == len(own_sites(short))
     assert not problems(report_on(long))
 
 
