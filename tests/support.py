@@ -9,7 +9,9 @@ import textwrap
 from pathlib import Path
 
 import tensorblame
+from tensorblame.extension import core
 from tensorblame.live.recording import Recording
+from tensorblame.live.schedule import NEVER
 
 ROOT = Path(__file__).parent.parent
 MIB = 1 << 20
@@ -33,6 +35,11 @@ def traced(program, *args, path=None, **options):
     finally:
         trace = recording.stop()
     return trace
+
+
+def stop_scanning():
+    """For a tiny cap, which the scans of a heap that earlier tests have grown would fill."""
+    core.watch(*NEVER)
 
 
 def problems(report):

@@ -17,7 +17,7 @@ import pytest
 import torch
 from playwright.sync_api import sync_playwright
 
-from support import MIB, ROOT, script, traced
+from support import MIB, ROOT, script, stop_scanning, traced
 from tensorblame.extension import core
 from tensorblame.render.perfetto import is_perfetto_trace, write_perfetto
 
@@ -109,6 +109,7 @@ def test_perfetto_shows_counters_steps_and_kernels_linked_to_their_launches(tmp_
 
 def test_steps_before_the_kept_events_come_from_the_totals(tmp_path):
     def leak():
+        stop_scanning()
         kept = []
         for _ in range(3000):
             kept.append(torch.empty(1000, dtype=torch.uint8))

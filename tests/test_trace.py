@@ -11,7 +11,7 @@ import torch
 
 import leaks
 import tensorblame
-from support import MIB, cli, only_problem, python, script, traced
+from support import MIB, cli, only_problem, python, script, stop_scanning, traced
 from tensorblame.extension import core
 from tensorblame.report import report_on
 from tensorblame.trace.reader import read_trace
@@ -20,7 +20,8 @@ from tensorblame.trace.reader import read_trace
 def long_run():
     kept = []
     for step in range(30_000):
-        batch = torch.empty(100 + step % 7)
+        for _ in range(6):
+            batch = torch.empty(100 + step % 7)
         if step % 100 == 0:
             kept.append(torch.empty(MIB // 16))
         if step == 9000:
@@ -45,12 +46,10 @@ def totals(trace):
 
 
 def test_a_capped_trace_tells_the_same_as_a_full_one(tmp_path):
-    capped = traced(long_run, path=tmp_path / "capped.tbt", cap=MIB // 2)
+    capped = traced(long_run, path=tmp_path / "capped.tbt", cap=2 * MIB)
     full = traced(long_run, path=tmp_path / "full.tbt", cap=0)
     assert (
-        (tmp_path / "capped.tbt").stat().st_size
-        <= MIB // 2
-        < (tmp_path / "full.tbt").stat().st_size
+        (tmp_path / "capped.tbt").stat().st_size <= 2 * MIB < (tmp_path / "full.tbt").stat().st_size
     )
     assert (capped.damage, capped.steps, capped.ended) == ([], 30_000, "finished")
     assert totals(capped) == totals(full)
@@ -62,7 +61,11 @@ def test_a_capped_trace_tells_the_same_as_a_full_one(tmp_path):
 
 
 def test_live_blocks_that_outgrow_the_cap_cost_one_warning(capfd):
-    trace = traced(lambda: [torch.empty(1) for _ in range(60_000)], cap=MIB // 4)
+    def hoard():
+        stop_scanning()
+        return [torch.empty(1) for _ in range(60_000)]
+
+    trace = traced(hoard, cap=MIB // 2)
     assert capfd.readouterr().err.count("recording stopped early") == 1
     assert "Recording stopped before the program did" in trace.damage[0]
     assert sum(site.live_blocks for site in trace.sites) > 10_000
