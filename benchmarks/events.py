@@ -108,7 +108,7 @@ def recording_without_callbacks() -> Iterator[None]:
     import gpusim_oracle
 
     with recording():
-        gpusim_oracle.mute_callbacks(True)
+        gpusim_oracle.swallow_callbacks(True)
         yield
 
 
@@ -132,7 +132,7 @@ def figure(cost: dict[str, float], name: str = "ours") -> str:
 
 
 def beside_history(work: str, cost: dict[str, float], target: str, met: bool) -> None:
-    ours = f"{figure(cost)}, 1/{cost['history'] / max(cost['ours'], 1):.0f} of history"
+    ours = f"{figure(cost)}, {cost['ours'] / cost['history']:.2f} of history"
     row(work, ours, f"history {cost['history']:,.0f} ns", target, met)
 
 
@@ -142,17 +142,17 @@ def main() -> None:
     harness.stay_on_one_core()
     usual = added(lambda: pairs("cuda", 20), **cuda)
     limit = usual["history"] / 15
-    beside_history("CUDA pair, depth 20", usual, "1/15", usual["ours"] <= limit)
+    beside_history("CUDA pair, depth 20", usual, "0.067", usual["ours"] <= limit)
     cost = added(raw_pairs, **cuda)
     met = cost["ours"] <= cost["history"] / 15
-    beside_history("The same from the allocator alone, with no tensor", cost, "1/15", met)
+    beside_history("The same from the allocator alone, with no tensor", cost, "0.067", met)
 
     if importlib.util.find_spec("memray"):
         cost = added(lambda: pairs("cpu", 20), ours=recording, memray=harness.memray_tracker)
         peer = cost["memray"] / harness.apart(memray_pairs_per_tensor)
-        ours = f"{figure(cost)}, 1/{peer / max(cost['ours'], 1):.1f} of memray"
+        ours = f"{figure(cost)}, {cost['ours'] / peer:.2f} of memray's pair"
         peers = f"memray {peer:,.0f} ns a pair, {cost['memray']:,.0f} ns a tensor"
-        row("CPU pair, depth 20", ours, peers, "1/8", cost["ours"] <= peer / 8)
+        row("CPU pair, depth 20", ours, peers, "0.125", cost["ours"] <= peer / 8)
 
     thrice = f"3 times depth 20 ({3 * usual['ours']:.0f} ns)"
     cost = added(lambda: pairs("cuda", 200), **cuda)

@@ -74,6 +74,11 @@ def mute_callbacks(mute):
     _simulator.gpusim_mute_callbacks(mute)
 
 
+def swallow_callbacks(swallow):
+    """While swallowed, each callback is prepared but not made. That leaves the handler's cost."""
+    _simulator.gpusim_swallow_callbacks(swallow)
+
+
 def fail_fatally():
     """CUPTI announces a fatal error, if its version can, and finalises itself."""
     _simulator.gpusim_fail_fatally()

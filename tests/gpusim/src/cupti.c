@@ -27,7 +27,7 @@ struct CUpti_Subscriber_st {
 
 static _Atomic(CUpti_SubscriberHandle) subscriber;
 static atomic_uint last_correlation_id; /* restarts when the subscriber leaves */
-static atomic_bool ids_withheld, callbacks_muted;
+static atomic_bool ids_withheld, callbacks_muted, callbacks_swallowed;
 
 /* The driver call that this thread is making. */
 static _Thread_local struct call {
@@ -48,7 +48,8 @@ static CUpti_SubscriberHandle listener(CUpti_CallbackDomain domain, CUpti_Callba
 static void deliver(CUpti_SubscriberHandle to, CUpti_CallbackDomain domain, CUpti_CallbackId id,
                     const void *data) {
     in_callback = domain;
-    to->callback(to->userdata, domain, id, data);
+    if (!callbacks_swallowed)
+        to->callback(to->userdata, domain, id, data);
     in_callback = CUPTI_CB_DOMAIN_INVALID;
 }
 
@@ -163,6 +164,10 @@ void gpusim_fail_fatally(void) {
 
 void gpusim_withhold_correlation_ids(int withhold) {
     ids_withheld = withhold;
+}
+
+void gpusim_swallow_callbacks(int swallow) {
+    callbacks_swallowed = swallow;
 }
 
 void gpusim_mute_callbacks(int mute) {
