@@ -60,7 +60,7 @@ def on_cpu() -> None:
         times = paired_times(prepare, {"ours": harness.recording, **peers}, sets=5, rounds=20)
         ratio, noise = median_ratio(times, "ours"), abs(median_ratio(times, "bare again") - 1)
         ours = f"{ratio:.3f}x (noise {noise:.3f})"
-        if counts:
+        if f"{name}/ours" in counts:
             ours += f"; {counts[f'{name}/ours'] / counts[f'{name}/bare']:.4f}x the instructions"
         others = ", ".join(f"{peer} {median_ratio(times, peer):.2f}x" for peer in peers)
         row(f"Adam step, {name}", ours, others, f"{target}x", ratio <= target)
@@ -80,9 +80,10 @@ def main() -> None:
     torch.set_num_threads(1)
     if sys.argv[1:2] == ["--count"]:
         modes = {"bare": contextlib.nullcontext, "ours": harness.recording}
-        for name, (example, steps, _) in WORKS.items():
-            prepare = functools.partial(training, example, steps, "cpu")
-            instructions.count(sys.argv[2], name, prepare, modes)
+        # Valgrind would take a quarter of an hour over the transformer's arithmetic.
+        name, (example, steps, _) = next(iter(WORKS.items()))
+        prepare = functools.partial(training, example, steps // 3, "cpu")
+        instructions.count(sys.argv[2], name, prepare, modes)
     elif sys.argv[1:] == ["--cuda"]:
         on_gpu()
     else:
