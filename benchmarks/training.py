@@ -5,7 +5,7 @@ import functools
 import importlib.util
 import shutil
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import harness
 import instructions
@@ -49,6 +49,17 @@ def training(example: Example, steps: int, device: str) -> Work:
     return work
 
 
+@contextlib.contextmanager
+def recording_without_scans() -> Iterator[None]:
+    """Valgrind's own memory grows, which would set scans off."""
+    from tensorblame.extension import core
+    from tensorblame.live.schedule import NEVER
+
+    with harness.recording():
+        core.watch(*NEVER)
+        yield
+
+
 def on_cpu() -> None:
     harness.stay_on_one_core()
     counts = instructions.counts_of(__file__) if shutil.which("valgrind") else {}
@@ -79,7 +90,7 @@ def on_gpu() -> None:
 def main() -> None:
     torch.set_num_threads(1)
     if sys.argv[1:2] == ["--count"]:
-        modes = {"bare": contextlib.nullcontext, "ours": harness.recording}
+        modes = {"bare": contextlib.nullcontext, "ours": recording_without_scans}
         # Valgrind would take a quarter of an hour over the transformer's arithmetic.
         name, (example, steps, _) = next(iter(WORKS.items()))
         prepare = functools.partial(training, example, steps // 3, "cpu")
