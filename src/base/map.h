@@ -17,8 +17,15 @@ struct map {
     unsigned shift;
 };
 
+#define HASH_FACTOR 0x9E3779B97F4A7C15ULL
+
 static inline uint64_t hash_mix(uint64_t value) {
-    return (value ^ (value >> 29)) * 0x9E3779B97F4A7C15ULL;
+    return (value ^ (value >> 29)) * HASH_FACTOR;
+}
+
+/* A place in a table of 2^bits entries, for the caches that every event looks into. */
+static inline size_t hash_index(uint64_t value, unsigned bits) {
+    return value * HASH_FACTOR >> (64 - bits);
 }
 
 /* The slot that holds the key, or the empty one where it would go. The map must have slots. */

@@ -1,5 +1,7 @@
 #include "capture/pause.h"
 
+#include "base/map.h"
+
 #include <limits.h>
 #include <pthread.h>
 #include <signal.h>
@@ -62,7 +64,7 @@ static void wait_for_pause_to_end(void) {
 }
 
 static atomic_uchar *operation_of(const PyThreadState *thread) {
-    return &operations[(uintptr_t)thread * 0x9E3779B97F4A7C15ULL >> (64 - OPERATION_BITS)];
+    return &operations[hash_index((uintptr_t)thread, OPERATION_BITS)];
 }
 
 static unsigned char level_of(const PyThreadState *thread) {

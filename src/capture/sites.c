@@ -22,8 +22,7 @@ static __attribute__((noinline)) uint32_t look_up(struct sites *sites, struct st
 uint32_t sites_find(struct sites *sites, struct state *state, struct whereabouts where) {
     uint64_t place = (uint64_t)(where.space + 1) << 32 | where.stack;
     uint64_t hash = (place << 20) + (uintptr_t)where.module.module + (uintptr_t)where.kernel;
-    struct cached_site *cached =
-        &sites->cache[hash * 0x9E3779B97F4A7C15ULL >> (64 - SITE_CACHE_BITS)];
+    struct cached_site *cached = &sites->cache[hash_index(hash, SITE_CACHE_BITS)];
     if (__builtin_expect(cached->place == place && cached->module.module == where.module.module &&
                              cached->module.type == where.module.type &&
                              cached->kernel == where.kernel &&

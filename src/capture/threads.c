@@ -33,7 +33,7 @@ struct thread *threads_this(void) {
 static _Atomic uint64_t *counter_of(const PyThreadState *python) {
     enum { BITS = 12 };
     static _Atomic uint64_t counters[1 << BITS];
-    return &counters[(uintptr_t)python * 0x9E3779B97F4A7C15ULL >> (64 - BITS)];
+    return &counters[hash_index((uintptr_t)python, BITS)];
 }
 
 uint64_t threads_operations(const PyThreadState *python) {

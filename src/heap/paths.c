@@ -158,10 +158,10 @@ static void add_left_overs(struct paths *paths, struct starts *starts) {
     struct graph *graph = paths->graph;
     struct flood flood = {.paths = paths};
     id_array left = {0}, begun = {0};
-    size_t count = 0;
     for (uint32_t node = 0; node < graph->nodes.count; node++)
-        if (is_left_over(paths, node) && graph_check(graph, ARRAY_PUSH(left, node)))
-            count++;
+        if (is_left_over(paths, node))
+            graph_check(graph, ARRAY_PUSH(left, node));
+    size_t count = left.count;
     if (count > 0 &&
         graph_check(graph, ARRAY_RESERVE(flood.passes, graph->nodes.count) &&
                                ARRAY_RESERVE(flood.stack, count) && ARRAY_RESERVE(begun, count)))

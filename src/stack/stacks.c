@@ -112,8 +112,8 @@ describe(struct state *state, const struct level *caller, size_t depth, void *fr
 static inline const struct level *level_after(struct state *state, const struct level *caller,
                                               size_t depth, const struct chain_link *link,
                                               uint32_t now) {
-    uint64_t hash = (link->mark + ((uint64_t)caller->stack << 24)) * 0x9E3779B97F4A7C15ULL;
-    struct cached_level *cached = &cache[hash >> (64 - CACHE_BITS)];
+    uint64_t hash = link->mark + ((uint64_t)caller->stack << 24);
+    struct cached_level *cached = &cache[hash_index(hash, CACHE_BITS)];
     if (__builtin_expect(cached->mark != link->mark || cached->caller != caller->stack ||
                              cached->epoch != now || cached->depth != depth,
                          0)) {
