@@ -42,7 +42,7 @@ def record(folder: Path, ranks: list[int], steps: int, *, leaks: bool) -> None:
         optimizer.step()
         if leaks:
             kept.append(outputs.logits.detach())
-    info = dataclasses.replace(recording.snapshot().info, world_size=RANKS, finished=True)
+    info = dataclasses.replace(recording.snapshot().info, world_size=RANKS)
     for info.rank in ranks:
         core.note(notes.RUN_KEY, notes.pack(info))
         shutil.copyfile(original, folder / f"run.rank{info.rank}.tbt")

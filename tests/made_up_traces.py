@@ -50,7 +50,7 @@ class Records:
     def note(self, key, content):
         self.put(Tag.NOTE, self.string(key), len(content), payload=content)
 
-    def file(self, status=Status.CLOSED):
+    def file(self, status=Status.ENDED):
         commit = self._checksum >> 40 << 40 | len(self.content)
         header = struct.pack("<QQIIQQ", VERSION, 0, status, status ^ 0xFFFFFFFF, commit, 0)
         return MAGIC + header + self.content

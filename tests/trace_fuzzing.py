@@ -13,7 +13,6 @@ from tensorblame.render.perfetto import write_perfetto
 from tensorblame.report import report_on
 from tensorblame.trace import notes
 from tensorblame.trace.block_map import Block, Segment
-from tensorblame.trace.header import Status
 from tensorblame.trace.reader import read_trace
 from tensorblame.trace.scan import Group, Hop, HostUsage, Scan, Share, Via
 
@@ -111,7 +110,6 @@ class OddNotes:
             usage=by_device(self.usage),
             usage_at_refusal=by_device(self.usage),
             limits=self.some(lambda: self._pick(NAMES)),
-            finished=self.flag(),
             error=self._pick([None, "OutOfMemoryError", ""]),
             failure=self._pick([None, notes.Failure(message, NAMES[:2], *self.amounts(1))]),
         )
@@ -131,7 +129,7 @@ def odd_trace(generator):
     records.note(notes.RUN_KEY, odd.packed(odd.run()))
     for step in generator.sample([0, 2, 6, 14, 30, 60], generator.choice([0, 1, 4, 6])):
         records.note(f"{notes.SCAN_PREFIX}{step}", odd.packed(odd.scan(step)))
-    return records.file(generator.choice(list(Status)))
+    return records.file(generator.randrange(8))
 
 
 def strict_json(text):

@@ -18,7 +18,7 @@ def start(fd: int, cap: int, /) -> None:
 def malloc_usage() -> tuple[int, int] | None:
     """Bytes in use and free in glibc's heap."""
 
-def stop() -> int:
+def stop(program_failed: bool = False, /) -> int:
     """Returns the errno with which recording gave up early, or 0."""
 
 def start_cupti(
@@ -98,6 +98,9 @@ RawHop: TypeAlias = tuple[int, str, type | None, object, str | None]
 RawGroup: TypeAlias = tuple[
     int, RawHop, list[str], list[RawHop] | None, int, int, int, int, int, int
 ]
+
+def call_between_pauses(function: object, /, *args: object, **keywords: object) -> object:
+    """Call it on this thread, with no pause under way or beginning meanwhile."""
 
 def call_paused(callback: Callable[[int], object], /) -> bool:
     """Call it on a fresh thread while the program is held. False if that was not safe."""

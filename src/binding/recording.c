@@ -33,9 +33,12 @@ static PyObject *start(PyObject *module, PyObject *args) {
     return errno ? PyErr_SetFromErrno(PyExc_OSError) : Py_NewRef(Py_None);
 }
 
-static PyObject *stop(PyObject *module, PyObject *unused) {
+static PyObject *stop(PyObject *module, PyObject *args) {
+    int program_failed = false;
+    if (!PyArg_ParseTuple(args, "|p", &program_failed))
+        return NULL;
     pause_set_callback(NULL, NULL);
-    return PyLong_FromLong(recorder_stop());
+    return PyLong_FromLong(recorder_stop(program_failed));
 }
 
 static PyObject *hook_torch(PyObject *module, PyObject *args) {
@@ -104,10 +107,21 @@ static PyObject *call_paused(PyObject *module, PyObject *callback) {
     return PyBool_FromLong(pause_and_call(callback, probe_thread()));
 }
 
+/* Calls the first argument with the others. */
+static PyObject *call_between_pauses(PyObject *module, PyObject *const *args, Py_ssize_t count,
+                                     PyObject *keywords) {
+    if (count == 0)
+        return PyErr_Format(PyExc_TypeError, "there is nothing to call");
+    pause_backward_begins();
+    PyObject *result = PyObject_Vectorcall(args[0], args + 1, (size_t)count - 1, keywords);
+    pause_backward_ends();
+    return result;
+}
+
 PyMethodDef recording_methods[] = {
     {"set_origins", set_origins, METH_O, NULL},
     {"start", start, METH_VARARGS, NULL},
-    {"stop", stop, METH_NOARGS, NULL},
+    {"stop", stop, METH_VARARGS, NULL},
     {"hook_torch", hook_torch, METH_VARARGS, NULL},
     {"adopt", adopt, METH_VARARGS, NULL},
     {"mark_step", mark_step, METH_NOARGS, NULL},
@@ -116,5 +130,7 @@ PyMethodDef recording_methods[] = {
     {"on_pause", on_pause, METH_O, NULL},
     {"watch", watch, METH_VARARGS, NULL},
     {"call_paused", call_paused, METH_O, NULL},
+    {"call_between_pauses", (PyCFunction)(void (*)(void))call_between_pauses,
+     METH_FASTCALL | METH_KEYWORDS, NULL},
     {NULL, NULL, 0, NULL},
 };

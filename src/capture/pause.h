@@ -4,7 +4,7 @@
  * like any other thread's turn. The fresh thread has none of the program's thread-local modes,
  * such as Dynamo's or a fake-tensor mode. No pause begins during a backward pass, and no backward
  * pass begins during a pause, because reading a saved tensor meanwhile can crash. Setting a
- * tensor's `grad` counts as such a pass.
+ * tensor's `grad`, or the hooks of a saved tensor, counts as such a pass.
  */
 #pragma once
 

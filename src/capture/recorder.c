@@ -25,7 +25,6 @@ static atomic_bool active;
 /* Guarded by the lock. */
 static struct recording {
     bool open;
-    int error;
     struct pace pace;
     unsigned backward_passes;
     struct writer writer;
@@ -50,10 +49,11 @@ static bool enter(void) {
 
 static __attribute__((cold, noinline)) void give_up(int error) {
     active = false;
-    now.error = error;
-    sink_close(&now.writer.sink, TRACE_ABANDONED);
-    const char *cause =
-        error == ENOBUFS ? "the live blocks no longer fit in the trace" : strerror(error);
+    sink_fail(&now.writer.sink, error);
+    sink_close(&now.writer.sink, 0);
+    const char *cause = error == ENOBUFS ? "the live blocks no longer fit in the trace"
+                        : error == EIO   ? "the trace was cut short, or its file system failed"
+                                         : strerror(error);
     dprintf(STDERR_FILENO, "tensorblame: recording stopped early (%s); the program goes on\n",
             cause);
 }
@@ -111,12 +111,12 @@ int recorder_start(int fd, uint64_t cap) {
     return error;
 }
 
-int recorder_stop(void) {
+int recorder_stop(bool program_failed) {
     spinlock_take(&lock);
-    int error = now.error;
+    int error = now.writer.sink.error;
     if (now.open) {
         active = false;
-        sink_close(&now.writer.sink, TRACE_CLOSED);
+        sink_close(&now.writer.sink, TRACE_ENDED | (program_failed ? TRACE_PROGRAM_FAILED : 0));
         release_recording();
     }
     spinlock_release(&lock);

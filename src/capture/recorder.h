@@ -12,7 +12,7 @@
 int recorder_start(int fd, uint64_t cap);
 
 /* Returns 0, or the errno with which recording gave up early. */
-int recorder_stop(void);
+int recorder_stop(bool program_failed);
 
 void recorder_allocated(enum pool pool, int device, uint64_t address, uint64_t size);
 void recorder_freed(enum pool pool, uint64_t address);

@@ -13,7 +13,9 @@
 
 enum { TRACE_VERSION = 1, TRACE_HEADER_SIZE = 48, COMMIT_LENGTH_BITS = 40 };
 
-enum trace_status { TRACE_OPEN, TRACE_CLOSED, TRACE_ABANDONED };
+/* Flags. The program's ending is here, as a recording that has given up writes no more records. */
+enum trace_status { TRACE_ENDED = 1, TRACE_GAVE_UP = 2, TRACE_PROGRAM_FAILED = 4 };
+enum { STATUS_BITS = 3 };
 
 struct trace_header {
     char magic[8];
@@ -45,8 +47,8 @@ enum tag {
 };
 
 /* The generation's low bit picks the current slot. The complement shows up a changed bit. */
-static inline uint64_t progress_word(uint32_t generation, enum trace_status status) {
-    uint32_t both = generation << 2 | status;
+static inline uint64_t progress_word(uint32_t generation, unsigned status) {
+    uint32_t both = generation << STATUS_BITS | status;
     return (uint64_t)~both << 32 | both;
 }
 

@@ -1,5 +1,7 @@
 #include "record/sink.h"
 
+#include "record/bus_errors.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <sys/mman.h>
@@ -10,7 +12,36 @@ void sink_fail(struct sink *sink, int error) {
     sink->room = 0;
 }
 
-/* The space is allocated first: in a sparse file, a full disk would raise SIGBUS.
+static struct sink *_Atomic open_sink;
+
+static bool has_faulted(void *start, size_t size, const void *address) {
+    if (!start || address)
+        return start && (uintptr_t)address - (uintptr_t)start < size;
+#ifdef MADV_POPULATE_WRITE
+    return madvise(start, size, MADV_POPULATE_WRITE) != 0 && errno == EFAULT;
+#else
+    return false;
+#endif
+}
+
+static bool make_private(void *start, size_t size) {
+    int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED;
+    return !start || mmap(start, size, PROT_READ | PROT_WRITE, flags, -1, 0) != MAP_FAILED;
+}
+
+/* The interrupted write goes on into private memory. So does its commit, which leaves the file's
+ * header promising only what came before. */
+static bool detach_from_file(const void *address) {
+    struct sink *sink = open_sink;
+    if (!sink || !(has_faulted(sink->header, TRACE_HEADER_SIZE, address) ||
+                   has_faulted(sink->window, SINK_WINDOW_SIZE, address)))
+        return false;
+    sink->error = sink->error ? sink->error : EIO;
+    return make_private(sink->header, TRACE_HEADER_SIZE) &&
+           make_private(sink->window, SINK_WINDOW_SIZE);
+}
+
+/* The space is allocated first, so that most file systems report a full disk here.
  * NULL on failure, with errno set. */
 static void *map_range(const struct sink *sink, uint64_t offset, size_t size) {
     int error = 0;
@@ -87,7 +118,7 @@ static void slide_window(struct sink *sink) {
         sink->room = sink->slot_size - sink->length;
 }
 
-static void publish(struct sink *sink, enum trace_status status) {
+static void publish(struct sink *sink, unsigned status) {
     atomic_store_explicit(&sink->header->progress,
                           progress_word(sink->published_generation, status), memory_order_release);
 }
@@ -100,7 +131,7 @@ bool sink_open(struct sink *sink, int fd, uint64_t cap) {
     }
     /* In one write, so that a kill leaves either an empty file or a trace. */
     struct trace_header first = {.version = TRACE_VERSION, .slot_size = sink->slot_size};
-    first.progress = progress_word(0, TRACE_OPEN);
+    first.progress = progress_word(0, 0);
     memcpy(first.magic, TRACE_MAGIC, sizeof first.magic);
     if (!write_at(sink, (const uint8_t *)&first, sizeof first, 0))
         return false;
@@ -114,6 +145,9 @@ bool sink_open(struct sink *sink, int fd, uint64_t cap) {
         return false;
     }
     sink->commit = &sink->header->commits[0];
+    open_sink = sink;
+    if (sink->is_mapped)
+        bus_errors_catch(detach_from_file);
     memcpy(sink->header, &first, sizeof first);
     return true;
 }
@@ -137,7 +171,7 @@ void sink_flush(struct sink *sink) {
     if (sink->error)
         return;
     sink->published_generation = sink->generation;
-    publish(sink, TRACE_OPEN);
+    publish(sink, 0);
     write_out(sink);
 }
 
@@ -150,26 +184,31 @@ void sink_switch_slot(struct sink *sink) {
     sink_commit(sink);
 }
 
-/* The private header may promise what could not be written, so only the file's status changes. */
-static void mark_abandoned_in_file(struct sink *sink) {
+/* A private header may promise what could not be written, so only the file's status changes. */
+static void set_status_in_file(struct sink *sink, unsigned status) {
     uint64_t progress = 0, place = offsetof(struct trace_header, progress);
-    if (pread(sink->fd, &progress, sizeof progress, (off_t)place) == sizeof progress) {
-        progress = progress_word((uint32_t)progress >> 2, TRACE_ABANDONED);
-        write_at(sink, (const uint8_t *)&progress, sizeof progress, place);
-    }
+    if (pread(sink->fd, &progress, sizeof progress, (off_t)place) != sizeof progress)
+        return;
+    uint32_t generation = (uint32_t)progress >> STATUS_BITS;
+    if (progress != progress_word(generation, progress & ((1 << STATUS_BITS) - 1)))
+        return; /* someone has put other content there */
+    progress = progress_word(generation, status);
+    write_at(sink, (const uint8_t *)&progress, sizeof progress, place);
 }
 
-void sink_close(struct sink *sink, enum trace_status status) {
-    if (!sink->header)
-        return;
-    publish(sink, status);
-    drop_window(sink);
-    munmap(sink->header, TRACE_HEADER_SIZE);
-    sink->header = NULL;
-    if (sink->error && !sink->is_mapped)
-        mark_abandoned_in_file(sink);
+void sink_close(struct sink *sink, unsigned status) {
+    if (sink->header) {
+        if (!sink->error)
+            publish(sink, status);
+        drop_window(sink);
+        open_sink = NULL;
+        munmap(sink->header, TRACE_HEADER_SIZE);
+        sink->header = NULL;
+    }
+    if (sink->error)
+        set_status_in_file(sink, status | TRACE_GAVE_UP);
     /* After the second generation the far slot is in use and sets the size. */
-    if (sink->generation < 2 && !sink->error &&
-        ftruncate(sink->fd, (off_t)(sink->slot_start + sink->length)) != 0)
+    else if (sink->generation < 2 &&
+             ftruncate(sink->fd, (off_t)(sink->slot_start + sink->length)) != 0)
         sink_fail(sink, errno);
 }

@@ -2,7 +2,8 @@
  *
  * It has two slots. One is current; the other is filled with a checkpoint and then takes over.
  * Where files cannot be mapped, the window and the header are private memory, and reach the file
- * when the window moves and at sink_flush. The caller serialises all access.
+ * when the window moves and at sink_flush. The caller serialises all access, and has one sink
+ * open at a time.
  */
 #pragma once
 
@@ -60,4 +61,5 @@ void sink_flush(struct sink *sink);
 /* Directs writes to the start of the other slot. */
 void sink_switch_slot(struct sink *sink);
 
-void sink_close(struct sink *sink, enum trace_status status);
+/* Takes flags of `trace_status`. After a failure it may be called again, with other flags. */
+void sink_close(struct sink *sink, unsigned status);

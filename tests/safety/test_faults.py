@@ -40,6 +40,98 @@ def test_a_disk_that_fills(launch_recorded, tmp_path, cannot_map):
     assert "held by    kept[*]" in done.stderr
 
 
+@pytest.mark.parametrize(
+    ("last_line", "status", "ended"),
+    [
+        ("", 0, "finished"),
+        ("1 / 0", 1, "error"),
+        ("os.kill(os.getpid(), signal.SIGKILL)", -signal.SIGKILL, "killed"),
+    ],
+)
+def test_the_ending_is_known_after_recording_gave_up(
+    launch_recorded, tmp_path, last_line, status, ended
+):
+    program = f"""
+        from tensorblame.trace.reader import read_trace
+
+        leave_out_heap_walks()
+        {CHURN.format(60_000)}
+        print(read_trace("run.tbt").ended, flush=True)
+        {last_line}
+    """
+    assert launch_recorded(program, status=status, DISK_ROOM=300_000).stdout == "running\n"
+    trace = trace_in(tmp_path)
+    assert (trace.ended, len(trace.damage)) == (ended, 1)
+
+
+CUT_SHORT = (
+    "tensorblame: recording stopped early (the trace was cut short, or its file system failed); "
+    "the program goes on"
+)
+
+
+# The kernel answers a store past the end as it does one to a stale or full network file.
+@pytest.mark.parametrize("later_handler", ["", "faulthandler.enable()"])
+def test_a_trace_that_fails_under_its_mapping(launch, tmp_path, later_handler):
+    program = f"""
+        import faulthandler
+        from tensorblame.trace.header import read_header
+
+        faulthandler.disable()
+        with tensorblame.profile("run.tbt") as run:
+            {later_handler}
+            leak()
+            {CHURN.format(2000)}
+            size = 48 + read_header(Recording.current.file.fd, "").current.length
+            os.truncate("run.tbt", size)
+            {CHURN.format(60_000)}
+        print(run.report().findings[0].holder)
+    """
+    done = launch(program)
+    assert (done.stdout, warnings_of(done)) == ("kept[*]\n", [CUT_SHORT])
+    trace = trace_in(tmp_path)
+    assert (trace.ended, holders_in(report_on(trace))) == ("finished", ["kept[*]"])
+
+
+def test_a_trace_that_is_emptied_and_written_over(launch_recorded, tmp_path):
+    program = f"""
+        with open("run.tbt", "w") as file:
+            {CHURN.format(10)}
+            file.write("notes " * 20)
+        print("done")
+    """
+    done = launch_recorded(program)
+    assert (done.stdout, warnings_of(done)[0]) == ("done\n", CUT_SHORT)
+    assert (tmp_path / "run.tbt").read_text() == "notes " * 20
+
+
+FAULT = """
+    file = open("data", "w+b")
+    file.truncate(9)
+    mapping = __import__("mmap").mmap(file.fileno(), 9)
+    file.truncate(0)
+    mapping[0]
+"""
+SENT = "    os.kill(os.getpid(), signal.SIGBUS)"
+
+
+@pytest.mark.parametrize(
+    ("handler", "cause", "status", "printed"),
+    [
+        ("", FAULT, -signal.SIGBUS, ""),
+        ("", SENT, -signal.SIGBUS, ""),
+        ("faulthandler.enable()", FAULT, -signal.SIGBUS, "Fatal Python error: Bus error"),
+        ("signal.signal(signal.SIGBUS, signal.SIG_IGN)", SENT, 0, ""),
+        ("signal.signal(signal.SIGBUS, lambda *_: os.write(2, b'mine'))", SENT, 0, "mine"),
+    ],
+    ids=["fault", "sent", "faulthandler", "ignored", "handled"],
+)
+def test_the_programs_own_sigbus_is_its_own(launch, handler, cause, status, printed):
+    start = f"import faulthandler\nfaulthandler.disable()\n{handler}\nleave_out_heap_walks()\n"
+    done = launch(f"{start}with recording(): pass\nwith recording():\n{cause}", status=status)
+    assert done.stderr.partition("\n")[0] == printed
+
+
 # No room for the name, for the header, and for the first record.
 @pytest.mark.parametrize("room", [-1, 0, 4096])
 def test_a_disk_that_is_full_from_the_start(launch_recorded, room):

@@ -122,6 +122,26 @@ def test_no_scan_reads_a_tensor_that_is_being_destroyed(launch, doomed, removal)
     assert launch(program).stdout == "going gone scan scan\n"
 
 
+def test_no_scan_reads_a_saved_tensor_that_is_being_packed(launch):
+    program = """
+        def pack(tensor):
+            events.append("packing")
+            with contextlib.suppress(RuntimeError):
+                torch.empty(1 << 60, dtype=torch.uint8)
+            events.append("packed")
+            return tensor * 2
+
+        weight, events = torch.zeros(1 << 16, requires_grad=True), []
+        during_scans(lambda: events.append("scan"))
+        with recording():
+            result = (weight + 1).square()
+            result.grad_fn._raw_saved_self.register_hooks(pack, lambda tensor: tensor)
+            result.sum().backward()
+        print(*events, weight.grad[0].item())
+    """
+    assert launch(program).stdout == "packing packed scan scan 4.0\n"
+
+
 def test_a_scan_waits_for_operations_and_holds_back_new_ones(launch):
     program = """
         def work():

@@ -105,13 +105,11 @@ def _merged(members: Mapping[int, Member], *, is_whole: bool) -> Diagnosis:
     rows = sorted(map(row_of, members), key=weight, reverse=True)
     first = diagnoses[rows[0].rank]
     ran_out = tuple(rank for rank, diagnosis in diagnoses.items() if diagnosis.oom)
-    # A trace that is cut off has lost its ending, and reads as if the process had been killed.
-    endings = [row.ended for row in rows if not members[row.rank].is_damaged] or [first.ended]
     return replace(
         first,
         verdict=_verdict(rows, is_whole=is_whole),
         steps=max(row.steps for row in rows),
-        ended=min(endings, key=_ENDINGS_BY_WEIGHT.index),
+        ended=min((row.ended for row in rows), key=_ENDINGS_BY_WEIGHT.index),
         devices=_devices(diagnoses),
         findings=findings,
         oom=first.oom and replace(first.oom, ranks=ran_out),

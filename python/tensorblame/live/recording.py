@@ -112,7 +112,7 @@ class Recording:
             self._journal.info.origins = apply_origin_rules(users_path)
 
         self._undo.callback(setattr, Recording, "current", None)
-        self._undo.callback(core.stop)
+        self._undo.callback(lambda: core.stop(self._journal.info.error is not None))
         self._undo.callback(core.stop_cupti, False)
         settled = tempfile.tempdir
         try:
@@ -139,7 +139,7 @@ class Recording:
         return True
 
     def _read(self, *, running: bool) -> Trace:
-        # A recording that gave up early has not noted how the program ended.
+        # A file system that has failed may not have taken the ending.
         info = self._journal.info
         ended: Ending = "running" if running else "error" if info.error else "finished"
         if self.file.fd is None:
@@ -194,7 +194,6 @@ class Recording:
 
     def _note_ending(self, error: BaseException | None) -> None:
         clean_exit = isinstance(error, SystemExit) and error.code in (None, 0)
-        self._journal.info.finished = True
         self._journal.info.error = None if error is None or clean_exit else type(error).__name__
 
 

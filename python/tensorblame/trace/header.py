@@ -2,7 +2,7 @@
 
 import os
 import struct
-from enum import IntEnum
+from enum import IntFlag
 from typing import NamedTuple
 
 from tensorblame.errors import TensorblameError
@@ -13,10 +13,10 @@ _LAYOUT = struct.Struct("<8sQQIIQQ")
 _LENGTH_MASK = (1 << 40) - 1
 
 
-class Status(IntEnum):
-    OPEN = 0
-    CLOSED = 1
-    ABANDONED = 2
+class Status(IntFlag):
+    ENDED = 1
+    GAVE_UP = 2
+    PROGRAM_FAILED = 4
 
 
 class Slot(NamedTuple):
@@ -29,7 +29,7 @@ class Slot(NamedTuple):
 
 
 class Header(NamedTuple):
-    status: int
+    status: Status
     generation: int
     current: Slot
     other: Slot
@@ -54,11 +54,11 @@ def read_header(fd: int, name: str) -> Header:
             f"{name} has trace format {version}, and this tensorblame reads format {VERSION}. "
             f"{remedy}"
         )
-    generation, status = divmod(progress, 4)
+    generation, status = progress // 8, Status(progress % 8)
     slots = [Slot(_LAYOUT.size + index * slot_size, commit) for index, commit in enumerate(commits)]
     current, other = reversed(slots) if generation & 1 else slots
     # An empty slot passes its checksum, but only a recording that has just begun has one.
-    is_blanked = current.length == 0 and (generation > 0 or status == Status.CLOSED)
+    is_blanked = current.length == 0 and (generation > 0 or status == Status.ENDED)
     is_intact = progress ^ complement == 0xFFFFFFFF and not is_blanked
     return Header(status, generation, current, other, is_intact)
 

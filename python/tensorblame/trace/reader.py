@@ -19,7 +19,6 @@ from tensorblame.trace.model import (
     Trace,
 )
 from tensorblame.trace.note_reader import read_notes
-from tensorblame.trace.notes import RunInfo
 from tensorblame.trace.slots import Records, read_records
 from tensorblame.trace.sources import Sources
 
@@ -66,11 +65,9 @@ def space_numbered(number: int) -> Space:
     return Space(Pool(pool), "cuda" if index == _UNKNOWN_DEVICE else f"cuda:{index}")
 
 
-def _ending(info: RunInfo, header: Header, running: bool) -> Ending:
-    if info.finished:
-        return "error" if info.error else "finished"
-    if header.status != Status.OPEN:
-        return "error"
+def _ending(header: Header, running: bool) -> Ending:
+    if Status.ENDED in header.status:
+        return "error" if Status.PROGRAM_FAILED in header.status else "finished"
     return "running" if running else "killed"
 
 
@@ -101,7 +98,7 @@ def _build(records: Records, running: bool) -> Trace:
     header = records.header
     strings, frame_rows, site_rows, space_rows, sample_rows, changes, note_rows = records.tables
     damage = [records.damage] if records.damage else []
-    if header.status == Status.ABANDONED:
+    if Status.GAVE_UP in header.status:
         damage.append("Recording stopped before the program did, so the end of the run is missing.")
     contents = {strings[key]: content for key, content in note_rows}
     info, scans, unsound_notes = read_notes(contents, len(site_rows))
@@ -126,7 +123,7 @@ def _build(records: Records, running: bool) -> Trace:
     spaces = [(number, row) for number, row in enumerate(space_rows) if row]
     return Trace(
         info=info,
-        ended=_ending(info, header, running),
+        ended=_ending(header, running),
         sites=sites,
         peaks={space_numbered(number): Peak(*peak) for number, (peak, _) in spaces if peak[0]},
         samples=_samples(sample_rows, changes, frames),

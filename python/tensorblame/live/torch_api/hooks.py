@@ -37,11 +37,19 @@ def _calls_that_bar_scans() -> set[tuple[int, int, int]]:
     return calls
 
 
+def _bar_scans_from_packing() -> None:
+    """While its pack hook runs, a saved tensor has hooks and no data. Reading it then crashes."""
+    saved_tensor = _C._autograd.SavedTensor
+    call = functools.partial(core.call_between_pauses, saved_tensor.register_hooks)
+    saved_tensor.register_hooks = functools.partialmethod(call)
+
+
 @functools.cache
 def install_hooks() -> None:
     run_backward = vars(_C._ImperativeEngine).get("run_backward")
     if missing := core.hook_torch(run_backward, vars(_C._TensorBase).get("grad")):
         raise unsupported(f"cannot hook {missing}")
+    _bar_scans_from_packing()
     # The hooks know nothing of calls that are already under way.
     earlier, deadline = _calls_that_bar_scans(), time.monotonic() + _LONGEST_WAIT
     while earlier:
