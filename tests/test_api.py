@@ -79,6 +79,8 @@ def test_a_nested_profile_is_refused_and_the_outer_one_goes_on():
 def test_misuse_names_the_remedy():
     with pytest.raises(tensorblame.TensorblameError, match=r"use @tensorblame\.step"):
         tensorblame.profile(print)
+    with pytest.raises(tensorblame.TensorblameError, match="empty path"):
+        tensorblame.profile("")
     with pytest.raises(tensorblame.TensorblameError, match="there is no report"):
         tensorblame.profile().report()
     with pytest.raises(tensorblame.TensorblameError, match="plain function"):
@@ -119,6 +121,22 @@ def test_the_decorator_alone_reports_at_exit(tmp_path):
     assert done.stderr.startswith("LEAK  cpu grows 1.0 MiB a step: 15.0 MiB so far")
     assert "held by    kept[*]" in done.stderr
     assert "15 steps (marks)" in done.stderr
+
+
+@pytest.mark.parametrize(
+    "asked_for", ["with tensorblame.profile(): [work() for _ in range(20)]", "assert_no_leak(work)"]
+)
+def test_the_decorators_own_recording_reports_and_gives_way(tmp_path, asked_for):
+    program = f"""
+        import tensorblame, torch
+        from tensorblame.testing import assert_no_leak
+        work = tensorblame.step(lambda: torch.ones(3))
+        work(), work()
+        {asked_for}
+    """
+    done = python(script(tmp_path, program))
+    assert (done.returncode, done.stderr.count("\n2 steps (marks)")) == (0, 1)
+    assert ("20 steps (marks)" in done.stderr) == ("profile" in asked_for)
 
 
 def test_the_postmortem_is_silent_and_gives_way_to_profile(tmp_path):

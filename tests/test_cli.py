@@ -3,6 +3,8 @@
 import json
 import os
 import signal
+import subprocess
+import sys
 
 import pytest
 
@@ -186,3 +188,48 @@ def test_packages_installed_into_a_folder_are_not_the_users(tmp_path):
     _, report = run_script(tmp_path, program, env=os.environ | {"PYTHONPATH": path})
     (allocation,) = report["findings"][0]["allocated_at"]
     assert (allocation["file"], allocation["line"]) == (str(tmp_path / "train.py"), 4)
+
+
+def test_the_programs_modules_are_not_hidden_by_ours(tmp_path):
+    """Python has imported `stat` before any program starts, so that one is hidden all the same."""
+    names = ("shlex", "json", "stat")
+    (tmp_path / "job").mkdir()
+    for name in names:
+        script(tmp_path / "job", "is_mine = True", f"{name}.py")
+    program = f"print([hasattr(__import__(name), 'is_mine') for name in {names}])"
+    path = script(tmp_path / "job", program)
+    done = cli("run", "--json", "out.json", path, cwd=tmp_path)
+    assert (done.returncode, done.stdout) == (0, python(path).stdout)
+    assert done.stdout == "[True, True, False]\n"
+
+
+def test_an_error_of_ours_in_the_program_is_an_error_like_any_other(tmp_path):
+    done, report = run_script(tmp_path, "import tensorblame\ntensorblame.profile().report()")
+    assert (done.returncode, report["ended"]) == (1, "error")
+    assert "Traceback" in done.stderr
+
+
+def test_marks_without_torch_are_not_healthy(tmp_path):
+    _, report = run_script(tmp_path, "import tensorblame\n[*map(tensorblame.step(int), [1] * 30)]")
+    assert (report["steps"], report["verdict"]) == (30, "unknown")
+
+
+def test_a_table_of_pandas_is_not_taken_for_an_old_report(tmp_path):
+    (table := tmp_path / "table.json").write_text(content := '{"schema":{"fields":[]},"data":[]}')
+    done = cli("run", "--json", table, script(tmp_path, ""), cwd=tmp_path)
+    assert (done.returncode, table.read_text()) == (2, content)
+
+
+@pytest.mark.parametrize("name", ["", "-"])
+def test_a_trace_needs_a_file(tmp_path, name):
+    done = cli("run", "-o", name, script(tmp_path, ""), cwd=tmp_path)
+    assert (done.returncode, os.listdir(tmp_path)) == (2, ["train.py"])
+    assert "-o needs the name of a file" in done.stderr
+
+
+def test_a_report_that_cannot_be_printed():
+    command = [sys.executable, "-m", "tensorblame", "report", ROOT / "tests/fixtures/version1.tbt"]
+    with open("/dev/full", "w") as full:
+        done = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True)
+    assert done.returncode == 2
+    assert done.stderr == "tensorblame: cannot print the report: No space left on device\n"

@@ -13,6 +13,7 @@ from tensorblame.diagnose.timeline import Timeline
 from tensorblame.diagnose.trend import find_trend
 from tensorblame.trace.model import Frame, Peak, Sample, Site, StepKind, Trace, tensor_space
 from tensorblame.trace.notes import Failure, RunInfo
+from tensorblame.trace.scan import Scan
 from tensorblame.trace.sources import Sources
 
 
@@ -33,7 +34,7 @@ def trace_of(series, files=None, **info):
     ]
     peaks = {space: Peak(sum(values[-1] for values in series), 0, 0)}
     info = RunInfo(torch="2.4", **info)
-    return Trace(info, "finished", sites, peaks, samples, [], {}, Sources({}), [])
+    return Trace(info, "finished", sites, peaks, samples, [Scan([])], {}, Sources({}), [])
 
 
 def stairs(starts, steps=40):
@@ -64,8 +65,8 @@ def test_one_line_number_in_two_files_is_two_causes(monkeypatch, files, count):
 @pytest.mark.parametrize(
     ("module", "part"),
     [
-        *((rules, name) for name in ("out_of_memory", "devices")),
-        *((overview, name) for name in ("host", "step_source", "limits")),
+        *((rules, name) for name in ("out_of_memory", "devices", "doubts")),
+        *((overview, name) for name in ("host", "step_source")),
     ],
 )
 def test_a_fault_in_any_part_costs_only_a_limit(monkeypatch, module, part):

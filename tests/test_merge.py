@@ -183,6 +183,23 @@ def test_jobs_with_one_id_are_told_apart(job, starts, latest):
     assert sorted(member.path for member in jobs_among(members, [])[0]) == latest.split()
 
 
+def test_a_restart_with_a_folder_for_each_node(job):
+    first = member_of("", read_trace(str(job / "run.rank0.tbt")))
+    members = [
+        dataclasses.replace(first, path=f"node{rank}/{name}", rank=rank, started=at, last_seen=at)
+        for rank in (0, 1)
+        for name, at in ((f"run.rank{rank}.tbt", 1), (f"run.rank{rank}.2.tbt", 99))
+    ]
+    latest = [member.path for member in jobs_among(members, [])[0]]
+    assert latest == ["node0/run.rank0.2.tbt", "node1/run.rank1.2.tbt"]
+
+
+def test_a_snapshot_has_no_timeline(tmp_path):
+    (tmp_path / "dump.pickle").write_bytes(pickle.dumps(leaking()))
+    done = cli("report", "--perfetto", "out.json", "dump.pickle", cwd=tmp_path)
+    assert (done.returncode, "dump.pickle is a PyTorch snapshot" in done.stderr) == (2, True)
+
+
 def test_many_ranks_take_few_words():
     assert rank_names([63, *range(37), 38, 39]) == "ranks 0-36, 38, 39, 63"
     assert rank_names(range(0, 1024, 8)).endswith("80, 88 and 116 more")

@@ -116,6 +116,7 @@ def walk_heap(
     blocks: list[object],
     ignored: list[object],
     namespaces: list[object],
+    unwound: list[object],
     array_size: GetSetDescriptorType = ...,
     array_base: GetSetDescriptorType = ...,
     /,

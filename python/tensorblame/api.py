@@ -29,6 +29,7 @@ R = TypeVar("R")
 
 # Those who start recordings of their own, which one that lasts until exit would shut out.
 step_only_marks_for: set[str] = set()
+_recording_of_steps: Recording | None = None
 
 
 class Run:
@@ -41,6 +42,7 @@ class Run:
 
     @aside
     def __enter__(self) -> "Run":
+        end_recording_of_steps()
         self._recording = CellAwareRecording(
             self._path, started_by="profile()", cap=self._cap, kernels=self._kernels
         )
@@ -88,22 +90,33 @@ def profile(
             f"profile() takes the path of a trace, not a {type(path).__name__}. "
             "To decorate a function, use @tensorblame.step."
         )
+    if path == "":
+        raise TensorblameError("profile() was given an empty path. Give none to keep no trace.")
     return Run(None if path is None else os.fspath(path), 0 if full else DEFAULT_CAP, kernels)
 
 
 @functools.cache
 def _record_until_exit() -> None:
     """Runs once: a forked worker, or a program whose recording has failed, is left alone."""
+    global _recording_of_steps
     try:
-        recording = CellAwareRecording(None, started_by="@step")
+        _recording_of_steps = CellAwareRecording(None, started_by="@step")
     except TensorblameError as error:
         if not Recording.current:
             say(f"tensorblame: {error}")
         return
     # An interactive shell also leaves an error there, which the program has long outlived.
     atexit.register(
-        lambda: finish(recording, None if hasattr(sys, "ps1") else getattr(sys, "last_value", None))
+        lambda: end_recording_of_steps(
+            None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
+        )
     )
+
+
+def end_recording_of_steps(error: BaseException | None = None) -> None:
+    """What @step began unasked gives way to a recording that the program asks for."""
+    if _recording_of_steps:
+        finish(_recording_of_steps, error)
 
 
 @aside

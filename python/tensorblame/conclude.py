@@ -40,7 +40,7 @@ def unknown_report() -> Report:
         verdict="unknown",
         steps=0,
         step_source=None,
-        ended="error",
+        ended="unknown",
         devices=(),
         findings=(),
         oom=None,

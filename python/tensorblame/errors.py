@@ -8,6 +8,10 @@ class TensorblameError(Exception):
     """Bad input or misuse. The message names the cause and is fit to show as it is."""
 
 
+class NestingError(TensorblameError):
+    """A second recording was asked for."""
+
+
 def encodable(text: str, encoding: str | None) -> str:
     return text.encode(encoding or "utf-8", "backslashreplace").decode(encoding or "utf-8")
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from tensorblame import api, postmortem
-from tensorblame.diagnose.findings import Diagnosis
+from tensorblame.diagnose.limits import FEWEST_STEPS
 from tensorblame.diagnose.rules import diagnose
 from tensorblame.diagnose.strict_growth import at_marks_only, leaks_in
 from tensorblame.errors import TensorblameError
@@ -19,7 +19,7 @@ __all__ = ["assert_no_leak"]
 __tracebackhide__ = True  # pytest leaves this module's frames out
 
 _NAME = "assert_no_leak()"
-_WARM_UP_STEPS, _FEWEST_STEPS = 3, 10
+_WARM_UP_STEPS = 3
 
 
 def _run_as_one_step(step: Callable[[], object]) -> None:
@@ -31,6 +31,7 @@ def _run_as_one_step(step: Callable[[], object]) -> None:
 
 
 def _record(step: Callable[[], object], steps: int) -> Trace:
+    api.end_recording_of_steps()
     api.step_only_marks_for.add(_NAME)
     try:
         for _ in range(_WARM_UP_STEPS):
@@ -48,15 +49,6 @@ def _record(step: Callable[[], object], steps: int) -> Trace:
         postmortem.resume()
 
 
-def _blind_spots(trace: Trace, diagnosis: Diagnosis) -> list[str]:
-    """The recording's own limits are mostly on detail, such as kernel times, and hide no growth."""
-    gave_up = [limit for limit in trace.info.limits if limit.startswith("tensorblame gave up")]
-    reasons = gave_up + [limit for limit in diagnosis.limits if limit not in trace.info.limits]
-    if not reasons and (diagnosis.verdict == "unknown" or not trace.scans):
-        return list(diagnosis.limits) or ["The heap was never scanned."]
-    return reasons
-
-
 def assert_no_leak(step: Callable[[], object], *, steps: int = 20) -> None:
     """Call `step()` a few times to warm up, then `steps` times more, and fail if memory grows.
 
@@ -67,9 +59,9 @@ def assert_no_leak(step: Callable[[], object], *, steps: int = 20) -> None:
             f"{_NAME} needs a plain function, whose work is done when it returns: "
             "assert_no_leak(lambda: train_step(batch))."
         )
-    if not isinstance(steps, int) or steps < _FEWEST_STEPS:
+    if not isinstance(steps, int) or steps < FEWEST_STEPS:
         raise TensorblameError(
-            f"{_NAME} needs at least {_FEWEST_STEPS} steps to tell a leak from warm-up, "
+            f"{_NAME} needs at least {FEWEST_STEPS} steps to tell a leak from warm-up, "
             f"not {steps!r}."
         )
     trace = at_marks_only(_record(step, steps))
@@ -77,5 +69,7 @@ def assert_no_leak(step: Callable[[], object], *, steps: int = 20) -> None:
     if leaks := leaks_in(trace, diagnosis):
         failed = replace(diagnosis, verdict="problem", findings=leaks, ended="finished")
         raise AssertionError(render_text(failed))
-    if reasons := _blind_spots(trace, diagnosis):
+    # The recording's own limits are mostly on detail, such as kernel times, and hide no growth.
+    hidden = () if trace.info.had_fault else trace.info.limits
+    if reasons := [limit for limit in diagnosis.limits if limit not in hidden]:
         raise AssertionError(" ".join(["It is unknown whether memory grows.", *reasons]))

@@ -178,16 +178,19 @@ static PyObject *walk(struct graph *graph) {
 }
 
 static PyObject *walk_heap(PyObject *module, PyObject *args) {
-    PyObject *tensors, *nodes, *detours, *links, *blocks, *ignored, *namespaces;
+    PyObject *tensors, *nodes, *detours, *links, *blocks, *ignored, *namespaces, *unwound;
     struct graph graph = {0};
-    if (!PyArg_ParseTuple(args, "O!O!O!O!O!O!O!|O!O!", &PyList_Type, &tensors, &PyList_Type, &nodes,
-                          &PyList_Type, &detours, &PyList_Type, &links, &PyList_Type, &blocks,
-                          &PyList_Type, &ignored, &PyList_Type, &namespaces, &PyGetSetDescr_Type,
-                          &graph.array_size, &PyGetSetDescr_Type, &graph.array_base))
+    if (!PyArg_ParseTuple(args, "O!O!O!O!O!O!O!O!|O!O!", &PyList_Type, &tensors, &PyList_Type,
+                          &nodes, &PyList_Type, &detours, &PyList_Type, &links, &PyList_Type,
+                          &blocks, &PyList_Type, &ignored, &PyList_Type, &namespaces, &PyList_Type,
+                          &unwound, &PyGetSetDescr_Type, &graph.array_size, &PyGetSetDescr_Type,
+                          &graph.array_base))
         return NULL;
     int collecting = PyGC_Disable();
     add_stand_ins(&graph, ignored, namespaces);
     roots_add(&graph);
+    roots_add_unwound(&graph, unwound);
+    add_objects(&graph, unwound, NODE_OURS); /* or each would be a second holder of its locals */
     add_objects(&graph, tensors, NODE_TENSOR);
     add_objects(&graph, nodes, NODE_AUTOGRAD);
     add_detours(&graph, detours);

@@ -55,11 +55,11 @@ static size_t walk_whole_thread(struct graph *graph, PyThreadState *thread,
     return 0;
 }
 
-static void add_thread(struct graph *graph, PyThreadState *thread, position_array *frames) {
-    bool is_oldest = PyThreadState_Next(thread) == NULL;
-    uint32_t user_cost = is_oldest ? COST_USER_FRAME : COST_USER_FRAME + COST_OTHER_THREAD;
-    for (size_t i = walk_whole_thread(graph, thread, frames); i-- > 0;) {
-        PyCodeObject *code = frames->at[i].code;
+/* The frames are listed innermost first. */
+static void add_frames(struct graph *graph, const struct position *frames, size_t count,
+                       uint32_t user_cost) {
+    for (size_t i = count; i-- > 0;) {
+        PyCodeObject *code = frames[i].code;
         struct root root = {
             .cost = COST_LIBRARY_FRAME, .name = code->co_name, .file = code->co_filename};
         if (is_users(code->co_filename)) {
@@ -67,10 +67,31 @@ static void add_thread(struct graph *graph, PyThreadState *thread, position_arra
             if (code->co_flags & CO_OPTIMIZED) /* a module's top level has no locals to prefer */
                 user_cost = Py_MIN(user_cost + COST_PER_INNER_FRAME, COST_INNERMOST_USER_FRAME);
         }
-        roots_add_globals(graph, cpython_globals(frames->at[i].frame), code->co_name);
+        roots_add_globals(graph, cpython_globals(frames[i].frame), code->co_name);
         /* Python 3.10's frames are objects too. The root is the frame's place on the stack. */
-        graph_add_root(graph, frames->at[i].frame, NODE_FRAME, root);
+        graph_add_root(graph, frames[i].frame, NODE_FRAME, root);
     }
+}
+
+static void add_thread(struct graph *graph, PyThreadState *thread, position_array *frames) {
+    bool is_oldest = PyThreadState_Next(thread) == NULL;
+    size_t count = walk_whole_thread(graph, thread, frames);
+    add_frames(graph, frames->at, count, COST_USER_FRAME + (is_oldest ? 0 : COST_OTHER_THREAD));
+}
+
+void roots_add_unwound(struct graph *graph, PyObject *frame_objects) {
+    position_array frames = {0};
+    for (Py_ssize_t i = 0; i < PyList_GET_SIZE(frame_objects); i++) {
+        PyObject *object = PyList_GET_ITEM(frame_objects, i);
+        if (!PyFrame_Check(object))
+            continue;
+        struct position position = {.code = PyFrame_GetCode((PyFrameObject *)object),
+                                    .frame = cpython_frame_of(object)};
+        Py_DECREF(position.code); /* the frame keeps it alive */
+        graph_check(graph, !position.frame || ARRAY_PUSH(frames, position));
+    }
+    add_frames(graph, frames.at, frames.count, COST_USER_FRAME);
+    ARRAY_RELEASE(frames);
 }
 
 void roots_add(struct graph *graph) {

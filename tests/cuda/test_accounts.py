@@ -170,6 +170,7 @@ def test_tensors_are_profiled_when_cupti_refuses(oracle, function, result, lost)
         oracle.refuse(function, 0)
     assert report.findings[0].holder == "outputs[*]"
     assert [limit[: len(lost)] for limit in report.limits] == [lost]
+    assert report.host.pinned == (0 if function == "cuptiActivityEnable" else None)
 
 
 @pytest.mark.simulator

@@ -242,6 +242,16 @@ def test_an_error_from_outside_the_allocator(tmp_path):
     )
 
 
+def test_another_processs_error_is_not_put_on_a_device_here():
+    def program():
+        block(20)
+        raise RuntimeError("CUDA out of memory. Tried to allocate 2 GiB. GPU 0 has")
+
+    with pytest.raises(RuntimeError), tensorblame.profile() as run:
+        program()
+    assert (run.report().oom.cause, run.report().oom.device) == ("unknown", None)
+
+
 def test_caught_errors_are_counted_and_pin_nothing():
     def attempt(mib, watched):
         held = block(100)

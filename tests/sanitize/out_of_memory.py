@@ -5,6 +5,7 @@ import collections
 import ctypes
 import errno
 import random
+import sys
 import tempfile
 
 from made_up_traces import odd_records
@@ -21,13 +22,14 @@ class Owner:
 owners = [Owner() for _ in range(60)]
 held = {"all": owners[:40], "some": (owners[:9], [owners[0]])}
 slot = bytes(odd_records(random.Random(1)).content)
+frame = (lambda local: sys._getframe())(owners[55])
 
 
 def scan():
     blocks = [field for n, owner in enumerate(owners, 1) for field in (owner, n, 8, 0, n, n % 3)]
     links = [owners[1], "next", owners[50], owners[51], "next", owners[52]]
     links += [owners[52], "next", owners[51]]
-    core.call_paused(lambda _: attempt(walk, owners, [], [held], links, blocks, [], []))
+    core.call_paused(lambda _: attempt(walk, owners, [], [held], links, blocks, [], [], [frame]))
 
 
 def walk(*inputs):

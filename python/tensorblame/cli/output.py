@@ -38,8 +38,10 @@ def print_report(text: str) -> None:
 
     try:
         print(for_stream(text, sys.stdout), end="", flush=True)
-    except BrokenPipeError:  # Python must not flush to it again
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python flushes again
+        if not isinstance(error, BrokenPipeError):
+            raise TensorblameError(f"cannot print the report: {error.strerror}") from None
 
 
 def _format(option: str) -> tuple[str, Callable[[bytes], bool]]:

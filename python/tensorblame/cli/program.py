@@ -12,7 +12,7 @@ import types
 from collections.abc import Callable
 from typing import Any
 
-from tensorblame.errors import TensorblameError
+from tensorblame.errors import NestingError, TensorblameError
 
 # CPython has no public way to do what its own command line does.
 _runpy: Any = runpy
@@ -44,6 +44,7 @@ class Program:
 
     def run(self) -> BaseException | None:
         """Returns what ended it, already printed as Python would print it."""
+        _unhide_modules_in(sys.path[0])
         main = sys.modules["__main__"] = types.ModuleType("__main__")
         vars(main).update(__builtins__=builtins)
         if sys.version_info < (3, 14):
@@ -68,6 +69,21 @@ def _set_first_path(folder: str) -> None:
         sys.path[0] = folder
 
 
+def _unhide_modules_in(folder: str) -> None:
+    """Our own imports must not take the place of the program's, such as its statistics.py."""
+    names = list(sys.modules)
+    started_with = max(names.index(name) for name in ("__main__", "site") if name in names)
+    for top in (name for name in names[started_with + 1 :] if "." not in name):
+        loaded = getattr(sys.modules[top], "__spec__", None)
+        if top == "tensorblame" or not (loaded and loaded.has_location):
+            continue
+        own = importlib.machinery.PathFinder.find_spec(top, [folder])
+        if own and own.origin not in (None, loaded.origin):
+            for name in names:
+                if name.partition(".")[0] == top:
+                    del sys.modules[name]
+
+
 def _find_package(module: str) -> str:
     """Only the top package is looked up, as going further would import it."""
     top = module.partition(".")[0]
@@ -88,7 +104,7 @@ def _ending_of(function: Callable[..., object], *arguments: object) -> BaseExcep
 
 
 def _print_ending(error: BaseException) -> None:
-    if isinstance(error, SystemExit | TensorblameError):
+    if isinstance(error, SystemExit | NestingError):
         return
     traceback = error.__traceback__
     while traceback and traceback.tb_frame.f_code.co_filename == __file__:

@@ -5,7 +5,7 @@ import os
 import sys
 
 from tensorblame.cli import output
-from tensorblame.errors import TensorblameError, say
+from tensorblame.errors import NestingError, TensorblameError, say
 
 TYPE_CHECKING = False  # spares `--help` the imports
 if TYPE_CHECKING:
@@ -67,6 +67,8 @@ def execute(options: argparse.Namespace) -> int:
     if not command:
         raise TensorblameError("name the script to run, as in: tensorblame run train.py")
     target, *arguments = command
+    if options.trace in ("", "-"):
+        raise TensorblameError(f"-o needs the name of a file for the trace, not {options.trace!r}")
     trace = options.trace or _default_trace(target)
     outputs, label = output.Outputs(options), find_place().label
     outputs.check([tagged(trace, label)], "trace", tag=label)
@@ -84,7 +86,7 @@ def execute(options: argparse.Namespace) -> int:
 
     ending = program.run()
     status = 0
-    if recording.is_running and not isinstance(ending, TensorblameError):
+    if recording.is_running and not isinstance(ending, NestingError):
         try:
             status = _report(recording, ending, outputs, options.fail_on_leak)
         except KeyboardInterrupt as interrupt:
@@ -95,6 +97,6 @@ def execute(options: argparse.Namespace) -> int:
         return status
     if isinstance(ending, KeyboardInterrupt):
         sys.excepthook = lambda *_: None  # already printed; Python then dies of SIGINT
-    if isinstance(ending, SystemExit | KeyboardInterrupt | TensorblameError):
+    if isinstance(ending, SystemExit | KeyboardInterrupt | NestingError):
         raise ending
     return 1

@@ -220,13 +220,15 @@ def _graph_fix(case: _Case) -> str:
     holding, code, name = case.holding, case.code, case.name
     variable = holding.path.hops[holding.level].text
     values = f"{case.stored('detach()')}, or .item() for a number"
-    retains = " Then retain_graph=True is not needed." if code.retains_graphs() else ""
-    if holding.piles_up and retains:
-        return f"Each tensor in {name} keeps its graph. Clear it after each backward().{retains}"
+    # The source does not show which graph such a call retains.
+    is_retained = code.retains_graphs()
+    retains = " If retain_graph=True was added for this, remove it." if is_retained else ""
     if code.runs_backward_on(variable) and case.store and case.store.adds:
         return f"{name} keeps every graph until its backward(). Call backward() on each part."
     if holding.piles_up:
         fix = f"Each tensor in {name} keeps its graph alive. Store {values}."
+        if is_retained:
+            fix += f" If backward() needs them, clear {name} after each one instead.{retains}"
     elif not case.grows:
         fix = f"{name} keeps its graph alive. Keep {name}.detach(), or .item()."
     elif case.store and case.store.adds:

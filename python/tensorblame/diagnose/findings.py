@@ -133,7 +133,7 @@ class Host:
     limit: int  # the cgroup's, or else all that the machine has
     resident: int
     tensors: int
-    pinned: int
+    pinned: int | None
     numpy_arrays: int
     python_objects: int
     autograd_nodes: int  # a count

@@ -11,14 +11,13 @@ from math import isclose
 from tensorblame.diagnose.evidence import Claim, Evidence
 from tensorblame.diagnose.holding import Holding
 from tensorblame.diagnose.scan_growth import (
-    NODE_BYTES,
     SCANS_COMPARED,
     fastest_growing,
     scan_rate,
     views_in_steps,
 )
 from tensorblame.trace.model import StepKind
-from tensorblame.trace.scan import Group, Scan
+from tensorblame.trace.scan import NODE_BYTES, Group, Scan
 from tensorblame.units import size
 
 _EVEN = 0.05

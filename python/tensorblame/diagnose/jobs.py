@@ -67,7 +67,7 @@ def _cut(members: Job) -> int | None:
             between = range(seen[member.rank] + 1, index + 1)
             return max(between, key=lambda at: members[at].started - members[at - 1].started)
         # A process that was killed, or still runs, may have been alive long after its last step.
-        has_ended = all(one.diagnosis.ended in ("finished", "error") for one in members[:index])
+        has_ended = all(one.diagnosis.ended not in ("killed", "running") for one in members[:index])
         if member.started > last_seen + _LONGEST_SILENCE and has_ended:
             return index
         seen[member.rank] = index
@@ -77,14 +77,17 @@ def _cut(members: Job) -> int | None:
 
 def _told_apart(members: Job) -> Iterator[Job]:
     """Restarts share their job's id, and so do jobs whose launcher gives none of its own."""
-    copies = max(Counter(member.rank for member in members).values())
+    ranks = Counter(member.rank for member in members)
     keys: list[Callable[[Member], Hashable]] = [
         lambda member: os.path.dirname(member.path),
         lambda member: split_at_rank(member.path)[0],
         lambda member: member.program,
     ]
     for key in keys:
-        if 1 < len(parts := _grouped(members, key)) <= copies:
+        parts = _grouped(members, key)
+        # With a folder for each node, the parts have different ranks, and are of one job.
+        share_ranks = len({(key(one), one.rank) for one in members}) > len(ranks)
+        if share_ranks and len(parts) <= max(ranks.values()):
             yield from itertools.chain.from_iterable(map(_told_apart, parts))
             return
     rest = sorted(members, key=lambda member: member.started)

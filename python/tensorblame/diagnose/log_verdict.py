@@ -109,7 +109,7 @@ def diagnose_log(log: Log) -> Diagnosis:
     if not explained:
         if was_cancelled:
             return _diagnosis("killed", None, ["No out-of-memory error was found.", *cancellation])
-        return _diagnosis("finished", None, [_NOTHING_FOUND])
+        return _diagnosis("unknown", None, [_NOTHING_FOUND])
     chosen = max(explained, key=lambda s: (_weight(s, explained[s]), s.position))
     if chosen.message.form in KILLS and explained[chosen].cause != "unknown":
         # Several lines tell of one kill. Take the last one that has figures.

@@ -16,7 +16,7 @@ from tensorblame.units import counted
 
 _MOST_NAMED = 5
 # When one rank fails, the launcher kills the others.
-_ENDINGS_BY_WEIGHT: tuple[Ending, ...] = ("running", "error", "killed", "finished")
+_ENDINGS_BY_WEIGHT: tuple[Ending, ...] = ("running", "error", "killed", "unknown", "finished")
 
 
 def _row(rank: int, path: str | None, own: Diagnosis, peak: int) -> Rank:

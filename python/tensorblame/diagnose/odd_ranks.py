@@ -1,6 +1,5 @@
 """What sets one rank apart from the others of its job."""
 
-import statistics
 from collections.abc import Iterator, Mapping, Sequence
 
 from tensorblame.diagnose.findings import Diagnosis, Finding
@@ -37,8 +36,9 @@ class Comparison:
             if finding.severity == "problem" and self._are_few(len(finding.ranks))
         ]
         self._few_ran_out = self._are_few(sum(one.oom is not None for one in diagnoses.values()))
-        self._usual_peak = statistics.median_low([*filter(None, self.peaks.values())] or [0])
-        self._usual_steps = statistics.median_high(one.steps for one in diagnoses.values())
+        peaks = sorted(filter(None, self.peaks.values())) or [0]
+        steps = sorted(one.steps for one in diagnoses.values())
+        self._usual_peak, self._usual_steps = peaks[(len(peaks) - 1) // 2], steps[len(steps) // 2]
         self._endings = [one.ended for one in diagnoses.values()]
 
     def _are_few(self, count: int) -> bool:
@@ -48,7 +48,7 @@ class Comparison:
         own = self._diagnoses[rank]
         if own.oom and self._few_ran_out:
             yield "ran out of memory"
-        elif own.ended != "finished" and self._are_few(self._endings.count(own.ended)):
+        elif own.ended in _ENDINGS and self._are_few(self._endings.count(own.ended)):
             yield _ENDINGS[own.ended]
         for finding in self._rare_problems:
             if rank in finding.ranks:

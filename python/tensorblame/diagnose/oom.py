@@ -19,6 +19,10 @@ _FEWEST_SAMPLES = 8
 _LARGE_SHARE = 0.25
 _ROUNDING = 20 * MIB  # the allocator asks the driver for up to this much more than the request
 _ALLOCATOR_MESSAGE = re.compile(r"[Tt]ried to allocate|Allocation on device")
+_HOST_MESSAGE = re.compile(r"^MemoryError|CPUAllocator")
+_CUDA_MESSAGE = re.compile(
+    r"cuda|cu(?:blas|dnn|fft|rand|solver|sparse)|nccl|on device", re.IGNORECASE
+)
 
 Verdict = tuple[Cause, str, list[str]]
 
@@ -189,7 +193,7 @@ def _fragmentation(scene: _Scene) -> Verdict | None:
 def _shrink_batch(scene: _Scene) -> Iterator[str]:
     scaling = scene.bytes_of(*GROW_WITH_BATCH)
     spare = scene.room - (scene.live - scaling)
-    if scaling >= _TELLING_SHARE * scene.live and spare > 0:
+    if scaling > _TELLING_SHARE * scene.live and spare > 0:
         most = min(spare * 100 // max(scaling + scene.needed, 1), 99)
         yield (
             f"Shrink the batch: {size(scaling)} grows with it. At most {most}% of it can fit. The "
@@ -291,19 +295,24 @@ def _details(evidence: Evidence, scene: _Scene, refusal: Refusal | None) -> Iter
             yield f"largest holders: {', '.join(named)}"
 
 
-def _failed_device(trace: Trace, message: str) -> tuple[str, Refusal | None]:
+def _failed_device(trace: Trace, message: str) -> tuple[str | None, Refusal | None]:
     """Several devices may have refused at once, and the message names the one that escaped."""
-    if _ALLOCATOR_MESSAGE.search(message) and trace.refusals:
+    is_allocators = _ALLOCATOR_MESSAGE.search(message)
+    if _HOST_MESSAGE.search(message):
+        return "cpu", trace.refusals.get("cpu") if is_allocators else None
+    if not _CUDA_MESSAGE.search(message):
+        return None, None
+    if is_allocators:
         named = re.search(r"(?:GPU|device) (\d+)", message)
-        device = "cpu" if "CPUAllocator" in message else named and f"cuda:{named[1]}"
-        if device not in trace.refusals:
-            device = max(trace.refusals, key=lambda name: trace.refusals[name].time_ns)
-        return device, trace.refusals[device]
+        devices = {f"cuda:{named[1]}"} if named else trace.refusals.keys() - {"cpu"}
+        if refused := devices & trace.refusals.keys():
+            device = max(refused, key=lambda name: trace.refusals[name].time_ns)
+            return device, trace.refusals[device]
+        if "Tried to allocate" in message:  # that allocator would have reported it
+            return None, None
     usage = trace.info.usage_at_refusal
-    if not usage or message.startswith("MemoryError"):
-        return "cpu", None
     in_use = [name for name in usage if usage[name].reserved] or list(usage)
-    return min(in_use, key=lambda name: usage[name].free or 0), None
+    return min(in_use, key=lambda name: usage[name].free or 0, default=None), None
 
 
 def _was_there(finding: Finding, composition: Composition) -> bool:
@@ -313,10 +322,13 @@ def _was_there(finding: Finding, composition: Composition) -> bool:
 
 
 def _scene(
-    evidence: Evidence, failure: Failure, findings: Sequence[Finding]
-) -> tuple[_Scene, Refusal | None]:
+    evidence: Evidence,
+    failure: Failure,
+    findings: Sequence[Finding],
+    device: str,
+    refusal: Refusal | None,
+) -> _Scene:
     trace, composer = evidence.trace, evidence.composer
-    device, refusal = _failed_device(trace, failure.message)
     composition = composer.at_refusal(device) if refusal else composer.at_peak(device)
     live = sum(composition.categories.values())
     others = dict(trace.info.usage_at_refusal)
@@ -331,7 +343,7 @@ def _scene(
     if refusal and trace.goes_on_after(refusal):
         problems = [finding for finding in problems if _was_there(finding, composition)]
     request = refusal.size if refusal else None
-    scene = _Scene(
+    return _Scene(
         device,
         request,
         usage,
@@ -343,14 +355,16 @@ def _scene(
         trace.is_snapshot,
         knows_other_devices=not trace.is_snapshot and trace.info.rank is None,
     )
-    return scene, refusal
 
 
 def out_of_memory(evidence: Evidence, findings: Sequence[Finding]) -> OutOfMemory | None:
     failure = evidence.trace.info.failure
     if failure is None:
         return None
-    scene, refusal = _scene(evidence, failure, findings)
+    device, refusal = _failed_device(evidence.trace, failure.message)
+    if device is None:
+        return unexplained_failure(evidence.trace, "no device was seen to run out in this process")
+    scene = _scene(evidence, failure, findings, device, refusal)
     verdicts = filter(None, (judge(scene) for judge in _CAUSES))
     cause, summary, advice = next(verdicts, None) or _capacity(scene)
     details = tuple(_details(evidence, scene, refusal))
@@ -360,10 +374,9 @@ def out_of_memory(evidence: Evidence, findings: Sequence[Finding]) -> OutOfMemor
     return OutOfMemory(scene.device, scene.request, cause, summary, details, tuple(advice))
 
 
-def unexplained_failure(trace: Trace) -> OutOfMemory | None:
-    """What is left to say if the post-mortem itself fails."""
+def unexplained_failure(trace: Trace, summary: str) -> OutOfMemory | None:
     if trace.info.failure is None:
         return None
     details = (f"the error: {trace.info.failure.message[:200]}",)
     advice = ("Paste the error into `tensorblame explain -`.",)
-    return OutOfMemory(None, None, "unknown", "it could not be worked out", details, advice)
+    return OutOfMemory(None, None, "unknown", summary, details, advice)

@@ -1,14 +1,11 @@
-"""The parts of a diagnosis that are not findings."""
+"""The figures of a diagnosis that concern the whole run."""
 
 from collections import Counter
-from collections.abc import Iterator
 from itertools import pairwise
 
 from tensorblame.diagnose.findings import Host
 from tensorblame.diagnose.lines import file_and_line
-from tensorblame.diagnose.trend import FEWEST_RISES
 from tensorblame.trace.model import Frame, Pool, StepKind, Trace
-from tensorblame.units import counted
 
 
 def host(trace: Trace) -> Host | None:
@@ -17,11 +14,12 @@ def host(trace: Trace) -> Host | None:
         return None
     scan = scans[-1]
     later = [sample.host_bytes for sample in trace.samples[-1:] if sample.time_ns > scan.time_ns]
+    pinned = sum(site.live_bytes for site in trace.sites if site.space.pool is Pool.PINNED)
     return Host(
         limit=trace.info.capacities["cpu"],
         resident=later[0] if later else scan.host.resident + scan.host.scan_overhead,
         tensors=scan.host.cpu_tensors,
-        pinned=sum(site.live_bytes for site in trace.sites if site.space.pool is Pool.PINNED),
+        pinned=None if trace.info.misses_driver_events else pinned,
         numpy_arrays=sum(group.array_bytes for group in scan.groups),
         python_objects=sum(group.host_bytes for group in scan.groups),
         autograd_nodes=sum(group.autograd_nodes for group in scan.groups),
@@ -53,39 +51,3 @@ def step_source(trace: Trace) -> str | None:
         counts[name] += trace.steps - before
         return " and ".join(f"{count:,} {name}" for name, count in counts.most_common())
     return " and ".join(name for name, _ in counts.most_common(2)) or None
-
-
-def can_judge_growth(trace: Trace) -> bool:
-    return len(trace.samples) > FEWEST_RISES
-
-
-def _snapshot_limits(trace: Trace) -> Iterator[str]:
-    yield (
-        "A PyTorch snapshot has only the CUDA allocator's blocks, sorted here by their stacks. To "
-        "see what holds them, record the job with `tensorblame run SCRIPT`."
-    )
-    if not trace.samples:
-        yield "No steps were found in it, so it cannot show whether memory grows."
-    elif not can_judge_growth(trace):
-        yield f"With {counted(trace.steps, 'step')}, a leak cannot be told from warm-up."
-    if trace.refusals:
-        if all(map(trace.goes_on_after, trace.refusals.values())):
-            yield f"The program caught the error, and went on to step {trace.steps:,}."
-        yield (
-            "It has neither the device's size, nor other processes, nor a cap on this one. "
-            "`tensorblame explain` reads those from the error's text."
-        )
-
-
-def limits(trace: Trace) -> tuple[str, ...]:
-    if trace.is_snapshot:
-        return (*trace.damage, *_snapshot_limits(trace), *trace.info.limits)
-    found = [*trace.damage, *trace.info.limits]
-    if not trace.info.torch:
-        return (*found,) or ("The program did not import torch, so nothing was recorded.",)
-    if not can_judge_growth(trace) and not trace.info.failure:
-        found.append(
-            f"With {counted(trace.steps, 'step')}, a leak cannot be told from warm-up. Run at "
-            "least 10, and if they are not counted, mark them with @tensorblame.step."
-        )
-    return tuple(found)

@@ -14,6 +14,7 @@ from tensorblame.diagnose.gravity import gravity, is_leak
 from tensorblame.diagnose.held_once import held_once
 from tensorblame.diagnose.host_growth import HEAP_ITSELF, host_growth
 from tensorblame.diagnose.imbalance import imbalance
+from tensorblame.diagnose.limits import doubts, standing_limits
 from tensorblame.diagnose.lines import places
 from tensorblame.diagnose.oom import out_of_memory, unexplained_failure
 from tensorblame.diagnose.piled_up import piled_up
@@ -85,15 +86,14 @@ def diagnose(trace: Trace) -> Diagnosis:
     for rule in _RULES:
         guarded(f"The rule {rule.__name__}", partial(apply, rule), None)
     findings = _one_for_each_cause(claims)
-    is_clear = overview.can_judge_growth(trace) and not faults and not trace.damage
+    doubted: list[str] = guarded("Listing the limits", lambda: list(doubts(evidence)), [])
+    is_clear = not (doubted or faults or trace.damage or trace.info.had_fault)
     # Only a scan can show that growth is harmless.
     if trace.is_snapshot and any(finding.bytes_per_step for finding in findings):
         is_clear = False
-    oom = guarded(
-        "The post-mortem", lambda: out_of_memory(evidence, findings), unexplained_failure(trace)
-    )
+    unexplained = unexplained_failure(trace, "it could not be worked out")
+    oom = guarded("The post-mortem", lambda: out_of_memory(evidence, findings), unexplained)
     has_problem = oom is not None or any(finding.severity == "problem" for finding in findings)
-    limits: tuple[str, ...] = guarded("Listing the limits", lambda: overview.limits(trace), ())
     return Diagnosis(
         verdict="problem" if has_problem else "healthy" if is_clear else "unknown",
         steps=trace.steps,
@@ -103,5 +103,5 @@ def diagnose(trace: Trace) -> Diagnosis:
         host=guarded("Summing up the host", lambda: overview.host(trace), None),
         findings=findings,
         oom=oom,
-        limits=(*limits, *faults),
+        limits=(*standing_limits(trace), *doubted, *faults),
     )

@@ -8,7 +8,6 @@ from tensorblame.diagnose.holding import Holding, ScanView, growing_holding
 from tensorblame.trace.scan import Group, Scan, stand_in_site
 
 SCANS_COMPARED = 3
-NODE_BYTES = 512  # the least that an autograd node takes
 
 
 def scan_rate(scans: Sequence[Scan], values: Sequence[int]) -> float:

@@ -114,7 +114,7 @@ def _excuse(
         )
         if at_failure < total * _STILL_THERE:
             return "but it had been given back when memory ran out"
-    finished = trace.ended == "finished"
+    finished = trace.came_through
     if holding and finished and evidence.belongs_to_library(holding):
         return f"only while {holding.root.text}() runs"
     if timeline.samples[stretch.end - 1].kind is not StepKind.LOOP:
@@ -146,9 +146,7 @@ def _claim(
     total = sum(sites.values())
     # A loop that gives back what it collects is healthy, unless it collects graphs or dies.
     keeps_graph = blame.holding is not None and blame.holding.has_role("node")
-    came_through = evidence.trace.ended == "finished" or stretch.end < len(
-        evidence.timeline.samples
-    )
+    came_through = evidence.trace.came_through or stretch.end < len(evidence.timeline.samples)
     if total < _SMALLEST_NOTE or (stretch.one_loop and came_through and not keeps_graph):
         return None
     if blame.holding and is_training_state(blame.holding):

@@ -62,6 +62,13 @@ class Timeline:
         allocated = after.tensor_bytes_ever - before.tensor_bytes_ever
         return allocated / max(after.step - before.step, 1)
 
+    def start_of_source(self, end: int) -> int:
+        """Since which sample the steps up to `end` have all come from one source."""
+        start = end - 1
+        while start > 0 and _source(self.samples[start - 1]) == _source(self.samples[end - 1]):
+            start -= 1
+        return start
+
     def stretches(self) -> list[Stretch]:
         """The whole run comes first. A leak in training must not hide behind a quiet test loop,
         so the run is also judged as it stood when each source of steps fell silent."""
@@ -74,10 +81,8 @@ class Timeline:
         ]
         stretches = [Stretch(0, end) for end in chosen]
         for end in chosen:
-            start, source = end - 1, _source(self.samples[end - 1])
-            while start > 0 and _source(self.samples[start - 1]) == source:
-                start -= 1
-            if start > 0 and source[0] is StepKind.LOOP:
+            start = self.start_of_source(end)
+            if start > 0 and self.samples[start].kind is StepKind.LOOP:
                 stretches.append(Stretch(start, end, one_loop=True))
         return stretches
 

@@ -1,12 +1,14 @@
 """A shell keeps each result, and the last error, under many names. A scan should see only one.
 
 So the scan is told to ignore what has the aliases, and is given edited copies of the namespaces.
+The error that ends a recording is no holder at all: its frames count as if they still ran.
 """
 
 import re
 import sys
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from types import CellType
+from types import CellType, TracebackType
 from typing import Any
 
 from tensorblame.live.shell import ERROR_KEEPERS, RESULT_KEEPERS, running_shell
@@ -22,7 +24,19 @@ class StandIns:
     ignored: list[object] = field(default_factory=list)
     namespaces: list[object] = field(default_factory=list)
     detours: list[object] = field(default_factory=list)
+    unwound: list[object] = field(default_factory=list)  # frames, innermost first
     roles: dict[int, str] = field(default_factory=dict)  # by the id() of a detour
+
+
+def _field(error: object, name: str) -> Any:
+    return vars(BaseException)[name].__get__(error)
+
+
+def _tracebacks(error: object) -> Iterator[TracebackType]:
+    traceback = _field(error, "__traceback__")
+    while traceback:
+        yield traceback
+        traceback = traceback.tb_next
 
 
 class _Editor:
@@ -52,12 +66,18 @@ class _Editor:
             return
         namespace = self._copy(vars(sys))
         self._name_once(namespace, "last_value", error, role)
-        traceback = vars(BaseException)["__traceback__"].__get__(error)
-        while traceback:
-            self._named.add(id(traceback))
-            traceback = traceback.tb_next
+        self._named.update(map(id, _tracebacks(error)))
         for name in ("last_exc", "last_traceback"):
             self._name_once(namespace, name, namespace.pop(name, None), role)
+
+    def unwind(self, ending: BaseException | None) -> None:
+        pending, seen = [ending], {id(None)}
+        while pending:
+            if id(error := pending.pop()) not in seen:
+                seen.add(id(error))
+                self.stand_ins.ignored.append(error)
+                self.stand_ins.unwound[:0] = [each.tb_frame for each in _tracebacks(error)][::-1]
+                pending += (_field(error, "__cause__"), _field(error, "__context__"))
 
     def edit_shell(self, shell: Any) -> None:
         namespace, hidden = self._copy(shell.user_ns), shell.user_ns_hidden.copy()
@@ -86,8 +106,9 @@ class _Editor:
                         self._name_once(namespace, name, getattr(keeper, attribute, None), role)
 
 
-def without_aliases() -> StandIns:
+def without_aliases(ending: BaseException | None) -> StandIns:
     editor, shell = _Editor(), running_shell()
+    editor.unwind(ending)
     editor.edit_last_error(SHELL_ERROR if shell else "")
     # A shell that is embedded in a function works on that function's variables.
     if shell and shell.history_manager and shell.user_ns is shell.user_global_ns:

@@ -35,9 +35,9 @@ class Attachment:
         core.on_pause(self._on_pause)
         self._stop_counting = torch_hooks.count_optimizer_steps()
 
-    def scan_now(self, moment: Moment) -> None:
+    def scan_now(self, moment: Moment, ending: BaseException | None = None) -> None:
         def scan(reasons: int) -> None:
-            self._scan(lambda: self._scanner.scan(moment, Reason(reasons)))
+            self._scan(lambda: self._scanner.scan(moment, Reason(reasons), ending))
             self._look_around(after_refusal=False)
 
         if not core.call_paused(scan):

@@ -106,6 +106,7 @@ class CudaWatch:
             self._journal.limit("cupti", f"{self._driver_events()} {_LEFT_TO_PROFILER}")
         else:
             self._subscribe()
+        self._info.misses_driver_events = not self._is_subscribed
         self._adopt()
         self._journal.save()
 
@@ -143,6 +144,7 @@ class CudaWatch:
         core.stop_cupti(keeps_callbacks)
         self._note_activity()
         self._is_subscribed = keeps_callbacks
+        self._info.misses_driver_events = not keeps_callbacks
         lost = "GPU times of kernels" if keeps_callbacks else self._driver_events()
         say(f"tensorblame: {lost} {_LEFT_TO_PROFILER}")
         self._journal.limit("cupti", f"{lost} {_LEFT_TO_PROFILER}")

@@ -9,6 +9,7 @@ _OUT_OF_MEMORY = re.compile(
     r"|Failed to CUDA calloc|Unable to find a valid cuDNN algorithm",
     re.IGNORECASE,
 )
+_HOST_PACKAGES = ("builtins", "numpy")
 _LONGEST_MESSAGE = 4000
 
 
@@ -23,7 +24,10 @@ def out_of_memory_message(error: BaseException | None) -> str | None:
     """The message of this error, or of the one that it was raised from, if memory ran out."""
     for candidate in (error, getattr(error, "__cause__", None)):
         if isinstance(candidate, MemoryError):
-            return f"MemoryError: {_text(candidate)}"[:_LONGEST_MESSAGE]
+            # Other libraries, such as CuPy, derive errors about a device from it.
+            package = type(candidate).__module__.partition(".")[0]
+            name = "MemoryError" if package in _HOST_PACKAGES else f"{package}'s MemoryError"
+            return f"{name}: {_text(candidate)}"[:_LONGEST_MESSAGE]
         if isinstance(candidate, RuntimeError):
             # DataParallel puts a whole traceback before the line that matters.
             lines = [line for line in _text(candidate).splitlines() if _OUT_OF_MEMORY.search(line)]

@@ -8,17 +8,16 @@ from tensorblame.live.roles import array_type, describe
 from tensorblame.live.torch_api import hooks as torch_hooks
 from tensorblame.live.torch_api import tensors as torch_tensors
 from tensorblame.trace.model import Pool
-from tensorblame.trace.scan import Group, Scan, Share
+from tensorblame.trace.scan import NODE_BYTES, Group, Scan, Share
 
 _MOST_GROUPS = 2000
-_NODE_WEIGHT = 512  # about what an autograd node takes; it only orders groups
 
 
 def _heaviest(groups: list[Group]) -> list[Group]:
     """Keeps the heaviest branches. The blocks of the others count towards their kept ancestor."""
     weights = [
         group.block_bytes
-        + (group.host_bytes + group.array_bytes + group.autograd_nodes * _NODE_WEIGHT)
+        + (group.host_bytes + group.array_bytes + group.autograd_nodes * NODE_BYTES)
         for group in groups
     ]
     for index in reversed(range(len(groups))):
@@ -36,9 +35,11 @@ def _heaviest(groups: list[Group]) -> list[Group]:
     return [groups[index] for index in kept]
 
 
-def walk_heap(census: Census, *, with_sites: bool) -> list[Group]:
+def walk_heap(
+    census: Census, *, with_sites: bool, ending: BaseException | None = None
+) -> list[Group]:
     hidden = collect_hidden(census, with_sites=with_sites)
-    stand_ins = without_aliases()
+    stand_ins = without_aliases(ending)
     hidden.detours += stand_ins.detours
     stand_ins.detours.clear()  # or the walk would take this list for a holder
     array = array_type()
@@ -51,6 +52,7 @@ def walk_heap(census: Census, *, with_sites: bool) -> list[Group]:
         hidden.blocks,
         stand_ins.ignored,
         stand_ins.namespaces,
+        stand_ins.unwound,
         *getters,
     )
     groups = []

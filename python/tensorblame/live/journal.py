@@ -56,6 +56,7 @@ class Journal:
         if activity not in self._limits and cause not in self._causes:
             say(f"tensorblame: gave up {activity}: {cause}. The program goes on.")
         self._causes.add(cause)
+        self.info.had_fault = True
         self.limit(activity, f"tensorblame gave up {activity}: {cause}.")
 
     def guard(self, activity: str, action: Callable[[], object]) -> bool:

@@ -9,7 +9,7 @@ import threading
 from dataclasses import replace
 from typing import TYPE_CHECKING, ClassVar
 
-from tensorblame.errors import TensorblameError, say
+from tensorblame.errors import NestingError, say
 from tensorblame.extension import core
 from tensorblame.live.failure import ThreadErrorHook, out_of_memory_message
 from tensorblame.live.import_hook import ImportWatch
@@ -60,7 +60,7 @@ class Recording:
             if Recording.current and Recording.current._gives_way:
                 Recording.current.stop()
             if Recording.current:
-                raise TensorblameError(
+                raise NestingError(
                     f"{started_by} cannot start while {Recording.current._started_by} is "
                     "recording. Recordings do not nest: keep only one of the two."
                 )
@@ -190,7 +190,7 @@ class Recording:
     def _last_look(self, error: BaseException | None) -> None:
         self.note_error(error)
         if self._attachment:
-            self._attachment.scan_now("exit")
+            self._attachment.scan_now("exit", error)
 
     def _note_ending(self, error: BaseException | None) -> None:
         clean_exit = isinstance(error, SystemExit) and error.code in (None, 0)

@@ -12,23 +12,21 @@ from tensorblame.live.progress import Progress, progress
 from tensorblame.live.schedule import Schedule
 from tensorblame.trace import notes
 from tensorblame.trace.model import Pool
-from tensorblame.trace.scan import HostUsage, Moment, Scan
+from tensorblame.trace.scan import Group, HostUsage, Moment, Scan
 
 _KEPT_FIRST, _KEPT_LATEST, _KEPT_REFUSALS = 4, 12, 3
 
 
 def _packed_scan(
-    census: Census, now: Progress, moment: Moment, reasons: Reason, host: HostUsage
-) -> tuple[bytes, int]:
-    """Also returns the count of autograd nodes."""
-    groups = walk_heap(census, with_sites=True)
+    groups: list[Group], now: Progress, moment: Moment, reasons: Reason, host: HostUsage
+) -> bytes:
     unheld = Counter(dict(core.live_sites()))
     for group in groups:
         for share in group.shares:
             unheld[share.site] -= share.bytes
     in_autocast = Reason.IN_AUTOCAST in reasons
     scan = Scan(groups, now.steps, now.time_ns, moment, in_autocast, [*(+unheld).items()], host)
-    return notes.pack(scan), sum(group.autograd_nodes for group in groups)
+    return notes.pack(scan)
 
 
 class Scanner:
@@ -61,7 +59,7 @@ class Scanner:
             self._schedule.scanned_at_refusal(before, progress())
         return due
 
-    def scan(self, moment: Moment, reasons: Reason) -> bool:
+    def scan(self, moment: Moment, reasons: Reason, ending: BaseException | None = None) -> bool:
         """Returns whether memory may be growing where the recorder does not see it."""
         before, heap_before = progress(), core.malloc_usage()
         host = HostUsage(before.host_bytes - self._own_resident, self._own_resident)
@@ -73,15 +71,16 @@ class Scanner:
 
         census = take_census()
         self._inspect_models(census)
-        content, nodes = _packed_scan(census, before, moment, reasons, host)
-        core.note(self._key(moment), content)
-        nodes_before, self._nodes = self._nodes, nodes
+        groups = walk_heap(census, with_sites=True, ending=ending)
+        core.note(self._key(moment), _packed_scan(groups, before, moment, reasons, host))
+        nodes_before, self._nodes = self._nodes, sum(group.autograd_nodes for group in groups)
+        del groups  # before the heap is measured again
 
         self._own_resident += progress().host_bytes - before.host_bytes
         if heap_before and (heap_after := core.malloc_usage()):
             self._own_in_use += heap_after[0] - heap_before[0]
             self._own_free += heap_after[1] - heap_before[1]
-        return bool(host.workers) or nodes > nodes_before
+        return bool(host.workers) or self._nodes > nodes_before
 
     def _key(self, moment: Moment) -> str:
         if moment == "exit":

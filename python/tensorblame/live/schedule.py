@@ -6,7 +6,7 @@ from tensorblame.live.progress import Progress
 from tensorblame.trace.model import StepKind
 from tensorblame.units import KIB, MIB
 
-_FIRST_GAP = 4
+_FIRST_GAP = 4  # so steps 2, 6 and 10 give the three scans that the rules compare
 _EARLY_SCANS = 2
 _TENSOR_GROWTH = 64 * KIB
 _HOST_GROWTH = 1 * MIB
@@ -77,15 +77,15 @@ class Schedule:
 
     def scanned(self, before: Progress, after: Progress, *, unseen_growth: bool) -> None:
         # Growth that was already there when the wait ended goes on; later growth is news.
-        goes_on = before.ticks == self.watch.tick and self._scans > 0
-        restarted = self._last is not None and before.step_kind != self._last.step_kind
-        self._gap = self._gap * 2 if goes_on and not restarted else _FIRST_GAP
+        goes_on = before.ticks == self.watch.tick and self._scans >= _EARLY_SCANS
+        source_changed = self._last is not None and before.step_kind != self._last.step_kind
+        self._gap = self._gap * 2 if goes_on and not source_changed else _FIRST_GAP
         self._scans += 1
         self._last = after
         self._rested_at_ns = _rested_at(before, after)
         self.watch = Watch(after.ticks + self._gap, 0, 0, self.watch.step_kind)
         # The recorder sees neither workers nor autograd nodes, so those are looked at regardless.
-        if not (self._scans < _EARLY_SCANS or restarted or unseen_growth):
+        if not (self._scans < _EARLY_SCANS or source_changed or unseen_growth):
             self.watch = self.watch._replace(
                 tensor_bytes=after.tensor_bytes + _TENSOR_GROWTH,
                 host_bytes=after.host_bytes + _HOST_GROWTH,

@@ -61,6 +61,7 @@ def _templates() -> "jinja2.Environment":
         thousands="{:,}".format,
         main_allocations=wording.main_allocations,
         spares_other_ranks=wording.spares_other_ranks,
+        can_have_holder=wording.can_have_holder,
         tag=wording.tag_of,
         forecast=wording.forecast,
         verdict_without_problem=wording.verdict_without_problem,

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import re
 
 from tensorblame.diagnose.findings import Diagnosis
 
@@ -13,4 +14,4 @@ def render_json(diagnosis: Diagnosis) -> str:
 
 
 def is_json_report(beginning: bytes) -> bool:
-    return b"".join(beginning.split()).startswith(b'{"schema":')
+    return re.match(rb'{"schema":\d+,"verdict":', b"".join(beginning.split())) is not None

@@ -11,8 +11,10 @@ from typing import BinaryIO
 from tensorblame.diagnose.devices import demangle
 from tensorblame.diagnose.lines import file_and_line, users_frame
 from tensorblame.diagnose.timeline import Timeline
+from tensorblame.errors import TensorblameError
 from tensorblame.trace.events import Event, EventKind, timed_events
 from tensorblame.trace.model import Pool, Space, Trace
+from tensorblame.trace.opening import is_snapshot
 from tensorblame.trace.reader import read_trace_and_events, space_numbered
 
 _BEGINNING = b'{"tensorblame":1,"displayTimeUnit":"ns","traceEvents":[\n'
@@ -154,6 +156,8 @@ def write_perfetto(paths: Sequence[str], file: BinaryIO) -> list[str]:
     encode = json.JSONEncoder(separators=(",", ":")).encode
     file.write(_BEGINNING)
     for process, path in enumerate(paths, 1):
+        if is_snapshot(path):
+            raise TensorblameError(f"a timeline needs a trace, and {path} is a PyTorch snapshot")
         trace, packed = read_trace_and_events(path, _MOST_EVENTS // len(paths))
         events = list(timed_events(packed))
         steps = [event for event in events if event.kind == EventKind.STEP]

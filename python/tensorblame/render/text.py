@@ -9,6 +9,7 @@ from tensorblame.diagnose.lines import file_and_line
 from tensorblame.diagnose.rank_names import rank_names
 from tensorblame.render.columns import WIDTH, shortened, width, wrapped
 from tensorblame.render.wording import (
+    can_have_holder,
     forecast,
     main_allocations,
     spares_other_ranks,
@@ -55,7 +56,7 @@ def _ranks(finding: Finding, diagnosis: Diagnosis) -> Iterator[str]:
 def _finding(finding: Finding, diagnosis: Diagnosis) -> Iterator[str]:
     yield from _headline(finding, diagnosis)
     yield from _ranks(finding, diagnosis)
-    if finding.kind not in ("device-imbalance", "unregistered-parameter"):
+    if can_have_holder(finding):
         yield from _field("held by", finding.holder or "unknown", *finding.holder_details)
     if finding.also_held_by:
         others = ", ".join(finding.also_held_by)

@@ -17,6 +17,10 @@ def tag_of(finding: Finding) -> str:
     return "Leak" if finding.bytes_per_step else "Held"
 
 
+def can_have_holder(finding: Finding) -> bool:
+    return finding.kind not in ("device-imbalance", "unregistered-parameter")
+
+
 def forecast(finding: Finding) -> str:
     if not (finding.steps_left and finding.steps_left <= _FARTHEST_FORECAST):
         return ""

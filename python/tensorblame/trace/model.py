@@ -11,7 +11,7 @@ from tensorblame.trace.origin import is_users
 from tensorblame.trace.scan import Scan
 from tensorblame.trace.sources import Sources
 
-Ending = Literal["finished", "error", "killed", "running"]
+Ending = Literal["finished", "error", "killed", "running", "unknown"]
 
 # In a snapshot, the marker of what a thread with no Python frames did, as autograd's threads are.
 NO_PYTHON_STACK = "<no Python stack>"
@@ -143,6 +143,11 @@ class Trace:
         if not self.samples:
             return 0
         return self.samples[-1].step + (self.samples[-1].kind is StepKind.LOOP)
+
+    @property
+    def came_through(self) -> bool:
+        """Whether nothing shows that the run was cut short."""
+        return self.ended in ("finished", "unknown")
 
     def goes_on_after(self, refusal: Refusal) -> bool:
         return bool(self.samples) and self.samples[-1].time_ns > refusal.time_ns

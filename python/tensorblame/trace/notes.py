@@ -84,6 +84,8 @@ class RunInfo:
     usage: dict[str, DeviceUsage] = field(default_factory=dict)  # at the last scan
     usage_at_refusal: dict[str, DeviceUsage] = field(default_factory=dict)
     limits: list[str] = field(default_factory=list)
+    had_fault: bool = False  # of ours, which a limit names
+    misses_driver_events: bool = False
     error: str | None = None  # the type of the exception that ended the run
     failure: Failure | None = None
 

@@ -16,8 +16,12 @@ def beginning_of(path: str, count: int) -> bytes:
     return b""
 
 
+def is_snapshot(path: str) -> bool:
+    return is_pickle(beginning_of(path, 2))
+
+
 def open_run(path: str) -> Trace:
-    if is_pickle(beginning_of(path, 2)):
+    if is_snapshot(path):
         return read_snapshot(path)
     # Only now, as a snapshot needs neither Linux nor the C core.
     from tensorblame.trace.reader import read_trace

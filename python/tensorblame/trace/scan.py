@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Literal, NamedTuple
 
+NODE_BYTES = 512  # the least that an autograd node takes
+
 Moment = Literal["step", "refusal", "exit"]
 
 # The bits of Share.roles.

@@ -197,7 +197,7 @@ def _add_device(trace: Trace, device: _Device) -> None:
 def _trace(dump: Dump, program: str) -> Trace:
     trace = Trace(
         info=RunInfo(program=program, origins=origin_rules(dump.files)),
-        ended="finished",  # a snapshot does not say
+        ended="unknown",
         sites=[],
         peaks={},
         samples=[],
