@@ -10,7 +10,7 @@ import textwrap
 import pytest
 
 from support import MIB, cli, python, script
-from tensorblame.live.host import workers_private_bytes
+from tensorblame.live.host import read_workers
 from tensorblame.trace.reader import read_trace
 
 ENVIRONMENT = {
@@ -134,7 +134,8 @@ def profiled(tmp_path_factory):
             with tensorblame.profile(f"children/{name}{rank}.tbt"):
                 pass
 
-        list(torch.utils.data.DataLoader([0], num_workers=1, collate_fn=lambda _: record("loader")))
+        forked = {"num_workers": 1, "multiprocessing_context": "fork"}
+        list(torch.utils.data.DataLoader([0], collate_fn=lambda _: record("loader"), **forked))
         if os.fork() == 0:
             record("fork")
             os._exit(0)
@@ -273,5 +274,5 @@ def test_a_rank_that_this_one_started_is_not_its_worker():
         return subprocess.Popen(["cat"], stdin=subprocess.PIPE, env=os.environ | variables)
 
     with child() as worker, child(LOCAL_RANK="1") as rank:
-        found = workers_private_bytes()
+        found, _ = read_workers()
     assert (str(worker.pid) in found, str(rank.pid) in found) == (True, False)

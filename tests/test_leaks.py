@@ -242,6 +242,34 @@ def test_forked_workers_that_copy_a_dataset(tmp_path):
     assert report["host"]["workers"] > 4 * MIB
 
 
+def test_workers_of_a_fork_server_are_seen_and_not_said_to_copy(tmp_path):
+    program = """
+        import torch
+        class Names(torch.utils.data.Dataset):
+            def __init__(self):
+                self.names, self.cache = [str(index).ljust(2000) for index in range(20_000)], []
+            def __len__(self):
+                return 40
+            def __getitem__(self, index):
+                self.cache.append(torch.ones(1 << 18))
+                return torch.ones(8)
+        if __name__ == "__main__":
+            model = torch.nn.Linear(8, 1)
+            optimizer = torch.optim.SGD(model.parameters(), lr=0)
+            for rows in torch.utils.data.DataLoader(
+                Names(), num_workers=1, multiprocessing_context="forkserver"
+            ):
+                model(rows).sum().backward()
+                optimizer.step()
+    """
+    (finding,) = run_script(tmp_path, program)[1]["findings"]
+    assert (finding["summary"].startswith("worker processes grow"), finding["holder"]) == (
+        True,
+        None,
+    )
+    assert finding["bytes_per_step"] == pytest.approx(MIB, rel=0.3)
+
+
 def test_arrays_that_are_given_back_are_no_problem():
     def program():
         model, kept = leaks.network("cpu"), []

@@ -62,6 +62,8 @@ def launch(launcher, tmp_path):
             os.killpg(child, signal.SIGKILL if has_ended else signal.SIGABRT)
         code = int(launcher.stdout.readline())
         done = subprocess.CompletedProcess(text, code, *(s.read_text() for s in streams[1:]))
+        # Triton's bindings complain at exit of what the launcher has frozen.
+        done.stderr = done.stderr.partition("nanobind: leaked")[0]
         assert has_ended, f"It hangs:\n{done.stderr}"
         assert code == status, done.stderr
         return done

@@ -3,7 +3,7 @@
 import pytest
 
 
-@pytest.mark.parametrize("method", ["fork", "spawn"])
+@pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
 def test_loader_workers(launch_recorded, method):
     program = f"""
         if __name__ == "__main__":

@@ -32,7 +32,9 @@ def worker_growth(evidence: Evidence) -> Iterator[Claim]:
     rate, gained = scan_rate(scans, private), private[-1] - private[0]
     if rate < _SLOWEST * len(workers) or gained < _SMALLEST * max(len(workers), 1):
         return
-    holding = _dataset_objects(views[-1], at_least=gained / len(workers) / 4)
+    holding = None
+    if scans[-1].host.has_forked_workers:  # any other kind has had its own copy from the start
+        holding = _dataset_objects(views[-1], at_least=gained / len(workers) / 4)
     fix = (
         f"{holding.name} is {size(holding.path.leaf.host_bytes)} of small Python objects. Reading "
         "one writes its reference count, so each forked worker ends up with its own copy. Keep "

@@ -37,16 +37,18 @@ def available_bytes() -> int:
 
 
 def _is_another_rank(child: psutil.Process) -> bool:
-    """Lightning starts the other ranks as children of the first."""
+    """Lightning starts the other ranks as children of the first. Their workers inherit the rank."""
     return child.environ().get("LOCAL_RANK") not in (None, os.environ.get("LOCAL_RANK"))
 
 
-def workers_private_bytes() -> dict[str, int]:
-    """What each child process does not share with this one, by process id."""
-    usage = {}
+def read_workers() -> tuple[dict[str, int], bool]:
+    """What each process below this one does not share, by process id, and whether any is a fork
+    of this one. Under a fork server, Python 3.14's default, workers are grandchildren."""
+    usage, has_forks, own = {}, False, psutil.Process()
     with contextlib.suppress(psutil.Error, OSError):
-        for child in psutil.Process().children():
+        for child in own.children(recursive=True):
             with contextlib.suppress(psutil.Error, OSError):
                 if not _is_another_rank(child):
                     usage[str(child.pid)] = child.memory_full_info().uss
-    return usage
+                    has_forks |= child.cmdline() == own.cmdline()
+    return usage, has_forks

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from tensorblame.extension import core
 from tensorblame.live.heap import walk_heap
 from tensorblame.live.hidden import Census, take_census
-from tensorblame.live.host import workers_private_bytes
+from tensorblame.live.host import read_workers
 from tensorblame.live.pause import Reason
 from tensorblame.live.progress import Progress, progress
 from tensorblame.live.schedule import Schedule
@@ -67,7 +67,7 @@ class Scanner:
         if heap_before:
             host.malloc_in_use = heap_before[0] - self._own_in_use
             host.malloc_free = heap_before[1] - self._own_free
-        host.workers = workers_private_bytes()
+        host.workers, host.has_forked_workers = read_workers()
 
         census = take_census()
         self._inspect_models(census)

@@ -84,6 +84,7 @@ class HostUsage:
     malloc_in_use: int | None = None
     malloc_free: int | None = None
     workers: dict[str, int] = field(default_factory=dict)  # private bytes by process id
+    has_forked_workers: bool = False
 
     @property
     def malloc_besides_tensors(self) -> int:
