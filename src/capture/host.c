@@ -8,7 +8,7 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { RECENT_NS = 1000 * 1000, THREAD_NAME_SIZE = 16 };
+enum { THREAD_NAME_SIZE = 16 };
 
 uint64_t host_time_ns(void) {
     struct timespec time;
@@ -36,13 +36,6 @@ uint64_t host_gauge_read(struct host_gauge *gauge) {
             gauge->bytes = (resident - shared) * (uint64_t)sysconf(_SC_PAGESIZE);
     }
     return gauge->bytes;
-}
-
-uint64_t host_gauge_read_recent(struct host_gauge *gauge, uint64_t time_ns) {
-    if (time_ns - gauge->read_at_ns < RECENT_NS)
-        return gauge->bytes;
-    gauge->read_at_ns = time_ns;
-    return host_gauge_read(gauge);
 }
 
 void host_gauge_close(struct host_gauge *gauge) {

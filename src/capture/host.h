@@ -11,13 +11,11 @@ bool host_thread_is_named(const char *prefix);
  * is missing. The caller serialises access to one gauge. */
 struct host_gauge {
     int fd;
-    uint64_t bytes, read_at_ns;
+    uint64_t bytes; /* at the last reading */
 };
 
 void host_gauge_open(struct host_gauge *gauge);
 uint64_t host_gauge_read(struct host_gauge *gauge);
-/* May repeat a reading that is under a millisecond old, so that tiny steps pay for no call. */
-uint64_t host_gauge_read_recent(struct host_gauge *gauge, uint64_t time_ns);
 void host_gauge_close(struct host_gauge *gauge);
 
 /* The C library's heap. This takes malloc's locks and walks its free lists, so call it rarely. */

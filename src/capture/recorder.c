@@ -14,6 +14,9 @@
 /* CUPTI's buffers can hold back the records of about 100,000 kernels. */
 enum { RECENT_LAUNCHES = 256 * 1024 };
 
+/* Steps shorter than this share one reading of host memory, and one flush. */
+enum { SYSTEM_CALL_GAP_NS = 1000 * 1000 };
+
 /* For the functions that every event runs: all they call is made part of them. */
 #define HOT __attribute__((flatten, hot))
 
@@ -31,7 +34,7 @@ static struct recording {
     struct state state;
     struct host_gauge host;
     struct watch watch;
-    uint64_t ticks, started_ns;
+    uint64_t ticks, started_ns, called_system_at_ns;
     uint32_t launches;     /* their count, which numbers them */
     id_array launch_sites; /* by a launch's number, modulo RECENT_LAUNCHES */
     struct tracker tracker;
@@ -146,16 +149,20 @@ static void count_event(void) {
 
 static __attribute__((noinline)) bool end_step(void) {
     uint64_t time_ns = read_clock();
+    bool calls_system = time_ns - now.called_system_at_ns >= SYSTEM_CALL_GAP_NS;
+    if (calls_system) {
+        now.called_system_at_ns = time_ns;
+        host_gauge_read(&now.host);
+    }
     struct step step = {.number = now.tracker.steps.count,
                         .time_ns = time_ns,
-                        .host_bytes =
-                            without_own_memory(host_gauge_read_recent(&now.host, time_ns)),
+                        .host_bytes = without_own_memory(now.host.bytes),
                         .kind = now.tracker.steps.lead.kind,
                         .loop = now.tracker.steps.lead.stack};
     if (!history_add_step(&now.state.history, &now.state.ledger, step))
         return false;
     writer_stepped(&now.writer, &step);
-    if (now.host.read_at_ns == time_ns) /* so that tiny steps pay for no write */
+    if (calls_system)
         sink_flush(&now.writer.sink);
     bool grown = now.state.ledger.tensor_bytes >= now.watch.tensor_bytes ||
                  step.host_bytes >= now.watch.host_bytes;
