@@ -98,6 +98,8 @@ def verbs():
 
 def _command_line():
     amounts = {0: "no value", None: "one value", "+": "one or more", "...": "all the rest"}
+    flags = (flag for action in make_parser()._actions for flag in action.option_strings)
+    yield from (f"option {flag}: no value" for flag in flags)
     for verb, parser in verbs().items():
         yield f"verb {verb}"
         for action in parser._actions:

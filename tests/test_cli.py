@@ -233,3 +233,19 @@ def test_a_report_that_cannot_be_printed():
         done = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True)
     assert done.returncode == 2
     assert done.stderr == "tensorblame: cannot print the report: No space left on device\n"
+
+
+def test_a_new_users_slips_get_a_hint(tmp_path):
+    path = script(tmp_path, "")
+    for arguments, hint in [
+        ([], "examples:"),
+        (["run", "python", path], "Leave out `python`"),
+        (["run", path, "--html", "out.html"], "--html goes to the program"),
+        (["report", script(tmp_path, "Killed", "job.log")], "use `tensorblame explain`"),
+    ]:
+        assert hint in cli(*arguments, cwd=tmp_path).stderr
+
+
+def test_the_version():
+    version = cli("--version").stdout.split()[1]
+    assert f'version = "{version}"' in (ROOT / "pyproject.toml").read_text()

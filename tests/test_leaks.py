@@ -251,7 +251,7 @@ def test_workers_of_a_fork_server_are_seen_and_not_said_to_copy(tmp_path):
             def __len__(self):
                 return 40
             def __getitem__(self, index):
-                self.cache.append(torch.ones(1 << 18))
+                self.cache.append(torch.ones(1 << 20))
                 return torch.ones(8)
         if __name__ == "__main__":
             model = torch.nn.Linear(8, 1)
@@ -267,7 +267,7 @@ def test_workers_of_a_fork_server_are_seen_and_not_said_to_copy(tmp_path):
         True,
         None,
     )
-    assert finding["bytes_per_step"] == pytest.approx(MIB, rel=0.3)
+    assert finding["bytes_per_step"] == pytest.approx(4 * MIB, rel=0.3)
 
 
 def test_arrays_that_are_given_back_are_no_problem():

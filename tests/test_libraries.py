@@ -87,6 +87,38 @@ def test_healthy_use_gives_no_problem(program, tmp_path):
     assert report.verdict == "healthy", str(report)
 
 
+@pytest.mark.filterwarnings("ignore")
+def test_logits_that_a_trainer_joins_by_padding_are_named(tmp_path):
+    from transformers import Trainer, TrainingArguments
+
+    rows = [
+        {"input_ids": row, "labels": row}
+        for index in range(30)
+        for row in torch.randint(2000, (4, 32 - index % 3))
+    ]
+    arguments = TrainingArguments(
+        tmp_path, use_cpu=True, report_to=[], per_device_eval_batch_size=4
+    )
+    trainer = Trainer(real_models.small_gpt2(), arguments, compute_metrics=lambda _: {})
+    report = record(trainer.evaluate, rows)
+    assert (report.findings[0].severity, report.findings[0].holder) == ("note", "all_preds.tensors")
+    assert next(iter(report.devices[0].peak.categories)) == "other tensors"
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_the_result_of_lightnings_predict_is_no_leak(tmp_path):
+    import lightning
+
+    class Task(lightning.LightningModule):
+        def forward(self, inputs):
+            return inputs.repeat(1, 1000)
+
+    trainer = lightning.Trainer(accelerator="cpu", logger=False, default_root_dir=tmp_path)
+    loader = torch.utils.data.DataLoader(torch.ones(30 * 64, 8), batch_size=64)
+    report = record(lambda: trainer.predict(Task(), loader))
+    assert (report.verdict, report.findings[0].severity) == ("healthy", "note")
+
+
 def test_a_compiled_step_is_counted_and_gets_no_further_graphs():
     def program(graphs):
         torch.compiler.reset()

@@ -8,7 +8,7 @@ import torch
 
 import leaks
 import tensorblame
-from support import MIB, only_problem, record, stop_scanning, traced
+from support import MIB, only_problem, record, run_script, stop_scanning, traced
 from tensorblame.diagnose.rules import diagnose
 from tensorblame.live import scanner
 
@@ -48,7 +48,26 @@ def test_a_last_loop_that_is_too_short_to_judge(keeps, verdict):
             del outputs[: 0 if keeps else -1]
 
     report = record(program)
-    assert (report.verdict, "11 passes are too few" in "".join(report.limits)) == (verdict, keeps)
+    assert (report.verdict, "too few rises" in "".join(report.limits)) == (verdict, keeps)
+
+
+@pytest.mark.parametrize(("copies", "verdict"), [(4, "unknown"), (2, "healthy")])
+def test_a_copy_for_each_of_a_few_epochs(copies, verdict):
+    kept, steps = [], iter(range(40))
+
+    def after_step(_):
+        if next(steps) % 10 == 5 and len(kept) < copies:
+            kept.append(torch.ones(4 * MIB))
+
+    report = record(training, 40, after_step)
+    assert report.verdict == verdict
+    assert "inputs" not in list(report.devices[0].peak.categories)[:1]
+
+
+def test_a_failure_at_the_start_gets_no_advice_on_steps():
+    assert ended_by(lambda _: 1 / 0).limits == (
+        "With 0 steps, a leak cannot be told from warm-up.",
+    )
 
 
 def test_a_run_whose_scans_failed_is_not_healthy(monkeypatch):
@@ -136,3 +155,73 @@ def test_a_needed_retain_graph_does_not_displace_the_fix():
 
     fix = only_problem(record(program)).fix
     assert fix.startswith("Each tensor in history keeps its graph alive. Store score.detach()")
+
+
+def test_graphs_that_wait_for_their_episodes_backward():
+    def program(_):
+        policy = torch.nn.Linear(4096, 1)
+        optimizer = torch.optim.SGD(policy.parameters(), lr=0)
+        for length in (2, 2, 2, 2, 80, 2):
+            scores = []
+            for _ in range(length):
+                scores.append(policy(torch.ones(4096)))
+            sum(scores).backward()
+            optimizer.step()
+        raise ValueError
+
+    (note,) = ended_by(program).findings
+    assert note.severity == "note"
+    assert note.fix.startswith("If a later backward() uses these graphs, they must stay.")
+
+
+def test_episodes_that_happen_to_be_longer_at_each_scan():
+    def program():
+        policy = torch.nn.Linear(4, 1)
+        optimizer = torch.optim.SGD(policy.parameters(), lr=0)
+        scores = []
+        for length in (3, 2, 1, 4, 1, 4, 1, 5, 2, 6, 1, 4):
+            for _ in range(length):
+                scores.append(policy(torch.ones(4)))
+            sum(scores).backward()
+            optimizer.step()
+            scores.clear()
+
+    assert record(program).findings == ()
+
+
+def test_a_view_is_not_blamed_for_its_neighbour():
+    outputs = []
+
+    def after_step(_):
+        outputs.append({"first": torch.ones(MIB + 1)[0], "image": torch.ones(MIB)})
+
+    fix = only_problem(record(training, 12, after_step)).fix
+    assert "is a view that keeps 4.0 MiB" in fix
+    assert "outputs[*]['image'] grows as well" in fix
+
+
+def test_a_view_that_a_hook_stores():
+    def probe(_, __, output):
+        firsts.append(output[0, 0].detach())
+
+    def program():
+        model = torch.nn.Linear(8, 256)
+        model.register_forward_hook(probe)
+        for _ in range(12):
+            model(torch.ones(1024, 8))
+
+    firsts = []
+    finding = only_problem(record(program))
+    assert finding.kind == "hook"
+    assert finding.fix.endswith("keeps 1.0 MiB alive. Store output[0, 0].detach().clone().")
+
+
+def test_a_limit_on_address_space_is_named(tmp_path):
+    program = """
+        import psutil, resource, torch
+        limit = psutil.Process().memory_info().vms + (1 << 30)
+        resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
+        first, second = torch.empty(150 << 20), torch.empty(150 << 20)
+    """
+    oom = run_script(tmp_path, program)[1]["oom"]
+    assert (oom["cause"], oom["summary"].endswith("of address space")) == ("host-memory", True)

@@ -45,6 +45,7 @@ def life(path, scans, enter):
         del sys.modules["torch"]
     sys.addaudithook(lambda event, about: event == "open" and about[0] == str(path) and enter(0))
     recording = Recording(str(path), started_by="a victim", cap=CAP)
+    sys.modules["torch"] = torch
     enter(1)
     for number in range(BALLAST):
         core.adopt(Pool.PINNED, 0, (number + 1) << 12, 4096)

@@ -13,6 +13,8 @@ enum {
     COST_PER_INNER_FRAME = 6,
     COST_INNERMOST_USER_FRAME = 19,
     COST_LIBRARY_FRAME = 30,
+    COST_PER_INNER_LIBRARY_FRAME = 2,
+    COST_INNERMOST_LIBRARY_FRAME = 56,
     COST_LIBRARY_GLOBALS = 34,
 };
 
@@ -58,12 +60,15 @@ static size_t walk_whole_thread(struct graph *graph, PyThreadState *thread,
 /* The frames are listed innermost first. */
 static void add_frames(struct graph *graph, const struct position *frames, size_t count,
                        uint32_t user_cost) {
+    uint32_t library_cost = COST_LIBRARY_FRAME;
     for (size_t i = count; i-- > 0;) {
         PyCodeObject *code = frames[i].code;
-        struct root root = {
-            .cost = COST_LIBRARY_FRAME, .name = code->co_name, .file = code->co_filename};
+        struct root root = {.cost = library_cost, .name = code->co_name, .file = code->co_filename};
+        library_cost =
+            Py_MIN(library_cost + COST_PER_INNER_LIBRARY_FRAME, COST_INNERMOST_LIBRARY_FRAME);
         if (is_users(code->co_filename)) {
             root.cost = user_cost;
+            library_cost = COST_LIBRARY_FRAME;
             if (code->co_flags & CO_OPTIMIZED) /* a module's top level has no locals to prefer */
                 user_cost = Py_MIN(user_cost + COST_PER_INNER_FRAME, COST_INNERMOST_USER_FRAME);
         }

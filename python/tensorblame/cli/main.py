@@ -1,6 +1,7 @@
 """Parses the command line and runs a verb."""
 
 import argparse
+import sys
 
 from tensorblame.cli import doctor, explain, report, run
 from tensorblame.cli.output import BAD_INPUT
@@ -13,6 +14,17 @@ _EXAMPLES = """examples:
   tensorblame run --help"""
 
 
+class _PrintVersion(argparse.Action):
+    """Looks it up only when asked, as that is slow."""
+
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        from importlib.metadata import distributions
+
+        versions = (installed.version for installed in distributions(name="tensorblame"))
+        print(parser.prog, next(versions, "from a checkout that is not installed"))
+        parser.exit()
+
+
 def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="tensorblame",
@@ -21,6 +33,7 @@ def make_parser() -> argparse.ArgumentParser:
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
     )
+    parser.add_argument("--version", action=_PrintVersion, nargs=0, help="print the version")
     verbs = parser.add_subparsers(required=True, metavar="VERB")
     for name, verb in (("run", run), ("report", report), ("explain", explain), ("doctor", doctor)):
         options = verbs.add_parser(
@@ -37,7 +50,11 @@ def make_parser() -> argparse.ArgumentParser:
 
 
 def main() -> int:
-    options = make_parser().parse_args()
+    parser = make_parser()
+    if not sys.argv[1:]:
+        parser.print_help(sys.stderr)
+        return BAD_INPUT
+    options = parser.parse_args()
     try:
         status: int = options.execute(options)
     except TensorblameError as error:

@@ -39,7 +39,9 @@ class Program:
             with open(target, "rb") as file:
                 self._source = file.read()
         except OSError as error:
-            raise TensorblameError(f"cannot run {target}: {error.strerror}") from None
+            is_python = os.path.basename(target).startswith("python") and arguments
+            hint = f". Leave out `{target}`." if is_python else ""
+            raise TensorblameError(f"cannot run {target}: {error.strerror}{hint}") from None
         _set_first_path(os.path.dirname(os.path.realpath(target)))
 
     def run(self) -> BaseException | None:

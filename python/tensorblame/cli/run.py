@@ -18,6 +18,8 @@ EXAMPLES = """
   tensorblame run --fail-on-leak --json report.json -m project.train
   torchrun --nproc-per-node 2 -m tensorblame run -o run.tbt train.py"""
 
+_TELLING_OPTIONS = ("--json", "--html", "--no-source", "--fail-on-leak", "--no-kernels")
+
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s [options] (SCRIPT | -m MODULE) [ARGS...]"
@@ -83,6 +85,8 @@ def execute(options: argparse.Namespace) -> int:
     )
     if recording.file.fd is not None:
         say(f"tensorblame: recording to {recording.file.path}")
+    if misplaced := [word for word in arguments if word.partition("=")[0] in _TELLING_OPTIONS]:
+        say(f"tensorblame: {misplaced[0]} goes to the program. Ours come before its name.")
 
     ending = program.run()
     status = 0

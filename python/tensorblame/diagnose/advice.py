@@ -185,11 +185,12 @@ def _filled_by_hook(case: _Case) -> Advice | None:
     if not (line and case.holding.piles_up and case.code.is_hook(line.function)):
         return None
     detach = f" Store {case.stored('detach()')} too." if case.holding.has_role("node") else ""
+    view = _view(case)
     fix = (
         f"The hook {line.function}() adds to {case.name} more often than anything takes from it. "
         f"Skip the calls that are not needed, or clear it after each step.{detach}"
     )
-    return Advice("hook", fix, line)
+    return Advice("hook", f"{fix} {view.fix}" if view and not detach else fix, line)
 
 
 def _cache(case: _Case) -> Advice | None:
@@ -288,6 +289,8 @@ def _view(case: _Case) -> Advice | None:
         f"Each item of {case.name} shows {size(views.bytes_in_view / views.members)} but is a view "
         f"that keeps {size(held / views.members)} alive. Store {copy}."
     )
+    if others := case.holding.other_parts():
+        fix += f" {others[0].name()} grows as well, so also {case.release()}."
     return Advice("view-pins-storage", fix, case.line)
 
 

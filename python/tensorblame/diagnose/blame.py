@@ -1,12 +1,13 @@
 """Shares out the growth of sites among the holders that scans found."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from tensorblame.diagnose.evidence import Evidence
 from tensorblame.diagnose.holding import Holding, ScanView, growing_holding
 from tensorblame.diagnose.paths import Key
+from tensorblame.diagnose.site_growth import Growth
 
 # A holder with less than this of a site's growth is taken for a passer-by, such as a variable
 # that still has the latest item.
@@ -20,17 +21,18 @@ class Blame:
     parts: dict[int, float] = field(default_factory=dict)  # its fraction of each site's growth
 
 
-def _held(view: ScanView | None, sites: Collection[int]) -> Counter[tuple[Key, int]]:
+def _held(view: ScanView | None, sites: Mapping[int, Growth]) -> Counter[tuple[Key, int]]:
     held: Counter[tuple[Key, int]] = Counter()
+    counts_for = {part: site for site in sites for part in sites[site].relay or [site]}
     for path in view.paths if view else ():
         for site, size, _, _ in path.leaf.shares:
-            if site in sites:
-                held[path.key, site] += size
+            if site in counts_for:
+                held[path.key, counts_for[site]] += size
     return held
 
 
 def _choose_scans(
-    evidence: Evidence, sites: Collection[int], start: int
+    evidence: Evidence, sites: Mapping[int, Growth], start: int
 ) -> tuple[ScanView | None, ScanView | None]:
     """The scan that sees most of the growth, and an earlier one that saw some of it."""
     views = [view for view in evidence.views if evidence.timeline.index_at(view.scan) >= start]
@@ -46,7 +48,7 @@ def _choose_scans(
     return views[best], views[earlier[-1]] if earlier else None
 
 
-def share_out(evidence: Evidence, sites: Collection[int], start: int) -> list[Blame]:
+def share_out(evidence: Evidence, sites: Mapping[int, Growth], start: int) -> list[Blame]:
     """`start` is the sample at which the sites began to grow."""
     view, earlier = _choose_scans(evidence, sites, start)
     if view is None:

@@ -77,7 +77,8 @@ class Composer:
     """Sorts sites by their stacks, by how their blocks were freed, and by what scans saw."""
 
     def __init__(self, trace: Trace, timeline: Timeline, views: list[ScanView]) -> None:
-        self._trace = trace
+        self._trace, self._timeline = trace, timeline
+        self._in_relay = {site: whole for sites, whole in timeline.relays.items() for site in sites}
         self._roles = StackRoles()
         self._workspaces = workspace_bytes(trace)
         # For each category and site, the most that any scan saw.
@@ -100,14 +101,23 @@ class Composer:
             )
             largest[site][site] += max(unseen, 0)
 
-    def _by_stack(self, site: Site, roles: Set[Role]) -> str:
+    def _by_stack(self, index: int, roles: Set[Role]) -> str:
+        site = self._trace.sites[index]
         for role, category in _CATEGORY_BY_ROLE.items():
             if role in roles:
                 return category
         # With no scan to say otherwise, weights made in a loop would pass for inputs.
         if self._trace.is_snapshot and not (self._trace.samples and _is_renewed(site)):
             return OTHER
-        return INPUTS if site.calls >= max(self._trace.steps // 2, 2) else OTHER
+        is_frequent = site.calls >= max(self._trace.steps // 2, 2)
+        return INPUTS if is_frequent and not self._is_kept(index) else OTHER
+
+    def _is_kept(self, index: int) -> bool:
+        series = self._in_relay.get(index) or self._timeline.by_site.get(index)
+        return series is not None and (
+            max(series.blocks) * 2 > self._trace.sites[index].calls
+            or series.trend(0, series.samples[-1] + 1) is not None
+        )
 
     def limits(self, index: int, freed_by_backward: int | None) -> Iterator[tuple[str, float]]:
         """Categories in order of certainty, each with the most bytes that it can take."""
@@ -124,7 +134,7 @@ class Composer:
         if "gather" in roles:
             yield GATHERED, rest
         yield from ((name, seen[name]) for name in (PARAMETERS, GRADIENTS, OPTIMIZER))
-        by_stack = self._by_stack(site, roles)
+        by_stack = self._by_stack(index, roles)
         yield ACTIVATIONS, max(freed_by_backward or 0, seen[ACTIVATIONS])
         yield OTHER, seen[OTHER] if by_stack == TEMPORARIES else 0
         yield by_stack, rest

@@ -19,6 +19,10 @@ _UNSEEN_HOLDER = (
     "Look at what keeps the results of the allocating line. A snapshot cannot show it: run the "
     "job with `tensorblame run SCRIPT` to get the holder and its fix."
 )
+_LIBRARYS_FIX = (
+    "{} is what a library's {}() collects as it runs. Look for an option of that library that "
+    "reduces each result or moves it elsewhere, or give it less data in one call."
+)
 
 
 @dataclass(frozen=True)
@@ -64,14 +68,17 @@ class Evidence:
         )
         return max(int((trace.info.capacities[device] - used) / per_step), 0)
 
+    def is_stored_into(self, holding: Holding) -> bool:
+        """By a statement of the user's."""
+        if holding not in self._is_stored_into:  # asked for each site, and it reads all the source
+            self._is_stored_into[holding] = self.code.store_into(holding, set()) is not None
+        return self._is_stored_into[holding]
+
     def belongs_to_library(self, holding: Holding) -> bool:
         """Whether only a running library function holds it, and the user stores nothing there."""
         root = holding.root
-        if root.via is not Via.FRAME or self.trace.is_users(root.file):
-            return False
-        if holding not in self._is_stored_into:  # asked for each site, and it reads all the source
-            self._is_stored_into[holding] = self.code.store_into(holding, set()) is not None
-        return not self._is_stored_into[holding]
+        is_local = root.via is Via.FRAME and not self.trace.is_users(root.file)
+        return is_local and not self.is_stored_into(holding)
 
     def claim(
         self,
@@ -106,6 +113,8 @@ class Evidence:
         advice = advise(holding, store, self.code, grows=per_step is not None)
         if advice is UNKNOWN:
             return Claim(finding, cause)
+        if advice.kind == "container-growth" and self.belongs_to_library(holding):
+            advice = replace(advice, fix=_LIBRARYS_FIX.format(holding.name, holding.root.text))
         finding = replace(
             finding,
             kind=kind or advice.kind,

@@ -9,13 +9,14 @@ from itertools import pairwise
 from math import isclose
 
 from tensorblame.diagnose.evidence import Claim, Evidence
-from tensorblame.diagnose.holding import Holding
+from tensorblame.diagnose.holding import Holding, reference_level
 from tensorblame.diagnose.scan_growth import (
     SCANS_COMPARED,
     fastest_growing,
     scan_rate,
     views_in_steps,
 )
+from tensorblame.diagnose.trend import largest_drop
 from tensorblame.trace.model import StepKind
 from tensorblame.trace.scan import NODE_BYTES, Group, Scan
 from tensorblame.units import size
@@ -41,6 +42,18 @@ def _keeps_old_steps(
     return isclose(early, late, rel_tol=_EVEN) and isclose(work_before, work_after, rel_tol=_EVEN)
 
 
+def _outlives_backward(evidence: Evidence, holding: Holding, scans: list[Scan]) -> bool:
+    """An episode collects graphs for one backward(), and is then cleared."""
+    timeline = evidence.timeline
+    first, last = timeline.index_at(scans[0]), timeline.index_at(scans[-1])
+    if all(sample.kind is StepKind.LOOP for sample in timeline.samples[first + 1 : last + 1]):
+        return False
+    shares = holding.path.groups[reference_level(holding.path)].shares if holding.piles_up else []
+    series = [timeline.by_site[share.site] for share in shares if share.site in timeline.by_site]
+    blocks = [sum(one.blocks_at(at) for one in series) for at in range(first, last + 1)]
+    return largest_drop(blocks) * 4 <= blocks[-1]
+
+
 def graph_growth(evidence: Evidence) -> Iterator[Claim]:
     timeline = evidence.timeline
     for stretch in timeline.main_stretches():
@@ -57,16 +70,15 @@ def graph_growth(evidence: Evidence) -> Iterator[Claim]:
         in_use = scan_rate(scans, [scan.host.malloc_besides_tensors for scan in scans])
         # Nodes live in C++ and differ in size. Only the heap as a whole can be measured.
         per_node = min(max(in_use / nodes, NODE_BYTES), 4 * NODE_BYTES)
-        total = round(
-            (holding.path.leaf.autograd_nodes + nodes * (last.step - scans[-1].step)) * per_node
-        )
-        if nodes >= 1 and _keeps_old_steps(evidence, holding, scans, counts):
+        total = round(holding.path.leaf.autograd_nodes * per_node)
+        is_kept = nodes >= 1 and _outlives_backward(evidence, holding, scans)
+        if is_kept and _keeps_old_steps(evidence, holding, scans, counts):
             claim = evidence.claim(
                 holding,
                 severity="problem",
                 device="cpu",
                 summary=f"host memory grows about {size(nodes * per_node)} a step in autograd "
-                f"nodes: {size(total)} so far",
+                f"nodes: {size(total)} by step {scans[-1].step:,}",
                 size=total,
                 per_step=nodes * per_node,
                 sites={},

@@ -79,6 +79,18 @@ class Holding:
         lasting = [t for t in trails if not (t[0].via is Via.FRAME and "/torch/" in t[0].file)]
         return tuple(dict.fromkeys(map(spell_trail, lasting)))
 
+    def other_parts(self) -> list[Path]:
+        """What else the same items hold, if it weighs about as much."""
+        own, item = self.path, self.path.key[: self.level + 1]
+        tensor = own.key[: reference_level(own) + 1]
+        return [
+            path
+            for path in (paths_of(self.scan) if self.scan and self.piles_up else ())
+            if path.key[: len(item)] == item
+            and path.key[: len(tensor)] != tensor
+            and path.leaf.block_bytes * 2 > own.leaf.block_bytes > 0
+        ]
+
     def details(self) -> tuple[str, ...]:
         hops, leaf = self.path.hops, self.path.leaf
         named = self.root.via in (Via.FRAME, Via.GLOBALS) and len(hops) > 1

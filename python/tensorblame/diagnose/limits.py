@@ -1,14 +1,20 @@
 """What a run cannot show. While there is a doubt, no verdict is `healthy`."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 from tensorblame.diagnose.evidence import Evidence
+from tensorblame.diagnose.findings import Finding
+from tensorblame.diagnose.gravity import is_leak
+from tensorblame.diagnose.lines import allocations, file_and_line
+from tensorblame.diagnose.series import Series
 from tensorblame.diagnose.trend import FEWEST_RISES
-from tensorblame.trace.model import StepKind, Trace
+from tensorblame.trace.model import Trace
 from tensorblame.units import MIB, counted, size
 
 FEWEST_STEPS = 10  # by then there are three scans, without which only tensors are seen to grow
+_TELLING_RISES = 3
 _TELLING_SHARE = 0.1  # of the peak
 
 
@@ -16,25 +22,36 @@ def _too_few_steps(trace: Trace) -> str:
     return f"With {counted(trace.steps, 'step')}, a leak cannot be told from warm-up."
 
 
-def _growth_in_last_loop(evidence: Evidence) -> Iterator[str]:
-    """Such as a short validation after training. Its first passes make one sample together."""
-    timeline = evidence.timeline
-    start = timeline.start_of_source(len(timeline.samples))
-    count = len(timeline.samples) - start
-    if not (start and 2 <= count <= FEWEST_RISES and timeline.samples[-1].kind is StepKind.LOOP):
-        return
-    passes = evidence.trace.steps - timeline.steps[start - 1]
-    for space, peak in evidence.trace.peaks.items():
-        totals = timeline.total(space)[start:] if space.holds_tensors else [0, 0]
-        rate = min(after - before for before, after in pairwise(totals))
-        if rate * passes >= max(peak.bytes * _TELLING_SHARE, MIB):
+def _last_rises(series: Series) -> int:
+    """How many of its latest changes added blocks, if the next such would not be overdue."""
+    rises = 0
+    while rises < series.change_count and series.blocks[-rises - 1] > series.blocks[-rises - 2]:
+        rises += 1
+    steps = [series.steps[sample] for sample in series.samples[len(series.samples) - rises :]]
+    waits = [after - before for before, after in pairwise(steps)]
+    return rises if waits and series.steps[-1] - steps[-1] <= max(waits) else 0
+
+
+def _young_growth(evidence: Evidence) -> Iterator[str]:
+    """Such as a copy of the weights for each of a few epochs, or a short last validation."""
+    trace = evidence.trace
+    for space, peak in trace.peaks.items():
+        gains: Counter[int] = Counter()
+        for site, series in evidence.timeline.sites_in(space).items():
+            if (
+                space.holds_tensors
+                and _TELLING_RISES <= (rises := _last_rises(series)) < FEWEST_RISES
+            ):
+                gains[site] = series.bytes[-1] - series.bytes[-1 - rises]
+        if gains.total() >= max(peak.bytes * _TELLING_SHARE, MIB):
+            lines = [f" from {file_and_line(at)}" for at in allocations(trace, gains)]
             yield (
-                f"Tensors on {space.device} grew by {size(rate)} a pass in the last loop. Its "
-                f"{passes:,} passes are too few to tell whether that goes on."
+                f"Tensors{''.join(lines[:1])} have been piling up on {space.device}, by "
+                f"{size(gains.total())} so far, but in too few rises to tell a leak. Run it longer."
             )
 
 
-def doubts(evidence: Evidence) -> Iterator[str]:
+def doubts(evidence: Evidence, findings: Sequence[Finding]) -> Iterator[str]:
     """The reasons why growth may have gone unseen, besides damage and faults."""
     trace = evidence.trace
     has_trend = len(trace.samples) > FEWEST_RISES
@@ -47,15 +64,17 @@ def doubts(evidence: Evidence) -> Iterator[str]:
         if not (trace.damage or trace.info.had_fault):
             yield "The program did not import torch, so nothing was recorded."
     elif not has_trend or trace.steps < FEWEST_STEPS:
-        if not trace.info.failure:
+        if trace.ended == "error" and not trace.info.failure:
+            yield _too_few_steps(trace)
+        elif not trace.info.failure:
             yield (
                 f"{_too_few_steps(trace)} Run at least {FEWEST_STEPS}, and if they are not "
                 "counted, mark them with @tensorblame.step."
             )
     elif not (trace.scans or trace.damage or trace.info.had_fault):
         yield "The heap was never scanned, so only tensors could be seen to grow."
-    else:
-        yield from _growth_in_last_loop(evidence)
+    elif not any(map(is_leak, findings)):
+        yield from _young_growth(evidence)
 
 
 def _snapshot_limits(trace: Trace) -> Iterator[str]:

@@ -38,7 +38,8 @@ def _advice(message: Message, clues: Set[Clue]) -> Iterator[str]:
             f"Few machines have {size(message.requested)}. Print the shapes at the last line of "
             "your code in the traceback, and look for an unintended broadcast or a wrong size."
         )
-    elif message.requested:
+        return
+    if message.requested:
         yield (
             f"Compare the {size(message.requested)} with the free RAM. If it is a large part, "
             "load or compute it in chunks. If not, something else had filled the memory."

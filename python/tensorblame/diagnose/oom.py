@@ -112,10 +112,20 @@ def _too_big(scene: _Scene) -> Verdict | None:
     return "request-too-big", summary, advice
 
 
+def _address_limit(failure: Failure) -> int | None:
+    """If it left less room than the host did."""
+    used, limit = failure.address_space or (0, 0)
+    return limit if limit and limit - used < (failure.host_available or limit) else None
+
+
 def _host(scene: _Scene) -> Verdict | None:
     if scene.device != "cpu":
         return None
-    advice = [*_shrink_batch(scene), "Ask the scheduler for more memory, or use fewer workers."]
+    advice = list(_shrink_batch(scene))
+    if limit := _address_limit(scene.failure):
+        advice.append("Raise `ulimit -v`, which also counts libraries and memory that is unused.")
+        return "host-memory", f"this process reached its {size(limit)} of address space", advice
+    advice.append("Ask the scheduler for more memory, or use fewer workers.")
     return "host-memory", "the host had no memory left to give", advice
 
 
@@ -337,6 +347,9 @@ def _scene(
     )
     if device == "cpu":
         usage.free = failure.host_available
+        if failure.address_space and _address_limit(failure):
+            used, limit = failure.address_space
+            usage.free, usage.total = max(limit - used, 0), min(limit, usage.total)
     elif not refusal:
         live = min(trace.peak_bytes(tensor_space(device)), usage.allocated)
     problems = [f for f in findings if f.device == device and f.severity == "problem"]

@@ -86,7 +86,7 @@ def diagnose(trace: Trace) -> Diagnosis:
     for rule in _RULES:
         guarded(f"The rule {rule.__name__}", partial(apply, rule), None)
     findings = _one_for_each_cause(claims)
-    doubted: list[str] = guarded("Listing the limits", lambda: list(doubts(evidence)), [])
+    doubted: list[str] = guarded("Listing the limits", lambda: list(doubts(evidence, findings)), [])
     is_clear = not (doubted or faults or trace.damage or trace.info.had_fault)
     # Only a scan can show that growth is harmless.
     if trace.is_snapshot and any(finding.bytes_per_step for finding in findings):

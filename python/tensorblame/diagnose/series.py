@@ -16,6 +16,14 @@ class Series:
         self.steps = steps  # of all the run's samples
         self.samples, self.bytes, self.blocks = [-1], [0], [0]
 
+    @classmethod
+    def sum_of(cls, parts: Sequence["Series"]) -> "Series":
+        whole = cls(parts[0].steps)
+        whole.samples = sorted({sample for part in parts for sample in part.samples})
+        whole.bytes = [sum(part.bytes_at(at) for part in parts) for at in whole.samples]
+        whole.blocks = [sum(part.blocks_at(at) for part in parts) for at in whole.samples]
+        return whole
+
     @property
     def change_count(self) -> int:
         return len(self.samples) - 1

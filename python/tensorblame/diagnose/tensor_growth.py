@@ -10,7 +10,7 @@ from tensorblame.diagnose.paths import MODULE_ROLES, MODULE_TABLES
 from tensorblame.diagnose.site_growth import Growth, growing_sites
 from tensorblame.diagnose.timeline import Stretch
 from tensorblame.diagnose.trend import FEWEST_RISES, Trend, find_trend
-from tensorblame.trace.model import Frame, Space, StepKind
+from tensorblame.trace.model import Frame, Site, Space, StepKind
 from tensorblame.trace.scan import Via
 from tensorblame.units import KIB, MIB, size
 
@@ -18,6 +18,7 @@ _STILL_THERE = 0.75
 _SMALLEST_NOTE = 16 * KIB
 # Slower growth, such as a list of scalars, is a problem only once it has added up.
 _SLOWEST_PROBLEM, _SMALLEST_PROBLEM, _LARGE = 8 * KIB, 128 * KIB, 64 * MIB
+_BETWEEN_STEPS = "in one loop between training steps"
 
 
 def _scattered_growth(evidence: Evidence, space: Space, stretch: Stretch) -> dict[int, Growth]:
@@ -52,13 +53,19 @@ def _without_changing_shapes(
     allocated = evidence.timeline.bytes_allocated_per_step
     explained = sum(growth.gain(start, last) for growth in replaced) / 2
     others_are_flat = allocated(middle, last) - allocated(start, middle) < explained * 1.25
+    has_model = any(map(runs_in_module, evidence.trace.sites))
+
+    def is_batch_or_activation(site: Site) -> bool:
+        return runs_in_module(site) or has_frame(site, "/torch/utils/data/")
 
     def accumulates(site: int) -> bool:
         frame = evidence.trace.sites[site].stack
         joins = evidence.code.joins_tensors(frame) if frame else None
         if frame and joins:
             return others_are_flat or evidence.code.extends_itself(frame)
-        return joins is None and others_are_flat and len(replaced) <= 2
+        # Joining by hand, as with padding, makes a larger block and copies into it.
+        by_hand = has_model and not is_batch_or_activation(evidence.trace.sites[site])
+        return others_are_flat and (by_hand or (joins is None and len(replaced) <= 2))
 
     return {site: g for site, g in growing.items() if g.gains_blocks or accumulates(site)}
 
@@ -123,13 +130,22 @@ def _excuse(
     if holding and any(is_inside_module(s, holding.root.file, holding.root.text) for s in sites):
         return "within one forward pass"
     if timeline.trains_after(stretch):
-        return "in one loop between training steps"
+        return _BETWEEN_STEPS
     keeps_graph = holding is not None and holding.has_role("node")
     is_output = any(map(runs_in_module, sites))
     # What a model itself extends, and hands back at each call, is a cache of past keys and values.
     is_local = holding is not None and holding.root.via is Via.FRAME and not holding.piles_up
     if holding and finished and is_local and is_output and not keeps_graph:
         return f"only while {holding.root.text}() runs"
+    loop = timeline.samples[stretch.end - 1].loop
+    is_librarys = loop is not None and not trace.is_users(loop.file)
+    if (
+        holding
+        and finished
+        and is_librarys
+        and not (keeps_graph or evidence.is_stored_into(holding))
+    ):
+        return "in the results of a library's loop that has ended"
     if stretch.end < len(timeline.samples) and not (keeps_graph or is_output):
         return "in a loop that has ended"
     return None
@@ -156,7 +172,7 @@ def _claim(
     if evidence.trace.is_snapshot and (loop := evidence.timeline.samples[stretch.end - 1].loop):
         excuse = excuse or _doubt_without_scans(evidence, growing, loop, total)
     summary = f"{space.device} grows {size(rate)} a step: {size(total)} so far"
-    return evidence.claim(
+    claim = evidence.claim(
         blame.holding,
         severity="problem" if serious and not excuse else "note",
         device=space.device,
@@ -165,6 +181,12 @@ def _claim(
         per_step=rate,
         sites=sites,
     )
+    if excuse == _BETWEEN_STEPS and keeps_graph:  # as an episode's log-probabilities do
+        fix = (
+            f"If a later backward() uses these graphs, they must stay. If not: {claim.finding.fix}"
+        )
+        return claim.amended(fix=fix) if serious else None
+    return claim
 
 
 def _is_offset(
@@ -192,7 +214,7 @@ def tensor_growth(evidence: Evidence) -> Iterator[Claim]:
             growing = {site: growth for site, growth in growing.items() if site not in claimed}
             if not growing or _is_offset(evidence, space, stretch, growing):
                 continue
-            claimed.update(growing)
+            claimed.update(growing, *(growth.relay for growth in growing.values()))
             start = min(growth.trend.start for growth in growing.values())
             for blame in share_out(evidence, growing, start):
                 if claim := _claim(evidence, space, stretch, growing, blame):

@@ -3,6 +3,7 @@
 from bisect import bisect_right
 from collections import defaultdict
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import accumulate
 from operator import sub
 
@@ -11,6 +12,7 @@ from tensorblame.trace.model import Sample, Space, StepKind, Trace
 from tensorblame.trace.scan import Scan
 
 _MOST_LOOPS = 6
+_MOST_IN_RELAY = 4
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,23 @@ class Timeline:
         for site, series in self.by_site.items():
             self._by_space[trace.sites[site].space][site] = series
         self._totals: dict[Space, list[int]] = {}
+        self._sites = trace.sites
+
+    @cached_property
+    def relays(self) -> dict[tuple[int, ...], Series]:
+        """Lines of one call that take turns at making one block, as the branches of a function
+        that joins tensors do. Neither line alone shows that the block grows."""
+        groups: dict[object, list[int]] = defaultdict(list)
+        for index, series in self.by_site.items():
+            site = self._sites[index]
+            if site.stack and series.change_count > 1 and max(series.blocks) == 1:
+                groups[site.space, site.stack.caller, site.stack.function].append(index)
+        sums = {
+            tuple(sites): Series.sum_of([self.by_site[site] for site in sites])
+            for sites in groups.values()
+            if 1 < len(sites) <= _MOST_IN_RELAY
+        }
+        return {sites: whole for sites, whole in sums.items() if max(whole.blocks) == 1}
 
     def sites_in(self, space: Space) -> dict[int, Series]:
         return self._by_space[space]
@@ -62,13 +81,6 @@ class Timeline:
         allocated = after.tensor_bytes_ever - before.tensor_bytes_ever
         return allocated / max(after.step - before.step, 1)
 
-    def start_of_source(self, end: int) -> int:
-        """Since which sample the steps up to `end` have all come from one source."""
-        start = end - 1
-        while start > 0 and _source(self.samples[start - 1]) == _source(self.samples[end - 1]):
-            start -= 1
-        return start
-
     def stretches(self) -> list[Stretch]:
         """The whole run comes first. A leak in training must not hide behind a quiet test loop,
         so the run is also judged as it stood when each source of steps fell silent."""
@@ -81,8 +93,10 @@ class Timeline:
         ]
         stretches = [Stretch(0, end) for end in chosen]
         for end in chosen:
-            start = self.start_of_source(end)
-            if start > 0 and self.samples[start].kind is StepKind.LOOP:
+            start, source = end - 1, _source(self.samples[end - 1])
+            while start > 0 and _source(self.samples[start - 1]) == source:
+                start -= 1
+            if start > 0 and source[0] is StepKind.LOOP:
                 stretches.append(Stretch(start, end, one_loop=True))
         return stretches
 

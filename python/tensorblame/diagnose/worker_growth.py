@@ -8,6 +8,7 @@ from tensorblame.diagnose.scan_growth import SCANS_COMPARED, scan_rate, views_in
 from tensorblame.units import KIB, MIB, size
 
 _SLOWEST, _SMALLEST = 64 * KIB, 4 * MIB
+_WARM_UP = 32 * MIB  # about what a worker gains while its heap settles
 
 
 def _dataset_objects(view: ScanView, at_least: float) -> Holding | None:
@@ -35,6 +36,9 @@ def worker_growth(evidence: Evidence) -> Iterator[Claim]:
     holding = None
     if scans[-1].host.has_forked_workers:  # any other kind has had its own copy from the start
         holding = _dataset_objects(views[-1], at_least=gained / len(workers) / 4)
+    first, last = scans[0].host.workers, scans[-1].host.workers
+    if not holding and max(last[worker] - first[worker] for worker in workers) < _WARM_UP:
+        return
     fix = (
         f"{holding.name} is {size(holding.path.leaf.host_bytes)} of small Python objects. Reading "
         "one writes its reference count, so each forked worker ends up with its own copy. Keep "

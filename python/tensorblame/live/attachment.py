@@ -46,7 +46,9 @@ class Attachment:
 
     def note_failure(self, message: str) -> None:
         info = self._journal.info
-        failure = info.failure = Failure(message, [], host.available_bytes())
+        failure = info.failure = Failure(
+            message, [], host.available_bytes(), host.limited_address_space()
+        )
         if not torch_gpu.cuda_is_initialised():
             return
         if not info.usage_at_refusal or "Tried to allocate" not in message:

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import resource
 from pathlib import Path
 
 import psutil
@@ -34,6 +35,12 @@ def memory_limit(
 
 def available_bytes() -> int:
     return int(psutil.virtual_memory().available)
+
+
+def limited_address_space() -> tuple[int, int] | None:
+    """The bytes in use and allowed, if there is a limit. Some schedulers enforce theirs so."""
+    limit = resource.getrlimit(resource.RLIMIT_AS)[0]
+    return None if limit == resource.RLIM_INFINITY else (psutil.Process().memory_info().vms, limit)
 
 
 def _is_another_rank(child: psutil.Process) -> bool:

@@ -43,7 +43,7 @@ def is_trace(fd: int) -> bool:
 def read_header(fd: int, name: str) -> Header:
     content = os.pread(fd, _LAYOUT.size, 0)
     if not content.startswith(MAGIC):
-        reason = "" if content else ": it is empty"
+        reason = ". For a log, use `tensorblame explain`." if content else ": it is empty"
         raise TensorblameError(f"{name} is not a tensorblame trace{reason}")
     if len(content) < _LAYOUT.size:
         raise TensorblameError(f"{name} is cut off inside its header, so nothing can be read")

@@ -64,6 +64,7 @@ class Failure:
     message: str
     driver_problems: list[str] = field(default_factory=list)
     host_available: int | None = None
+    address_space: tuple[int, int] | None = None  # in use and allowed, under `ulimit -v`
 
 
 @dataclass
