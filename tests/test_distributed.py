@@ -8,6 +8,7 @@ import sys
 import textwrap
 
 import pytest
+import torch
 
 from support import MIB, cli, python, script
 from tensorblame.live.host import read_workers
@@ -96,11 +97,15 @@ def test_a_leak_on_one_rank_under_torchrun(tmp_path):
     assert "  on         rank 1 only\n  held by    outputs[*]\n" in text.stdout
 
 
+# An older FSDP needs a GPU.
+WRAPPERS = ("ddp", "fsdp") if torch.__version__ >= "2.9" else ("ddp",)
+
+
 @pytest.fixture(scope="module")
 def profiled(tmp_path_factory):
     """One job with a profile() block for each test, as starting a job is slow."""
     folder = tmp_path_factory.mktemp("job")
-    for name in ("ddp", "fsdp", "children"):
+    for name in (*WRAPPERS, "children"):
         (folder / name).mkdir()
     path = training(
         folder,
@@ -126,9 +131,10 @@ def profiled(tmp_path_factory):
             recorded = trained()
         os.write(1, f"{plain[0] > 30 and plain == recorded}\\n".encode())
 
-        model = fully_shard(network(), mesh=init_device_mesh("cpu", (2,)))
-        with tensorblame.profile("fsdp/run.tbt"):
-            train(model)
+        if os.path.exists("fsdp"):
+            model = fully_shard(network(), mesh=init_device_mesh("cpu", (2,)))
+            with tensorblame.profile("fsdp/run.tbt"):
+                train(model)
 
         def record(name):
             with tensorblame.profile(f"children/{name}{rank}.tbt"):
@@ -151,12 +157,14 @@ def profiled(tmp_path_factory):
 def test_profile_in_healthy_ddp_and_fsdp_scripts_and_their_children(profiled):
     folder, done = profiled
     assert done.stdout.splitlines()[-2:] == ["True", "True"]  # the same collectives and weights
-    for name in ("ddp", "fsdp"):
+    for name in WRAPPERS:
         assert names(folder / name) == ["run.rank0.tbt", "run.rank1.tbt"]
         report = merged(folder / name)
         assert (report["verdict"], report["steps"], report["limits"]) == ("healthy", 30, [])
         assert [rank["differences"] for rank in report["ranks"]] == [[], []]
-    assert done.stderr.count("tensorblame: rank 1 of 2: no leak found in 30 steps, peak") == 2
+    assert done.stderr.count("tensorblame: rank 1 of 2: no leak found in 30 steps, peak") == len(
+        WRAPPERS
+    )
     assert "Rank 1" not in done.stderr
 
     expected = [f"{name}{rank}.tbt" for name in ("fork", "loader", "shell") for rank in (0, 1)]

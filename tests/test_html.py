@@ -211,7 +211,8 @@ def fragmented(folder):
     trace.info.usage_at_refusal["cuda:0"] = DeviceUsage(
         400 * MIB, 120 * MIB, 360 * MIB, free=0, segments=[Segment(120 * MIB, blocks)] * 3
     )
-    trace.info.failure, trace.info.error = Failure("Tried to allocate"), "OutOfMemoryError"
+    trace.info.failure = Failure("CUDA out of memory. Tried to allocate 100.00 MiB.")
+    trace.info.error = "OutOfMemoryError"
     trace.sites[0] = dataclasses.replace(trace.sites[0], bytes_at_refusal=120 * MIB)
     trace.refusals["cuda:0"] = Refusal(0, 1, 100 * MIB, 360 * MIB, time_ns=10**9)
     return trace

@@ -23,7 +23,7 @@ SET_UP = """
         activations = block()
         return torch.empty(1 << 50)
     def a_few_steps():
-        for _ in range(8):
+        for _ in range(12):
             torch.ones(8).sum()
 """
 LEAK = """

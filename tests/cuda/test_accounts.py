@@ -211,3 +211,22 @@ def test_run_starts_cuda_no_earlier_than_the_script(tmp_path):
     """
     done, report = run_script(tmp_path, program)
     assert (done.returncode, [found["name"] for found in report["devices"]]) == (0, ["cpu"])
+
+
+@pytest.mark.parametrize("index", [0, 1])
+def test_no_other_device_gets_a_context_or_becomes_current(tmp_path, two_devices, index):
+    program = f"""
+        import contextlib, torch, tensorblame
+        torch.cuda.set_device({index})
+        with contextlib.suppress(RuntimeError), tensorblame.profile() as run:
+            for _ in range(7):
+                torch.ones(9, device="cuda"), run.step()
+            with contextlib.suppress(RuntimeError):
+                torch.empty(1 << 50, device="cuda")
+            tensorblame.holders()
+            raise RuntimeError("CUDA error: out of memory")
+        print(run.report().oom.device, torch.cuda.current_device())
+        print(torch._C._cuda_hasPrimaryContext({1 - index}))
+    """
+    done = python(script(tmp_path, program))
+    assert done.stdout == f"cuda:{index} {index}\nFalse\n", done.stderr

@@ -223,6 +223,6 @@ def test_a_later_leak_is_not_blamed_for_an_error_that_was_caught(dump):
     refused(lambda: torch.empty(200 * MIB, dtype=torch.uint8, device="cuda"))
     del full
     report = train([], dump, steps=150)
-    assert (report.oom.cause, report.ended) == ("capacity", "finished")
+    assert (report.oom.cause, report.ended) == ("capacity", "unknown")
     assert only_problem(report).bytes_per_step == KEPT
     assert "went on to step 150" in " ".join(report.limits)

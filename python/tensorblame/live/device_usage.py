@@ -32,16 +32,22 @@ def _read_device(index: int, properties: Any, *, with_driver: bool) -> DeviceUsa
     if with_driver:
         usage.outside = core.live_bytes(Pool.DRIVER, index)
         usage.driver_pools = core.pool_bytes(index)
-    fraction = torch_gpu.cuda_memory_fraction(index)
-    usage.knows_cap = fraction is not None
-    if fraction is not None and fraction < 1:
-        usage.cap = int(fraction * usage.total)
     uuid = getattr(properties, "uuid", None)
     reading = nvml.read_device(
         uuid and str(uuid), has_context=bool(usage.reserved or usage.outside)
     )
     usage.used, usage.free, usage.other_processes = reading
     return usage
+
+
+def _ask_cuda(index: int, usage: DeviceUsage) -> None:
+    """Only for a device in use, as it would make a context on any other."""
+    fraction = torch_gpu.cuda_memory_fraction(index)
+    usage.knows_cap = fraction is not None
+    if fraction is not None and fraction < 1:
+        usage.cap = int(fraction * usage.total)
+    if usage.free is None:
+        usage.free = torch_gpu.cuda_free_bytes(index)
 
 
 def cached_bytes() -> dict[str, int]:
@@ -61,6 +67,6 @@ def read_usage(*, with_driver: bool, after_refusal: bool) -> dict[str, DeviceUsa
     for index, usage in enumerate(devices):
         usage.segments = bounded(usage.segments)
         # Only then, as a CUDA call at any other time could spoil a graph that is being captured.
-        if after_refusal and (usage.reserved or usage.refusals) and usage.free is None:
-            usage.free = torch_gpu.cuda_free_bytes(index)
+        if after_refusal and (usage.reserved or usage.refusals):
+            _ask_cuda(index, usage)
     return {f"cuda:{index}": usage for index, usage in enumerate(devices)}

@@ -60,13 +60,13 @@ def cuda_memory_fraction(device: int) -> float | None:
     """1 where there is no cap, and None where this PyTorch cannot tell."""
     if not hasattr(_C, "_cuda_getMemoryFraction"):
         return None
-    with contextlib.suppress(RuntimeError):
+    # Some releases switch to the device for this, and do not switch back.
+    with contextlib.suppress(RuntimeError), torch.cuda.device(device):
         return float(_C._cuda_getMemoryFraction(device))
     return 1
 
 
 def cuda_free_bytes(device: int) -> int:
-    """Call it only for a device in use, as it would make a context on any other."""
     return int(torch.cuda.mem_get_info(device)[0])
 
 
