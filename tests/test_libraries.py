@@ -1,5 +1,7 @@
 """Real libraries: a planted leak is found, and healthy use gives no problem."""
 
+import functools
+
 import pytest
 import torch
 from torch import nn
@@ -100,23 +102,27 @@ def test_logits_that_a_trainer_joins_by_padding_are_named(tmp_path):
         tmp_path, use_cpu=True, report_to=[], per_device_eval_batch_size=4
     )
     trainer = Trainer(real_models.small_gpt2(), arguments, compute_metrics=lambda _: {})
-    report = record(trainer.evaluate, rows)
+    tensors = rows  # has the holder's last name, and is not what stores into it
+    report = record(trainer.evaluate, tensors)
     assert (report.findings[0].severity, report.findings[0].holder) == ("note", "all_preds.tensors")
     assert next(iter(report.devices[0].peak.categories)) == "other tensors"
 
 
 @pytest.mark.filterwarnings("ignore")
-def test_the_result_of_lightnings_predict_is_no_leak(tmp_path):
+@pytest.mark.parametrize("is_cached", [False, True])
+def test_the_result_of_lightnings_predict_is_no_leak_but_a_cache_is(tmp_path, is_cached):
     import lightning
+
+    widen = functools.lru_cache(None if is_cached else 0)(lambda inputs: inputs.repeat(1, 1000))
 
     class Task(lightning.LightningModule):
         def forward(self, inputs):
-            return inputs.repeat(1, 1000)
+            return widen(inputs).sum() if is_cached else widen(inputs)
 
     trainer = lightning.Trainer(accelerator="cpu", logger=False, default_root_dir=tmp_path)
     loader = torch.utils.data.DataLoader(torch.ones(30 * 64, 8), batch_size=64)
     report = record(lambda: trainer.predict(Task(), loader))
-    assert (report.verdict, report.findings[0].severity) == ("healthy", "note")
+    assert report.findings[0].severity == ("problem" if is_cached else "note")
 
 
 def test_a_compiled_step_is_counted_and_gets_no_further_graphs():

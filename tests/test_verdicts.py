@@ -1,6 +1,7 @@
 """What a report may claim: no OK for what it could not see, and no cause that it did not see."""
 
 import gc
+import itertools
 
 import numpy as np
 import pytest
@@ -8,7 +9,7 @@ import torch
 
 import leaks
 import tensorblame
-from support import MIB, only_problem, record, run_script, stop_scanning, traced
+from support import MIB, only_problem, problems, record, run_script, stop_scanning, traced
 from tensorblame.diagnose.rules import diagnose
 from tensorblame.live import scanner
 
@@ -126,6 +127,7 @@ class DevicePoolError(MemoryError):
     [
         RuntimeError("CUDA out of memory. Tried to allocate 2.00 GiB. GPU 0 has a total capacity"),
         RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`"),
+        RuntimeError("DefaultCPUAllocator: can't allocate memory: you tried to allocate 9 bytes."),
         RuntimeError("the database is out of memory"),
         DevicePoolError("Out of memory allocating 536,870,912 bytes"),
     ],
@@ -174,19 +176,20 @@ def test_graphs_that_wait_for_their_episodes_backward():
     assert note.fix.startswith("If a later backward() uses these graphs, they must stay.")
 
 
-def test_episodes_that_happen_to_be_longer_at_each_scan():
+@pytest.mark.parametrize("lengths", [(3, 2, 1, 4, 1, 4, 1, 5, 2, 6, 1, 4), range(10, 40)])
+def test_episodes_that_are_longer_at_each_scan(lengths):
     def program():
         policy = torch.nn.Linear(4, 1)
         optimizer = torch.optim.SGD(policy.parameters(), lr=0)
         scores = []
-        for length in (3, 2, 1, 4, 1, 4, 1, 5, 2, 6, 1, 4):
+        for length in lengths:
             for _ in range(length):
                 scores.append(policy(torch.ones(4)))
             sum(scores).backward()
             optimizer.step()
             scores.clear()
 
-    assert record(program).findings == ()
+    assert problems(record(program)) == []
 
 
 def test_a_view_is_not_blamed_for_its_neighbour():
@@ -225,3 +228,52 @@ def test_a_limit_on_address_space_is_named(tmp_path):
     """
     oom = run_script(tmp_path, program)[1]["oom"]
     assert (oom["cause"], oom["summary"].endswith("of address space")) == ("host-memory", True)
+
+
+def sorted_by_length():
+    rows = [torch.ones(length, 256) for length in range(20, 80, 2) for _ in range(16)]
+    pad = torch.nn.utils.rnn.pad_sequence
+    return {
+        "padded": (pad(rows[start : start + 16], True) for start in range(0, len(rows), 16)),
+        "loaded": torch.utils.data.DataLoader(rows, batch_size=16),
+    }
+
+
+@pytest.mark.parametrize("source", ["padded", "loaded"])
+def test_batches_that_grow_while_the_models_work_does_not(source):
+    def program(batches):
+        model = torch.nn.Linear(256, 1)
+        optimizer = torch.optim.SGD(model.parameters(), lr=0)
+        for batch in batches:
+            model(batch.mean(1)).sum().backward()
+            optimizer.step()
+
+    assert record(program, sorted_by_length()[source]).verdict == "healthy"
+
+
+@pytest.mark.parametrize(("steps", "every"), [(44, 10), (17, 12)])
+def test_a_list_that_is_cleared_now_and_then(steps, every):
+    kept, count = [], itertools.count(1)
+
+    def after_step(loss):
+        kept.extend([loss, torch.ones(MIB)] if every == 10 else [loss])
+        if next(count) % every == 0:
+            kept.clear()
+
+    assert record(training, steps, after_step).verdict == "healthy"
+
+
+def test_validation_between_epochs_does_not_end_the_scans():
+    def program():
+        model, curve = torch.nn.Linear(8, 1), []
+        optimizer = torch.optim.SGD(model.parameters(), lr=0)
+        for _ in range(6):
+            for _ in range(10):
+                curve.append(model(torch.ones(8)).sum())
+                curve[-1].backward()
+                optimizer.step()
+            with torch.no_grad():
+                for _ in range(20):
+                    model(torch.ones(8))
+
+    assert only_problem(record(program)).holder == "curve[*].grad_fn"

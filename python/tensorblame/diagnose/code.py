@@ -12,7 +12,8 @@ from tensorblame.trace.model import Frame, Trace
 from tensorblame.trace.scan import Via
 
 _ADDING = {"append", "appendleft", "add", "extend", "insert", "put", "put_nowait", "setdefault"}
-_JOINING = {"cat", "concat", "concatenate", "stack", "vstack", "hstack", "append"}
+_CONCATENATING = {"cat", "concat", "concatenate"}
+_JOINING = {*_CONCATENATING, "stack", "vstack", "hstack", "append"}
 _OTHER_REGISTRARS = {
     "register_backward_hook": ("register_hook", "register_full_backward_hook"),
     "register_backward_pre_hook": ("register_full_backward_pre_hook",),
@@ -144,6 +145,11 @@ class Code:
             return None
         return any(last_name(call.func) in _JOINING for call in _calls(node))
 
+    def is_in_joining_function(self, frame: Frame) -> bool:
+        own = (each for each in self._in_file(frame.file) if each.function == frame.function)
+        names = (last_name(call.func) for statement in own for call in _calls(statement.node))
+        return any(name in _CONCATENATING for name in names)
+
     def extends_itself(self, frame: Frame) -> bool:
         """As in `total = torch.cat([total, new])`."""
         node = self._at(frame)
@@ -203,7 +209,9 @@ class Code:
             for level, hop in enumerate(hops[: len(hops) if queue is None else queue + 1])
             if hop.via is Via.ATTRIBUTE or (level and hops[level - 1].text in MODULE_TABLES)
         ]
-        if not names:
+        root = holding.root
+        is_librarys = root.via is Via.FRAME and not self._trace.is_users(root.file)
+        if not names or (is_librarys and holding.is_owned_by_package_of(root.file)):
             return None
         keys = {
             hop.text for hop in hops[names[-1] + 1 :] if hop.via is Via.KEY and "*" not in hop.text
@@ -215,7 +223,9 @@ class Code:
             if last_name(assignment[0]) == hops[names[-1]].text
             and not _has_other_key(assignment[0], keys)
         ]
-        root, is_variable = holding.root, names[-1] == 1
+        if holding.owner and holding.owner.package:  # setting a variable changes no attribute
+            stores = [one for one in stores if one.adds or not isinstance(one.target, ast.Name)]
+        is_variable = names[-1] == 1
         for prefer in (
             lambda store: not _initialises(store),
             lambda store: store.adds,

@@ -54,6 +54,10 @@ class Evidence:
             return self.views[-1] if self.views else None
         return next((view for view in self.views if view.scan.time_ns >= refusal.time_ns), None)
 
+    def has_scan_between(self, start: int, end: int) -> bool:
+        scans = (scan for scan in self.trace.scans if scan.moment != "exit")
+        return any(start <= self.timeline.index_at(scan) < end for scan in scans)
+
     def device_of(self, site: int) -> str:
         return stand_in_device(site) if site < 0 else self.trace.sites[site].space.device
 
@@ -68,17 +72,14 @@ class Evidence:
         )
         return max(int((trace.info.capacities[device] - used) / per_step), 0)
 
-    def is_stored_into(self, holding: Holding) -> bool:
-        """By a statement of the user's."""
-        if holding not in self._is_stored_into:  # asked for each site, and it reads all the source
-            self._is_stored_into[holding] = self.code.store_into(holding, set()) is not None
-        return self._is_stored_into[holding]
-
     def belongs_to_library(self, holding: Holding) -> bool:
         """Whether only a running library function holds it, and the user stores nothing there."""
         root = holding.root
-        is_local = root.via is Via.FRAME and not self.trace.is_users(root.file)
-        return is_local and not self.is_stored_into(holding)
+        if root.via is not Via.FRAME or self.trace.is_users(root.file):
+            return False
+        if holding not in self._is_stored_into:  # asked for each site, and it reads all the source
+            self._is_stored_into[holding] = self.code.store_into(holding, set()) is not None
+        return not self._is_stored_into[holding]
 
     def claim(
         self,

@@ -19,39 +19,48 @@ from tensorblame.diagnose.scan_growth import (
 from tensorblame.diagnose.trend import largest_drop
 from tensorblame.trace.model import StepKind
 from tensorblame.trace.scan import NODE_BYTES, Group, Scan
-from tensorblame.units import size
+from tensorblame.units import MIB, size
 
 _EVEN = 0.05
+_OLD_STEPS = 3
 
 
 def _nodes(group: Group | None) -> int:
     return group.autograd_nodes if group else 0
 
 
+def _item_sites(evidence: Evidence, holding: Holding) -> list[int]:
+    shares = holding.path.groups[reference_level(holding.path)].shares if holding.piles_up else []
+    return [share.site for share in shares if share.site in evidence.timeline.by_site]
+
+
+def _items_at(evidence: Evidence, sites: list[int], sample: int) -> int:
+    return sum(evidence.timeline.by_site[site].blocks_at(sample) for site in sites)
+
+
 def _keeps_old_steps(
     evidence: Evidence, holding: Holding, scans: list[Scan], counts: list[int]
 ) -> bool:
-    """The latest step's graph alone also grows, if steps get longer, as episodes do."""
-    store = evidence.code.store_into(holding, set())
+    """The latest step's graphs alone also grow, if steps get longer, as episodes do."""
+    timeline, store = evidence.timeline, evidence.code.store_into(holding, set())
     if holding.piles_up or (store and store.adds):
-        return True
-    timeline = evidence.timeline
+        sites = _item_sites(evidence, holding)
+        made_in_a_step = sum(evidence.trace.sites[s].calls for s in sites) / evidence.trace.steps
+        if _items_at(evidence, sites, timeline.index_at(scans[-1])) >= _OLD_STEPS * made_in_a_step:
+            return True
     spans = pairwise(map(timeline.index_at, scans))
     work_before, work_after = (timeline.bytes_allocated_per_step(*span) for span in spans)
     early, late = scan_rate(scans[:2], counts[:2]), scan_rate(scans[1:], counts[1:])
     return isclose(early, late, rel_tol=_EVEN) and isclose(work_before, work_after, rel_tol=_EVEN)
 
 
-def _outlives_backward(evidence: Evidence, holding: Holding, scans: list[Scan]) -> bool:
-    """An episode collects graphs for one backward(), and is then cleared."""
-    timeline = evidence.timeline
-    first, last = timeline.index_at(scans[0]), timeline.index_at(scans[-1])
-    if all(sample.kind is StepKind.LOOP for sample in timeline.samples[first + 1 : last + 1]):
+def _is_never_cleared(evidence: Evidence, holding: Holding, first: int, last: int) -> bool:
+    """Between those samples. An episode collects graphs for one backward(), and then lets go."""
+    if all(each.kind is StepKind.LOOP for each in evidence.timeline.samples[first + 1 : last + 1]):
         return False
-    shares = holding.path.groups[reference_level(holding.path)].shares if holding.piles_up else []
-    series = [timeline.by_site[share.site] for share in shares if share.site in timeline.by_site]
-    blocks = [sum(one.blocks_at(at) for one in series) for at in range(first, last + 1)]
-    return largest_drop(blocks) * 4 <= blocks[-1]
+    sites = _item_sites(evidence, holding)
+    items = [_items_at(evidence, sites, sample) for sample in range(first, last + 1)]
+    return largest_drop(items) * 4 <= max(items)
 
 
 def graph_growth(evidence: Evidence) -> Iterator[Claim]:
@@ -71,7 +80,10 @@ def graph_growth(evidence: Evidence) -> Iterator[Claim]:
         # Nodes live in C++ and differ in size. Only the heap as a whole can be measured.
         per_node = min(max(in_use / nodes, NODE_BYTES), 4 * NODE_BYTES)
         total = round(holding.path.leaf.autograd_nodes * per_node)
-        is_kept = nodes >= 1 and _outlives_backward(evidence, holding, scans)
+        # Much that is held for an epoch matters, even if the epoch's end clears it.
+        until = timeline.index_at(scans[-1]) if total >= MIB else stretch.end - 1
+        since = timeline.index_at(scans[0])
+        is_kept = nodes >= 1 and _is_never_cleared(evidence, holding, since, until)
         if is_kept and _keeps_old_steps(evidence, holding, scans, counts):
             claim = evidence.claim(
                 holding,

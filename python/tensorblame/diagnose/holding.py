@@ -1,6 +1,7 @@
 """A holder as a report presents it: a path, and the reference on it that should go."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 from tensorblame.diagnose.paths import Key, Path, paths_of, spell_cycle, spell_trail
 from tensorblame.trace.scan import Group, Hop, Scan, Via
@@ -51,6 +52,18 @@ class Holding:
         around = self.path.hops[max(self.level - 3, 0) : self.level] if self.piles_up else []
         owners = [hop for hop in around[:-1] if hop.role in ("queue", "cache")] + around[-1:]
         return next((hop.bound for hop in owners if hop.bound), None)
+
+    @property
+    def owner(self) -> Hop | None:
+        """The object that has the last attribute on the way, if that is no plain variable."""
+        hops = self.path.hops[: self.level + 1 - self.piles_up]
+        shown = [hop for hop in hops[1:] if hop.via is not Via.NAMESPACE]
+        owners = [owner for owner, hop in pairwise(shown) if hop.via is Via.ATTRIBUTE]
+        return owners[-1] if owners else None
+
+    def is_owned_by_package_of(self, file: str) -> bool:
+        package = self.owner and self.owner.package
+        return bool(package) and f"/{package}/" in file
 
     @property
     def cycle(self) -> list[Hop]:

@@ -9,11 +9,13 @@ from tensorblame.diagnose.findings import Finding
 from tensorblame.diagnose.gravity import is_leak
 from tensorblame.diagnose.lines import allocations, file_and_line
 from tensorblame.diagnose.series import Series
+from tensorblame.diagnose.stack_roles import StackRoles
 from tensorblame.diagnose.trend import FEWEST_RISES
 from tensorblame.trace.model import Trace
 from tensorblame.units import MIB, counted, size
 
 FEWEST_STEPS = 10  # by then there are three scans, without which only tensors are seen to grow
+_TRAINING = {"backward", "optimizer"}
 _TELLING_RISES = 3
 _TELLING_SHARE = 0.1  # of the peak
 
@@ -25,6 +27,8 @@ def _too_few_steps(trace: Trace) -> str:
 def _last_rises(series: Series) -> int:
     """How many of its latest changes added blocks, if the next such would not be overdue."""
     rises = 0
+    if series.blocks[-1] <= max(series.blocks[:-1]):  # it has been here before, and gone down
+        return 0
     while rises < series.change_count and series.blocks[-rises - 1] > series.blocks[-rises - 2]:
         rises += 1
     steps = [series.steps[sample] for sample in series.samples[len(series.samples) - rises :]]
@@ -34,7 +38,7 @@ def _last_rises(series: Series) -> int:
 
 def _young_growth(evidence: Evidence) -> Iterator[str]:
     """Such as a copy of the weights for each of a few epochs, or a short last validation."""
-    trace = evidence.trace
+    trace, roles = evidence.trace, StackRoles()
     for space, peak in trace.peaks.items():
         gains: Counter[int] = Counter()
         for site, series in evidence.timeline.sites_in(space).items():
@@ -43,6 +47,9 @@ def _young_growth(evidence: Evidence) -> Iterator[str]:
                 and _TELLING_RISES <= (rises := _last_rises(series)) < FEWEST_RISES
             ):
                 gains[site] = series.bytes[-1] - series.bytes[-1 - rises]
+        # Gradients and optimizer state come in stages as layers are unfrozen.
+        for site in [site for site in gains if roles.of(trace.sites[site].stack) & _TRAINING]:
+            del gains[site]
         if gains.total() >= max(peak.bytes * _TELLING_SHARE, MIB):
             lines = [f" from {file_and_line(at)}" for at in allocations(trace, gains)]
             yield (

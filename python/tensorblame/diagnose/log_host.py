@@ -38,6 +38,7 @@ def _advice(message: Message, clues: Set[Clue]) -> Iterator[str]:
             f"Few machines have {size(message.requested)}. Print the shapes at the last line of "
             "your code in the traceback, and look for an unintended broadcast or a wrong size."
         )
+        yield "More memory, or freeing other tensors, will not help."
         return
     if message.requested:
         yield (

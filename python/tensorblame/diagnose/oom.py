@@ -19,7 +19,6 @@ _FEWEST_SAMPLES = 8
 _LARGE_SHARE = 0.25
 _ROUNDING = 20 * MIB  # the allocator asks the driver for up to this much more than the request
 _ALLOCATOR_MESSAGE = re.compile(r"[Tt]ried to allocate|Allocation on device")
-_HOST_MESSAGE = re.compile(r"^MemoryError|CPUAllocator")
 _CUDA_MESSAGE = re.compile(
     r"cuda|cu(?:blas|dnn|fft|rand|solver|sparse)|nccl|on device", re.IGNORECASE
 )
@@ -112,17 +111,19 @@ def _too_big(scene: _Scene) -> Verdict | None:
     return "request-too-big", summary, advice
 
 
-def _address_limit(failure: Failure) -> int | None:
-    """If it left less room than the host did."""
+def _address_limit(failure: Failure, request: int | None) -> int | None:
+    """If the request would have been met without it. A MemoryError does not give its request."""
     used, limit = failure.address_space or (0, 0)
-    return limit if limit and limit - used < (failure.host_available or limit) else None
+    if request is None:
+        return limit if used > limit * (1 - _LARGE_SHARE) else None
+    return limit if request < (failure.host_available or 0) else None
 
 
 def _host(scene: _Scene) -> Verdict | None:
     if scene.device != "cpu":
         return None
     advice = list(_shrink_batch(scene))
-    if limit := _address_limit(scene.failure):
+    if limit := _address_limit(scene.failure, scene.request):
         advice.append("Raise `ulimit -v`, which also counts libraries and memory that is unused.")
         return "host-memory", f"this process reached its {size(limit)} of address space", advice
     advice.append("Ask the scheduler for more memory, or use fewer workers.")
@@ -307,12 +308,14 @@ def _details(evidence: Evidence, scene: _Scene, refusal: Refusal | None) -> Iter
 
 def _failed_device(trace: Trace, message: str) -> tuple[str | None, Refusal | None]:
     """Several devices may have refused at once, and the message names the one that escaped."""
-    is_allocators = _ALLOCATOR_MESSAGE.search(message)
-    if _HOST_MESSAGE.search(message):
-        return "cpu", trace.refusals.get("cpu") if is_allocators else None
+    if message.startswith("MemoryError"):
+        return "cpu", None
+    if "CPUAllocator" in message:  # a worker's error is raised again here, with its own size
+        own = trace.refusals.get("cpu")
+        return ("cpu", own) if own and f" {own.size} bytes" in message else (None, None)
     if not _CUDA_MESSAGE.search(message):
         return None, None
-    if is_allocators:
+    if _ALLOCATOR_MESSAGE.search(message):
         named = re.search(r"(?:GPU|device) (\d+)", message)
         devices = {f"cuda:{named[1]}"} if named else trace.refusals.keys() - {"cpu"}
         if refused := devices & trace.refusals.keys():
@@ -341,21 +344,23 @@ def _scene(
     trace, composer = evidence.trace, evidence.composer
     composition = composer.at_refusal(device) if refusal else composer.at_peak(device)
     live = sum(composition.categories.values())
+    request = refusal.size if refusal else None
     others = dict(trace.info.usage_at_refusal)
     usage = others.pop(device, None) or DeviceUsage(
         trace.info.capacities.get(device, 0), live, live
     )
     if device == "cpu":
         usage.free = failure.host_available
-        if failure.address_space and _address_limit(failure):
+        if failure.address_space and _address_limit(failure, request):
             used, limit = failure.address_space
-            usage.free, usage.total = max(limit - used, 0), min(limit, usage.total)
+            # The error may have freed some as it unwound.
+            usage.free = min(max(limit - used, 0), request or limit)
+            usage.total = min(limit, usage.total)
     elif not refusal:
         live = min(trace.peak_bytes(tensor_space(device)), usage.allocated)
     problems = [f for f in findings if f.device == device and f.severity == "problem"]
     if refusal and trace.goes_on_after(refusal):
         problems = [finding for finding in problems if _was_there(finding, composition)]
-    request = refusal.size if refusal else None
     return _Scene(
         device,
         request,

@@ -10,7 +10,7 @@ from tensorblame.diagnose.paths import MODULE_ROLES, MODULE_TABLES
 from tensorblame.diagnose.site_growth import Growth, growing_sites
 from tensorblame.diagnose.timeline import Stretch
 from tensorblame.diagnose.trend import FEWEST_RISES, Trend, find_trend
-from tensorblame.trace.model import Frame, Site, Space, StepKind
+from tensorblame.trace.model import Frame, Space, StepKind
 from tensorblame.trace.scan import Via
 from tensorblame.units import KIB, MIB, size
 
@@ -53,19 +53,24 @@ def _without_changing_shapes(
     allocated = evidence.timeline.bytes_allocated_per_step
     explained = sum(growth.gain(start, last) for growth in replaced) / 2
     others_are_flat = allocated(middle, last) - allocated(start, middle) < explained * 1.25
-    has_model = any(map(runs_in_module, evidence.trace.sites))
 
-    def is_batch_or_activation(site: Site) -> bool:
-        return runs_in_module(site) or has_frame(site, "/torch/utils/data/")
+    def joins_with_padding(index: int, frame: Frame) -> bool:
+        """Such a function concatenates where it can, and else copies into a larger block."""
+        is_own_function = growing[index].relay or not evidence.trace.is_users(frame.file)
+        in_model = runs_in_module(evidence.trace.sites[index])
+        return (
+            bool(is_own_function) and not in_model and evidence.code.is_in_joining_function(frame)
+        )
 
-    def accumulates(site: int) -> bool:
-        frame = evidence.trace.sites[site].stack
+    def accumulates(index: int) -> bool:
+        site = evidence.trace.sites[index]
+        if has_frame(site, "/torch/utils/data/"):  # which stacks each batch afresh
+            return False
+        frame = site.stack
         joins = evidence.code.joins_tensors(frame) if frame else None
-        if frame and joins:
+        if frame and (joins or joins_with_padding(index, frame)):
             return others_are_flat or evidence.code.extends_itself(frame)
-        # Joining by hand, as with padding, makes a larger block and copies into it.
-        by_hand = has_model and not is_batch_or_activation(evidence.trace.sites[site])
-        return others_are_flat and (by_hand or (joins is None and len(replaced) <= 2))
+        return joins is None and others_are_flat and len(replaced) <= 2
 
     return {site: g for site, g in growing.items() if g.gains_blocks or accumulates(site)}
 
@@ -138,13 +143,8 @@ def _excuse(
     if holding and finished and is_local and is_output and not keeps_graph:
         return f"only while {holding.root.text}() runs"
     loop = timeline.samples[stretch.end - 1].loop
-    is_librarys = loop is not None and not trace.is_users(loop.file)
-    if (
-        holding
-        and finished
-        and is_librarys
-        and not (keeps_graph or evidence.is_stored_into(holding))
-    ):
+    librarys_loop = loop.file if loop and not trace.is_users(loop.file) else ""
+    if holding and finished and not keeps_graph and holding.is_owned_by_package_of(librarys_loop):
         return "in the results of a library's loop that has ended"
     if stretch.end < len(timeline.samples) and not (keeps_graph or is_output):
         return "in a loop that has ended"
@@ -216,6 +216,8 @@ def tensor_growth(evidence: Evidence) -> Iterator[Claim]:
                 continue
             claimed.update(growing, *(growth.relay for growth in growing.values()))
             start = min(growth.trend.start for growth in growing.values())
+            if stretch.one_loop and not evidence.has_scan_between(start, stretch.end):
+                start = evidence.timeline.first_of_loop(stretch)  # its earlier runs did the same
             for blame in share_out(evidence, growing, start):
                 if claim := _claim(evidence, space, stretch, growing, blame):
                     yield claim

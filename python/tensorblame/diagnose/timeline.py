@@ -112,6 +112,10 @@ class Timeline:
             )
         ]
 
+    def first_of_loop(self, stretch: Stretch) -> int:
+        """The first sample of any run of the stretch's loop."""
+        return list(map(_source, self.samples)).index(_source(self.samples[stretch.start]))
+
     def has_steps_of(self, kind: StepKind) -> bool:
         return any(sample.kind is kind for sample in self.samples)
 

@@ -79,6 +79,14 @@ def _title(kind: type, item: Any) -> str:
     return type_name(item if inherits(type, kind) else kind)
 
 
+def _package(kind: type) -> str:
+    try:
+        module = vars(type)["__module__"].__get__(kind)
+    except AttributeError:
+        return ""
+    return module.partition(".")[0] if type(module) is str and module != "builtins" else ""
+
+
 def describe(raw: "RawHop", roles_by_id: dict[int, str] | None = None) -> Hop:
     via, text, kind, item, file = raw
     if kind is None:
@@ -86,4 +94,6 @@ def describe(raw: "RawHop", roles_by_id: dict[int, str] | None = None) -> Hop:
     if via in (Via.NATIVE, Via.CYCLE):
         text = text.rpartition("<locals>.")[2]
     role = (roles_by_id or {}).get(id(item)) or _role(kind, item)
-    return Hop(Via(via), text, _title(kind, item), role, bound=_bound(kind, item))
+    return Hop(
+        Via(via), text, _title(kind, item), role, bound=_bound(kind, item), package=_package(kind)
+    )

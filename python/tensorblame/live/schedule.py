@@ -42,6 +42,7 @@ class Schedule:
         self._scans = 0
         self._last: Progress | None = None
         self._rested_at_ns = 0
+        self._grew_in_training = False
         self._refusal_scans = 0
         self._rested_from_refusal_at_ns = 0
 
@@ -84,6 +85,10 @@ class Schedule:
         self._last = after
         self._rested_at_ns = _rested_at(before, after)
         self.watch = Watch(after.ticks + self._gap, 0, 0, self.watch.step_kind)
+        # A validation loop between two epochs says nothing about what training leaves behind.
+        if before.step_kind + 1 >= self.watch.step_kind:
+            self._grew_in_training = unseen_growth
+        unseen_growth |= self._grew_in_training
         # The recorder sees neither workers nor autograd nodes, so those are looked at regardless.
         if not (self._scans < _EARLY_SCANS or source_changed or unseen_growth):
             self.watch = self.watch._replace(

@@ -36,6 +36,7 @@ class Hop:
     role: str = ""  # what the object is to a diagnosis; live/roles.py lists them
     file: str = ""  # of a root
     bound: int | None = None  # the most items that the container will ever take
+    package: str = ""  # that defines the type, unless it is built in
 
 
 class Share(NamedTuple):
