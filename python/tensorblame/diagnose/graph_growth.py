@@ -5,6 +5,7 @@ as long as nodes multiply, so they alone can tell that it still does.
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import pairwise
 from math import isclose
 
@@ -56,8 +57,6 @@ def _keeps_old_steps(
 
 def _is_never_cleared(evidence: Evidence, holding: Holding, first: int, last: int) -> bool:
     """Between those samples. An episode collects graphs for one backward(), and then lets go."""
-    if all(each.kind is StepKind.LOOP for each in evidence.timeline.samples[first + 1 : last + 1]):
-        return False
     sites = _item_sites(evidence, holding)
     items = [_items_at(evidence, sites, sample) for sample in range(first, last + 1)]
     return largest_drop(items) * 4 <= max(items)
@@ -66,16 +65,19 @@ def _is_never_cleared(evidence: Evidence, holding: Holding, first: int, last: in
 def graph_growth(evidence: Evidence) -> Iterator[Claim]:
     timeline = evidence.timeline
     for stretch in timeline.main_stretches():
-        last, views = timeline.samples[stretch.end - 1], views_in_steps(evidence, stretch.end)
+        last = timeline.samples[stretch.end - 1]
+        views = views_in_steps(evidence, stretch.end, trained=True)
         # Between the passes of a mere loop, a graph may just be waiting for its backward().
         if last.kind is StepKind.LOOP or len(views) < SCANS_COMPARED:
             continue
-        holding = fastest_growing(views, _nodes)
+        scans = [view.scan for view in views]
+        # Validation between epochs adds steps and no nodes, which makes the growth look uneven.
+        trained = [replace(scan, step=timeline.training_steps_at(scan)) for scan in scans]
+        holding = fastest_growing(views, _nodes) or fastest_growing(views, _nodes, clocked=trained)
         if holding is None or (holding.bound and holding.piles_up):
             continue
-        scans, key = [view.scan for view in views], holding.path.key
-        counts = [_nodes(view.groups.get(key)) for view in views]
-        nodes = scan_rate(scans, counts)
+        counts = [_nodes(view.groups.get(holding.path.key)) for view in views]
+        nodes = (counts[-1] - counts[0]) / (scans[-1].step - scans[0].step)
         in_use = scan_rate(scans, [scan.host.malloc_besides_tensors for scan in scans])
         # Nodes live in C++ and differ in size. Only the heap as a whole can be measured.
         per_node = min(max(in_use / nodes, NODE_BYTES), 4 * NODE_BYTES)
@@ -83,7 +85,8 @@ def graph_growth(evidence: Evidence) -> Iterator[Claim]:
         # Much that is held for an epoch matters, even if the epoch's end clears it.
         until = timeline.index_at(scans[-1]) if total >= MIB else stretch.end - 1
         since = timeline.index_at(scans[0])
-        is_kept = nodes >= 1 and _is_never_cleared(evidence, holding, since, until)
+        is_steady = counts[-1] - counts[0] >= trained[-1].step - trained[0].step
+        is_kept = is_steady and _is_never_cleared(evidence, holding, since, until)
         if is_kept and _keeps_old_steps(evidence, holding, scans, counts):
             claim = evidence.claim(
                 holding,

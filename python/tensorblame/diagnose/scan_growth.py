@@ -21,20 +21,30 @@ def scan_rate(scans: Sequence[Scan], values: Sequence[int]) -> float:
     return (values[-1] - values[0]) / (scans[-1].step - scans[0].step)
 
 
-def views_in_steps(evidence: Evidence, end: int) -> list[ScanView]:
-    """The last few scans before that sample, each at a later step than the one before."""
+def views_in_steps(evidence: Evidence, end: int, *, trained: bool = False) -> list[ScanView]:
+    """The last few scans before that sample, each at a later step than the one before. With
+    `trained`, at a later training step."""
+    timeline = evidence.timeline
+
+    def is_before(one: Scan, other: Scan) -> bool:
+        training = timeline.training_steps_at
+        return one.step < other.step and (not trained or training(one) < training(other))
+
     views: list[ScanView] = []
     for view in reversed(evidence.views):
-        in_time = 0 <= evidence.timeline.index_at(view.scan) < end and view.scan.moment == "step"
-        if in_time and (not views or view.scan.step < views[0].scan.step):
+        in_time = 0 <= timeline.index_at(view.scan) < end and view.scan.moment == "step"
+        if in_time and (not views or is_before(view.scan, views[0].scan)):
             views.insert(0, view)
     return views[-SCANS_COMPARED:]
 
 
-def fastest_growing(views: list[ScanView], amount: Callable[[Group | None], int]) -> Holding | None:
+def fastest_growing(
+    views: list[ScanView], amount: Callable[[Group | None], int], *, clocked: Sequence[Scan] = ()
+) -> Holding | None:
+    """`clocked` has the same scans, if their steps are to be counted in another way."""
     if len(views) < 2:
         return None
-    scans = [view.scan for view in views]
+    scans = clocked or [view.scan for view in views]
     rates = {
         path: scan_rate(scans, [amount(view.groups.get(path.key)) for view in views])
         for path in views[-1].paths

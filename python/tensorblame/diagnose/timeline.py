@@ -122,6 +122,13 @@ class Timeline:
     def trains_after(self, stretch: Stretch) -> bool:
         return any(sample.kind is not StepKind.LOOP for sample in self.samples[stretch.end :])
 
+    def training_steps_at(self, scan: Scan) -> int:
+        """Its steps, less the passes through mere loops."""
+        samples = self.samples[: self.index_at(scan) + 1]
+        lengths = map(sub, self.steps, [0, *self.steps])
+        pairs = zip(samples, lengths, strict=False)
+        return sum(length for sample, length in pairs if sample.kind is not StepKind.LOOP)
+
     def index_at(self, scan: Scan) -> int:
         """The last sample before the scan, or -1."""
         return bisect_right(self._times, scan.time_ns) - 1
