@@ -15,7 +15,7 @@ from tensorblame.trace.model import Trace
 from tensorblame.units import MIB, counted, size
 
 FEWEST_STEPS = 10  # by then there are three scans, without which only tensors are seen to grow
-_TRAINING = {"backward", "optimizer"}
+_TRAINING = {"backward", "optimizer"}  # their tensors come in stages as layers are unfrozen
 _TELLING_RISES = 3
 _TELLING_SHARE = 0.1  # of the peak
 
@@ -42,14 +42,10 @@ def _young_growth(evidence: Evidence) -> Iterator[str]:
     for space, peak in trace.peaks.items():
         gains: Counter[int] = Counter()
         for site, series in evidence.timeline.sites_in(space).items():
-            if (
-                space.holds_tensors
-                and _TELLING_RISES <= (rises := _last_rises(series)) < FEWEST_RISES
-            ):
+            rises = _last_rises(series) if space.holds_tensors else 0
+            is_young = _TELLING_RISES <= rises < FEWEST_RISES
+            if is_young and not roles.of(trace.sites[site].stack) & _TRAINING:
                 gains[site] = series.bytes[-1] - series.bytes[-1 - rises]
-        # Gradients and optimizer state come in stages as layers are unfrozen.
-        for site in [site for site in gains if roles.of(trace.sites[site].stack) & _TRAINING]:
-            del gains[site]
         if gains.total() >= max(peak.bytes * _TELLING_SHARE, MIB):
             lines = [f" from {file_and_line(at)}" for at in allocations(trace, gains)]
             yield (

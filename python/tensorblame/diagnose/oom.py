@@ -1,12 +1,12 @@
 """The post-mortem: why an out-of-memory error ended the run, and what would help."""
 
-import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
 from tensorblame.diagnose.composition import GROW_WITH_BATCH, OPTIMIZER, OTHER, PARAMETERS
 from tensorblame.diagnose.evidence import Evidence
+from tensorblame.diagnose.failed_device import failed_device
 from tensorblame.diagnose.findings import Cause, Composition, Finding, OutOfMemory
 from tensorblame.diagnose.inventory import inventory
 from tensorblame.diagnose.lines import file_and_line, places, users_frame
@@ -18,10 +18,6 @@ _TELLING_SHARE = 0.1  # of the device; freeing less would only put the failure o
 _FEWEST_SAMPLES = 8
 _LARGE_SHARE = 0.25
 _ROUNDING = 20 * MIB  # the allocator asks the driver for up to this much more than the request
-_ALLOCATOR_MESSAGE = re.compile(r"[Tt]ried to allocate|Allocation on device")
-_CUDA_MESSAGE = re.compile(
-    r"cuda|cu(?:blas|dnn|fft|rand|solver|sparse)|nccl|on device", re.IGNORECASE
-)
 
 Verdict = tuple[Cause, str, list[str]]
 
@@ -306,28 +302,6 @@ def _details(evidence: Evidence, scene: _Scene, refusal: Refusal | None) -> Iter
             yield f"largest holders: {', '.join(named)}"
 
 
-def _failed_device(trace: Trace, message: str) -> tuple[str | None, Refusal | None]:
-    """Several devices may have refused at once, and the message names the one that escaped."""
-    if message.startswith("MemoryError"):
-        return "cpu", None
-    if "CPUAllocator" in message:  # a worker's error is raised again here, with its own size
-        own = trace.refusals.get("cpu")
-        return ("cpu", own) if own and f" {own.size} bytes" in message else (None, None)
-    if not _CUDA_MESSAGE.search(message):
-        return None, None
-    if _ALLOCATOR_MESSAGE.search(message):
-        named = re.search(r"(?:GPU|device) (\d+)", message)
-        devices = {f"cuda:{named[1]}"} if named else trace.refusals.keys() - {"cpu"}
-        if refused := devices & trace.refusals.keys():
-            device = max(refused, key=lambda name: trace.refusals[name].time_ns)
-            return device, trace.refusals[device]
-        if "Tried to allocate" in message:  # that allocator would have reported it
-            return None, None
-    usage = trace.info.usage_at_refusal
-    in_use = [name for name in usage if usage[name].reserved] or list(usage)
-    return min(in_use, key=lambda name: usage[name].free or 0, default=None), None
-
-
 def _was_there(finding: Finding, composition: Composition) -> bool:
     """Growth that came after the refusal did not cause it."""
     held = sum(at.bytes for at in composition.lines if (at.file, at.line) in places(finding))
@@ -379,7 +353,7 @@ def out_of_memory(evidence: Evidence, findings: Sequence[Finding]) -> OutOfMemor
     failure = evidence.trace.info.failure
     if failure is None:
         return None
-    device, refusal = _failed_device(evidence.trace, failure.message)
+    device, refusal = failed_device(evidence.trace, failure.message)
     if device is None:
         return unexplained_failure(evidence.trace, "no device was seen to run out in this process")
     scene = _scene(evidence, failure, findings, device, refusal)
