@@ -35,7 +35,12 @@ core = Extension(
     include_dirs=["src"],
     define_macros=[("_GNU_SOURCE", "1")],
     libraries=["dl", "pthread"],
-    extra_compile_args=["-std=c11", "-fvisibility=hidden", *code_flags],
+    extra_compile_args=[
+        "-std=c11",
+        "-fvisibility=hidden",
+        "-Werror=implicit-function-declaration",
+        *code_flags,
+    ],
     extra_link_args=code_flags,
 )
 

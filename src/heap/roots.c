@@ -87,13 +87,9 @@ static void add_thread(struct graph *graph, PyThreadState *thread, position_arra
 void roots_add_unwound(struct graph *graph, PyObject *frame_objects) {
     position_array frames = {0};
     for (Py_ssize_t i = 0; i < PyList_GET_SIZE(frame_objects); i++) {
-        PyObject *object = PyList_GET_ITEM(frame_objects, i);
-        if (!PyFrame_Check(object))
-            continue;
-        struct position position = {.code = PyFrame_GetCode((PyFrameObject *)object),
-                                    .frame = cpython_frame_of(object)};
-        Py_DECREF(position.code); /* the frame keeps it alive */
-        graph_check(graph, !position.frame || ARRAY_PUSH(frames, position));
+        struct position position = {.frame = cpython_frame_of(PyList_GET_ITEM(frame_objects, i))};
+        if (position.frame && cpython_position(position.frame, &position))
+            graph_check(graph, ARRAY_PUSH(frames, position));
     }
     add_frames(graph, frames.at, frames.count, COST_USER_FRAME);
     ARRAY_RELEASE(frames);
