@@ -40,8 +40,8 @@ class Trainer:
             self.optimizer.zero_grad()
             self.loss(images, labels).backward()
             self.optimizer.step()
-            with torch.set_grad_enabled(not self.fixed):
-                val_loss = self.loss(*held_out)
+            loss = self.loss(*held_out)
+            val_loss = loss.item() if self.fixed else loss
             self.history["val_loss"].append(val_loss)
 
 
