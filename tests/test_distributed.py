@@ -89,8 +89,7 @@ def test_a_leak_on_one_rank_under_torchrun(tmp_path):
     own = json.loads((tmp_path / "run.rank1.json").read_text())
     assert (own["world_size"], own["ranks"][0]["rank"], own["verdict"]) == (2, 1, "problem")
 
-    # A healthy rank's heap may fragment for a while, which is a note.
-    (finding,) = (each for each in merged(tmp_path)["findings"] if each["severity"] == "problem")
+    (finding,) = merged(tmp_path)["findings"]
     assert (finding["ranks"], finding["holder"]) == ([1], "outputs[*]")
     assert finding["bytes_per_step"] == MIB
     text = cli("report", "--fail-on-leak", ".", cwd=tmp_path)

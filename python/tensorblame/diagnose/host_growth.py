@@ -30,6 +30,7 @@ HEAP_ITSELF = "the heap itself"  # the cause of growth that no object accounts f
 _SLOWEST, _SMALLEST, _LARGE = 8 * KIB, MIB, 256 * MIB
 # With no holder to point at, warm-up in libraries and in malloc must be left well behind.
 _SLOWEST_UNHELD, _SMALLEST_UNHELD = 64 * KIB, 6 * MIB
+_SETTLING = 32 * MIB  # the free space that a healthy heap may gain in its first steps
 
 
 def _resident_trend(evidence: Evidence, stretch: Stretch) -> Trend | None:
@@ -134,7 +135,7 @@ def _native_claim(evidence: Evidence, rate: float, total: int) -> Claim:
 
 def _fragmentation_claim(
     evidence: Evidence, views: list[ScanView], rate: float, total: int
-) -> Claim:
+) -> Claim | None:
     """The blocks that stay, however small, are what keeps the freed space from being reused."""
 
     def kept_blocks(group: Group | None) -> int:
@@ -142,6 +143,8 @@ def _fragmentation_claim(
         return sum(blocks for site, _, blocks, _ in shares if evidence.device_of(site) == "cpu")
 
     holding = fastest_growing(views, kept_blocks)
+    if holding is None and total < _SETTLING:
+        return None
     claim = evidence.claim(
         holding,
         # With nothing to split it up, a heap mostly settles after a while.
@@ -190,8 +193,8 @@ def _claims(evidence: Evidence, stretch: Stretch) -> Iterator[Claim]:
     if rate >= max(_SLOWEST_UNHELD, trend.per_step / 3) and total >= _SMALLEST_UNHELD:
         if heap_rate >= free_rate:
             yield _native_claim(evidence, rate, total)
-        else:
-            yield _fragmentation_claim(evidence, views, rate, total)
+        elif claim := _fragmentation_claim(evidence, views, rate, total):
+            yield claim
 
 
 def host_growth(evidence: Evidence) -> Iterator[Claim]:
