@@ -29,5 +29,5 @@ def failed_device(trace: Trace, message: str) -> tuple[str | None, Refusal | Non
         if "Tried to allocate" in message:  # that allocator would have reported it
             return None, None
     usage = trace.info.usage_at_refusal
-    in_use = [name for name in usage if usage[name].reserved] or list(usage)
+    in_use = [name for name in usage if usage[name].reserved or usage[name].refusals] or list(usage)
     return min(in_use, key=lambda name: usage[name].free or 0, default=None), None
