@@ -6,6 +6,7 @@ from tensorblame.extension import core
 from tensorblame.live import host
 from tensorblame.live.checkup_driver import driver_problems
 from tensorblame.live.cuda import CudaWatch
+from tensorblame.live.driver_detail import DriverDetail
 from tensorblame.live.heap import adopt_cpu_tensors
 from tensorblame.live.hidden import Census, take_census
 from tensorblame.live.journal import Journal
@@ -21,7 +22,9 @@ from tensorblame.trace.scan import Moment
 
 
 class Attachment:
-    def __init__(self, journal: Journal, *, has_earlier_tensors: bool, kernels: bool) -> None:
+    def __init__(
+        self, journal: Journal, *, has_earlier_tensors: bool, detail: DriverDetail
+    ) -> None:
         torch_hooks.install_hooks()
         self._journal = journal
         self._scanner = Scanner(self._inspect_models)
@@ -31,7 +34,7 @@ class Attachment:
         journal.info.capacities["cpu"] = host.memory_limit()
         if has_earlier_tensors:
             core.call_paused(lambda _: self._scan(adopt_cpu_tensors))
-        self._cuda = CudaWatch(journal, kernels=kernels)
+        self._cuda = CudaWatch(journal, detail)
         core.on_pause(self._on_pause)
         self._stop_counting = torch_hooks.count_optimizer_steps()
 

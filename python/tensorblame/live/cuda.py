@@ -6,6 +6,7 @@ from collections.abc import Callable
 from tensorblame.errors import say
 from tensorblame.extension import core
 from tensorblame.live.device_usage import read_usage
+from tensorblame.live.driver_detail import DriverDetail
 from tensorblame.live.journal import Journal
 from tensorblame.live.torch_api import gpu as torch_gpu
 from tensorblame.trace.block_map import bytes_in
@@ -32,9 +33,9 @@ def _queue_once() -> None:
 class CudaWatch:
     """Waits for the program to start CUDA, since starting it here would change the program."""
 
-    def __init__(self, journal: Journal, *, kernels: bool) -> None:
+    def __init__(self, journal: Journal, detail: DriverDetail) -> None:
         self._journal, self._info = journal, journal.info
-        self._kernels = kernels
+        self._kernels = detail.kernels
         self._has_joined = self._is_subscribed = False
         self._profiler_ran = torch_gpu.profiler_is_running()
         self._gaps: dict[tuple[str, Pool], int] = {}

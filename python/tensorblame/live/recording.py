@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, ClassVar
 
 from tensorblame.errors import NestingError, say
 from tensorblame.extension import core
+from tensorblame.live.driver_detail import DriverDetail
 from tensorblame.live.failure import ThreadErrorHook, out_of_memory_message
 from tensorblame.live.import_hook import ImportWatch
 from tensorblame.live.journal import Journal
@@ -48,7 +49,8 @@ class Recording:
         program: str | None = None,
         users_path: str | None = None,
     ) -> None:
-        self._started_by, self._kernels = started_by, kernels
+        self._started_by = started_by
+        self._detail = DriverDetail(kernels, full=cap == 0, silent=gives_way)
         self._gives_way = gives_way  # to a recording that the program asks for by name
         self._attachment: Attachment | None = None
         self._had_torch = "torch" in sys.modules
@@ -179,7 +181,7 @@ class Recording:
                 from tensorblame.live.attachment import Attachment
 
             self._attachment = Attachment(
-                self._journal, has_earlier_tensors=self._had_torch, kernels=self._kernels
+                self._journal, has_earlier_tensors=self._had_torch, detail=self._detail
             )
             detach = self._attachment.detach
             self._undo.callback(self._journal.guard, "ending the recording", detach)
