@@ -1,10 +1,11 @@
 """However long a job runs, the recorder stays small, and does not blame the job for itself."""
 
+import random
 import threading
 
 import torch
 
-from support import MIB, problems, traced
+from support import MIB, problems, stop_scanning, traced
 from tensorblame.extension import core
 from tensorblame.report import report_on
 
@@ -67,3 +68,20 @@ def test_many_sites_that_change_at_every_step_leave_fewer_samples_and_the_leak()
     assert sum(len(sample.changes) for sample in trace.samples) <= 400_000 + sites
     assert trace.steps == 600
     assert [finding.bytes_per_step for finding in problems(report_on(trace))] == [MIB // 4]
+
+
+def test_very_many_blocks_of_all_sizes_come_and_go_in_any_order():
+    """Enough for the table of blocks to turn dense, and to grow several times after that."""
+    sizes = [4, 64, MIB - 2, MIB - 1, MIB, 3 * MIB]
+    choices = random.Random(0).choices(sizes, [200_000, 200_000, 5, 5, 5, 5], k=600_000)
+    kept = []
+
+    def program():
+        stop_scanning()
+        kept.extend(torch.empty(size, dtype=torch.uint8) for size in choices)
+        random.Random(1).shuffle(kept)
+        del kept[200_000:]
+
+    (site,) = own_sites(traced(program, cap=20 * MIB))  # so that it goes through a checkpoint
+    assert (site.calls, site.total) == (len(choices), sum(choices))
+    assert (site.live_blocks, site.live_bytes) == (len(kept), sum(map(len, kept)))

@@ -2,8 +2,6 @@ from collections.abc import Callable
 from types import GetSetDescriptorType
 from typing import TypeAlias
 
-from typing_extensions import Buffer
-
 # Recording. All but the first four do nothing while no recording runs.
 
 def set_origins(rules: list[tuple[bytes, int]], /) -> None:
@@ -71,7 +69,7 @@ def files_since(first_frame: int, /) -> tuple[list[str], int]:
 # Decoding
 
 def decode(
-    slot: Buffer, commit: int, most_events: int, /
+    read: Callable[[int], bytes], commit: int, most_events: int, /
 ) -> tuple[
     int,  # a trace.slots.Outcome
     bool,  # whether it got as far as a reading of the clock
@@ -87,7 +85,8 @@ def decode(
     list[tuple[int, bytes]],  # notes: key, content
     bytes,  # the latest events, as trace.events reads them
 ]:
-    """Raises OverflowError, whose text is the limit, if the slot holds too much of something."""
+    """`read` gives the slot's bytes in order, as a file's does. Raises OverflowError, whose text is
+    the limit, if the slot holds too much of something."""
 
 # Scanning
 

@@ -34,6 +34,10 @@ void pages_release(struct pages *pages) {
     *pages = (struct pages){0};
 }
 
+void pages_discard(struct pages *pages, size_t size) {
+    ASAN_POISON_MEMORY_REGION(pages->start, size);
+}
+
 #else
 
 #include <sys/mman.h>
@@ -61,6 +65,10 @@ void pages_release(struct pages *pages) {
     if (pages->start)
         munmap(pages->start, pages->size);
     *pages = (struct pages){0};
+}
+
+void pages_discard(struct pages *pages, size_t size) {
+    madvise(pages->start, size, MADV_DONTNEED);
 }
 
 #endif

@@ -18,6 +18,9 @@ struct pages {
 bool pages_grow(struct pages *pages, size_t size);
 void pages_release(struct pages *pages);
 
+/* Gives back the first `size` bytes, a whole number of pages, which must not be used again. */
+void pages_discard(struct pages *pages, size_t size);
+
 /* New pages are zeroed. False if the system has no memory; the old pages then stay valid. */
 static inline bool pages_reserve(struct pages *pages, size_t size) {
     return size <= pages->size || pages_grow(pages, size);

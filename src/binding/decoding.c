@@ -90,21 +90,39 @@ static PyObject *state_as_tuple(const struct state *state, const struct event_lo
                          list_of(state, state->notes.count, note_at), events_as_bytes(log));
 }
 
+struct python_reader {
+    PyObject *read;
+    PyThreadState *thread; /* decoding runs without the GIL */
+};
+
+/* A failure leaves its exception set. */
+static size_t read_from_python(void *context, uint8_t *bytes, size_t size) {
+    struct python_reader *reader = context;
+    PyEval_RestoreThread(reader->thread);
+    PyObject *piece = PyObject_CallFunction(reader->read, "n", (Py_ssize_t)size);
+    char *content;
+    Py_ssize_t length = 0;
+    if (piece && PyBytes_AsStringAndSize(piece, &content, &length) == 0)
+        memcpy(bytes, content, Py_MIN((size_t)length, size));
+    Py_XDECREF(piece);
+    reader->thread = PyEval_SaveThread();
+    return Py_MIN((size_t)length, size);
+}
+
 static PyObject *decode(PyObject *module, PyObject *args) {
-    Py_buffer slot;
+    struct python_reader reader;
     unsigned long long commit, most_events;
-    if (!PyArg_ParseTuple(args, "y*KK", &slot, &commit, &most_events))
+    if (!PyArg_ParseTuple(args, "OKK", &reader.read, &commit, &most_events))
         return NULL;
     struct event_log log = {.capacity = most_events};
     struct state *state = calloc(1, sizeof *state);
     struct decoding result = {.outcome = DECODED_NO_MEMORY};
     if (state) {
-        PyThreadState *thread = PyEval_SaveThread();
-        result = decode_slot(state, &log, slot.buf, (size_t)slot.len, commit);
-        PyEval_RestoreThread(thread);
+        reader.thread = PyEval_SaveThread();
+        result = decode_slot(state, &log, (struct slot_reader){read_from_python, &reader}, commit);
+        PyEval_RestoreThread(reader.thread);
     }
-    PyBuffer_Release(&slot);
-    PyObject *tuple = state_as_tuple(state, &log, result);
+    PyObject *tuple = PyErr_Occurred() ? NULL : state_as_tuple(state, &log, result);
     if (state)
         state_release(state);
     free(state);

@@ -217,7 +217,7 @@ void recorder_adopt(enum pool pool, int device, uint64_t address, uint64_t size)
         return;
     enum pool keyed_in = pool == POOL_SEGMENTS ? POOL_DRIVER : pool;
     struct whereabouts where = {.stack = stacks_marker(&now.state, 0, "<before recording>")};
-    leave(ledger_block(&now.state.ledger, keyed_in, address) ||
+    leave(ledger_block(&now.state.ledger, keyed_in, address).site != NO_ID ||
           add_block(site_in(where, pool, device), keyed_in, address, size));
 }
 
@@ -369,11 +369,10 @@ struct found_block recorder_find_tensor(uint64_t address) {
     struct found_block found = {NO_ID, 0};
     if (!enter())
         return found;
-    const struct map_entry *block = ledger_block(&now.state.ledger, POOL_CUDA_TENSORS, address);
-    if (!block)
+    struct block block = ledger_block(&now.state.ledger, POOL_CUDA_TENSORS, address);
+    if (block.site == NO_ID)
         block = ledger_block(&now.state.ledger, POOL_CPU_TENSORS, address);
-    if (block)
-        found = (struct found_block){block->id, block->amount};
+    found = (struct found_block){block.site, block.size};
     leave(true);
     return found;
 }

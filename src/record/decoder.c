@@ -13,7 +13,11 @@ static const struct limit {
 struct decoder {
     struct state *state;
     struct event_log *log;
-    const uint8_t *next, *end;
+    struct slot_reader reader;
+    ARRAY(uint8_t) buffer;
+    const uint8_t *next, *end; /* what is left of the buffer */
+    uint64_t length, unread;   /* of the slot: how much has been read, and how much has not */
+    bool has_no_memory;
     uint64_t addresses[POOL_COUNT];
     uint64_t checksum, kernel_start_ns, clock_ns;
     bool malformed; /* once set, the numbers read mean nothing and must not be used */
@@ -34,6 +38,32 @@ static __attribute__((cold)) void run_out(struct decoder *decoder) {
     decoder->malformed = true;
 }
 
+/* Reads on until `wanted` bytes are at hand, or the slot has ended. It moves the buffer. */
+static __attribute__((noinline)) void read_more(struct decoder *decoder, size_t wanted) {
+    enum { PIECE = 256 * 1024 };
+    size_t kept = (size_t)(decoder->end - decoder->next);
+    memmove(decoder->buffer.at, decoder->next, kept);
+    while (kept < wanted && decoder->unread > 0) {
+        size_t size = decoder->unread < PIECE ? decoder->unread : PIECE, count = 0;
+        if (ARRAY_RESERVE(decoder->buffer, kept + size))
+            count = decoder->reader.read(decoder->reader.context, decoder->buffer.at + kept, size);
+        else
+            decoder->has_no_memory = true;
+        decoder->unread = count ? decoder->unread - count : 0;
+        decoder->length += count;
+        kept += count;
+    }
+    decoder->next = decoder->buffer.at;
+    decoder->end = decoder->buffer.at + kept;
+}
+
+/* Returns how many bytes are at hand, which is fewer than `wanted` only at the end of the slot. */
+static size_t have_bytes(struct decoder *decoder, size_t wanted) {
+    if ((size_t)(decoder->end - decoder->next) < wanted && decoder->unread > 0)
+        read_more(decoder, wanted);
+    return (size_t)(decoder->end - decoder->next);
+}
+
 static void check_limit(struct decoder *decoder, size_t total, struct limit limit) {
     if (!decoder->malformed && total > limit.most) {
         decoder->limit = limit.text;
@@ -41,10 +71,10 @@ static void check_limit(struct decoder *decoder, size_t total, struct limit limi
     }
 }
 
-static __attribute__((noinline)) size_t number_near_end(const struct decoder *decoder,
-                                                        uint64_t *value) {
+static __attribute__((noinline)) size_t number_near_end(struct decoder *decoder, uint64_t *value) {
     uint8_t padded[LONGEST_NUMBER] = {0};
-    size_t left = (size_t)(decoder->end - decoder->next);
+    size_t left = have_bytes(decoder, LONGEST_NUMBER);
+    left = left < LONGEST_NUMBER ? left : LONGEST_NUMBER;
     memcpy(padded, decoder->next, left);
     size_t length = number_decode(padded, value);
     return length <= left ? length : 0;
@@ -104,9 +134,10 @@ static uint64_t address(struct decoder *decoder, enum pool pool) {
     return decoder->addresses[pool] += unzigzag(number(decoder));
 }
 
+/* Valid until the next read. */
 static const uint8_t *payload(struct decoder *decoder, size_t *length) {
     *length = number(decoder);
-    if (*length > (size_t)(decoder->end - decoder->next))
+    if (*length > have_bytes(decoder, *length))
         run_out(decoder);
     const uint8_t *start = decoder->next;
     if (!decoder->malformed) {
@@ -171,9 +202,9 @@ static bool read_allocation(struct decoder *decoder, enum pool pool) {
     if (decoder->malformed)
         return true;
     struct ledger *ledger = &decoder->state->ledger;
-    const struct map_entry *displaced = ledger_block(ledger, pool, start);
-    if (displaced)
-        mark_moved(decoder, displaced->id);
+    uint32_t displaced = ledger_block(ledger, pool, start).site;
+    if (displaced != NO_ID)
+        mark_moved(decoder, displaced);
     return ledger_allocate(ledger, site, pool, start, size) && level_changed(decoder, site);
 }
 
@@ -349,12 +380,16 @@ static bool read_record(struct decoder *decoder) {
     return true;
 }
 
-static enum outcome replay(struct decoder *decoder, uint64_t commit, size_t length) {
-    if (!state_init(decoder->state))
+static enum outcome replay(struct decoder *decoder, uint64_t commit) {
+    if (!state_init(decoder->state) || !ARRAY_RESERVE(decoder->buffer, 1))
         return DECODED_NO_MEMORY;
-    while (decoder->next < decoder->end && !decoder->malformed)
+    decoder->next = decoder->end = decoder->buffer.at;
+    while (!decoder->malformed && have_bytes(decoder, 1) > 0)
         if (!read_record(decoder))
             return DECODED_NO_MEMORY;
+    if (decoder->has_no_memory)
+        return DECODED_NO_MEMORY;
+    uint64_t length = decoder->length;
     if (decoder->limit)
         return DECODED_PAST_LIMIT;
     if (length < (commit & COMMIT_LENGTH_MASK) && (decoder->ran_out || !decoder->malformed))
@@ -363,18 +398,19 @@ static enum outcome replay(struct decoder *decoder, uint64_t commit, size_t leng
     return whole ? DECODED_WHOLE : DECODED_DAMAGED;
 }
 
-struct decoding decode_slot(struct state *state, struct event_log *log, const uint8_t *bytes,
-                            size_t length, uint64_t commit) {
-    if (length > (commit & COMMIT_LENGTH_MASK))
-        length = commit & COMMIT_LENGTH_MASK;
-    struct decoder decoder = {.state = state, .log = log, .next = bytes, .end = bytes + length};
-    /* Addresses only tell blocks apart. Shifted by an amount that no file can know, they cannot
-     * be chosen to pile up in the table. */
+struct decoding decode_slot(struct state *state, struct event_log *log, struct slot_reader reader,
+                            uint64_t commit) {
+    struct decoder decoder = {
+        .state = state, .log = log, .reader = reader, .unread = commit & COMMIT_LENGTH_MASK};
+    /* Addresses only tell blocks apart. Shifted and hashed in a way that no file can know, they
+     * cannot be chosen to pile up in the tables. */
+    state->ledger.blocks.seed = hash_mix((uintptr_t)&decoder);
     for (size_t pool = 0; pool < POOL_COUNT; pool++)
-        decoder.addresses[pool] = hash_mix((uintptr_t)&decoder);
-    enum outcome outcome = replay(&decoder, commit, length);
+        decoder.addresses[pool] = state->ledger.blocks.seed;
+    enum outcome outcome = replay(&decoder, commit);
     if (outcome != DECODED_NO_MEMORY)
         history_tidy(&state->history);
     ARRAY_RELEASE(decoder.moved);
+    ARRAY_RELEASE(decoder.buffer);
     return (struct decoding){outcome, decoder.reached_clock, decoder.limit};
 }

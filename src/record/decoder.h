@@ -19,6 +19,13 @@ struct decoding {
     const char *limit;  /* for DECODED_PAST_LIMIT, what there is too much of */
 };
 
+/* Gives the slot's bytes in order, so that it is never in memory whole. `read` stores up to `size`
+ * of them and returns how many: 0 at the end of the file, or after a failure. */
+struct slot_reader {
+    size_t (*read)(void *context, uint8_t *bytes, size_t size);
+    void *context;
+};
+
 /* Takes a zeroed state, which the caller releases whatever the result. */
-struct decoding decode_slot(struct state *state, struct event_log *log, const uint8_t *bytes,
-                            size_t length, uint64_t commit);
+struct decoding decode_slot(struct state *state, struct event_log *log, struct slot_reader reader,
+                            uint64_t commit);

@@ -5,7 +5,8 @@
 static uint32_t add_site(struct ledger *ledger, uint64_t key, struct site site) {
     /* Room in `changed` is taken now so that marking a site can never fail. */
     size_t total = ledger->sites.count + 1;
-    if (!ARRAY_RESERVE(ledger->sites, total) || !ARRAY_RESERVE(ledger->changed, total))
+    if (total > 1 << BLOCK_SITE_BITS || !ARRAY_RESERVE(ledger->sites, total) ||
+        !ARRAY_RESERVE(ledger->changed, total))
         return NO_ID;
     struct map_entry *entry = map_insert(&ledger->site_ids, key);
     if (!entry)
@@ -52,8 +53,12 @@ struct site_at_peak ledger_site_at_peak(const struct ledger *ledger, const struc
     return saved ? site->at_peak : (struct site_at_peak){.bytes = site->live_bytes};
 }
 
-bool ledger_was_live_at_peak(const struct ledger *ledger, const struct map_entry *block) {
-    return block->stamp != ledger->spaces[ledger->sites.at[block->id].key.space].peak_serial;
+static uint32_t stamp_in(const struct ledger *ledger, uint32_t site) {
+    return ledger->spaces[ledger->sites.at[site].key.space].peak_serial % (1 << BLOCK_STAMP_BITS);
+}
+
+bool ledger_was_live_at_peak(const struct ledger *ledger, struct block block) {
+    return block.stamp != stamp_in(ledger, block.site);
 }
 
 static __attribute__((noinline)) void raise_peak(struct ledger *ledger, uint32_t id) {
@@ -83,23 +88,21 @@ adjust(struct ledger *ledger, uint32_t id, uint64_t bytes, uint64_t blocks) {
     return space;
 }
 
-static __attribute__((noinline)) void take_back(struct ledger *ledger,
-                                                const struct map_entry *block) {
-    adjust(ledger, block->id, -block->amount, -UINT64_C(1));
+static __attribute__((noinline)) void take_back(struct ledger *ledger, struct block block) {
+    adjust(ledger, block.site, -block.size, -UINT64_C(1));
 }
 
 bool ledger_allocate(struct ledger *ledger, uint32_t id, enum pool pool, uint64_t address,
                      uint64_t size) {
-    struct map_entry *block = map_insert(&ledger->blocks, block_key(pool, address));
-    if (!block)
+    struct block block = {id, stamp_in(ledger, id), size}, displaced;
+    if (!blocks_put(&ledger->blocks, block_key(pool, address), block, &displaced))
         return false;
-    if (block->id != NO_ID)
-        take_back(ledger, block);
+    if (displaced.site != NO_ID)
+        take_back(ledger, displaced);
     struct site *site = &ledger->sites.at[id];
     site->calls++;
     site->total += size;
     const struct space *space = adjust(ledger, id, size, 1);
-    *block = (struct map_entry){block->key, size, id, space->peak_serial};
     if (space->live_bytes > space->peak_bytes)
         raise_peak(ledger, site->key.space);
     if (pool <= POOL_CUDA_TENSORS)
@@ -108,15 +111,13 @@ bool ledger_allocate(struct ledger *ledger, uint32_t id, enum pool pool, uint64_
 }
 
 uint32_t ledger_free(struct ledger *ledger, enum pool pool, uint64_t address) {
-    struct map_entry *block = ledger_block(ledger, pool, address);
-    if (!block)
+    struct block block = blocks_take(&ledger->blocks, block_key(pool, address));
+    if (block.site == NO_ID)
         return NO_ID;
-    uint32_t id = block->id;
-    const struct space *space = adjust(ledger, id, -block->amount, -UINT64_C(1));
-    if (ledger->in_backward && block->stamp != space->peak_serial)
-        ledger->sites.at[id].at_peak.freed_by_backward += block->amount;
-    map_remove(&ledger->blocks, block);
-    return id;
+    adjust(ledger, block.site, -block.size, -UINT64_C(1));
+    if (ledger->in_backward && ledger_was_live_at_peak(ledger, block))
+        ledger->sites.at[block.site].at_peak.freed_by_backward += block.size;
+    return block.site;
 }
 
 void ledger_refuse(struct ledger *ledger, struct refusal refusal) {
@@ -128,7 +129,7 @@ void ledger_refuse(struct ledger *ledger, struct refusal refusal) {
 }
 
 void ledger_release(struct ledger *ledger) {
-    map_release(&ledger->blocks);
+    blocks_release(&ledger->blocks);
     map_release(&ledger->site_ids);
     ARRAY_RELEASE(ledger->sites);
     ARRAY_RELEASE(ledger->changed);

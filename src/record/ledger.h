@@ -1,7 +1,7 @@
 /* Live blocks, and their totals by site and by space. The caller serialises all access. */
 #pragma once
 
-#include "base/map.h"
+#include "record/blocks.h"
 
 /* These values are part of the trace format. The first five each have keys of their own. */
 enum pool {
@@ -66,7 +66,7 @@ struct space {
 };
 
 struct ledger {
-    struct map blocks; /* pool and address -> site, size, and the peak serial at its birth */
+    struct block_table blocks; /* a block's stamp is its space's peak serial at its birth */
     struct map site_ids;
     ARRAY(struct site) sites;
     id_array changed; /* sites whose live blocks changed since the last sample */
@@ -82,9 +82,9 @@ static inline uint64_t block_key(enum pool pool, uint64_t address) {
     return (uint64_t)(pool + 1) << POOL_SHIFT | (address & ADDRESS_MASK);
 }
 
-static inline struct map_entry *ledger_block(const struct ledger *ledger, enum pool pool,
-                                             uint64_t address) {
-    return map_find(&ledger->blocks, block_key(pool, address));
+static inline struct block ledger_block(const struct ledger *ledger, enum pool pool,
+                                        uint64_t address) {
+    return blocks_find(&ledger->blocks, block_key(pool, address));
 }
 
 /* NO_ID if there is none. */
@@ -106,5 +106,5 @@ void ledger_mark_changed(struct ledger *ledger, uint32_t site);
 void ledger_refuse(struct ledger *ledger, struct refusal refusal);
 
 struct site_at_peak ledger_site_at_peak(const struct ledger *ledger, const struct site *site);
-bool ledger_was_live_at_peak(const struct ledger *ledger, const struct map_entry *block);
+bool ledger_was_live_at_peak(const struct ledger *ledger, struct block block);
 void ledger_release(struct ledger *ledger);

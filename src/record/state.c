@@ -56,7 +56,7 @@ size_t state_bytes(const struct state *state) {
     const struct ledger *ledger = &state->ledger;
     size_t for_each_site = sizeof(struct site) + sizeof(struct change) + 2 * sizeof(uint32_t);
     return interner_bytes(&state->strings) + interner_bytes(&state->frames) +
-           map_bytes(&ledger->blocks) + map_bytes(&ledger->site_ids) +
+           blocks_bytes(&ledger->blocks) + map_bytes(&ledger->site_ids) +
            ledger->sites.count * for_each_site + state->history.most_bytes;
 }
 

@@ -98,12 +98,11 @@ static void put_definitions(struct writer *writer) {
 
 static void put_blocks(struct writer *writer, const struct ledger *ledger, bool live_at_peak) {
     for (size_t i = 0; i < ledger->blocks.slots.count; i++) {
-        /* An odd stride: in table order the blocks would pile up in the reader's table. */
-        const struct map_entry *block =
-            &ledger->blocks.slots.at[i * 0x9E3779B1U & (ledger->blocks.slots.count - 1)];
-        if (block->key && ledger_was_live_at_peak(ledger, block) == live_at_peak)
-            put_allocation(writer, block->id, (enum pool)((block->key >> POOL_SHIFT) - 1),
-                           block->key & ADDRESS_MASK, block->amount);
+        const struct block_entry *entry = &ledger->blocks.slots.at[i];
+        struct block block = entry->key ? blocks_unpack(&ledger->blocks, entry) : NO_BLOCK;
+        if (block.site != NO_ID && ledger_was_live_at_peak(ledger, block) == live_at_peak)
+            put_allocation(writer, block.site, (enum pool)((entry->key >> POOL_SHIFT) - 1),
+                           entry->key & ADDRESS_MASK, block.size);
     }
 }
 

@@ -41,11 +41,28 @@ static void check_references(const struct state *state, const struct event_log *
             require(log->ring.at[i].subject < sites);
 }
 
+struct input {
+    const uint8_t *next, *end;
+};
+
+/* In small pieces, so that many records lie across two of them. */
+static size_t read_input(void *context, uint8_t *bytes, size_t size) {
+    enum { PIECE = 61 };
+    struct input *input = context;
+    size_t left = (size_t)(input->end - input->next);
+    size = size < left ? size : left;
+    size = size < PIECE ? size : PIECE;
+    memcpy(bytes, input->next, size);
+    input->next += size;
+    return size;
+}
+
 __attribute__((visibility("default"))) int LLVMFuzzerTestOneInput(const uint8_t *bytes,
                                                                   size_t length) {
     static struct state state;
     struct event_log log = {.capacity = 7};
-    if (decode_slot(&state, &log, bytes, length, length).outcome != DECODED_NO_MEMORY)
+    struct slot_reader reader = {read_input, &(struct input){bytes, bytes + length}};
+    if (decode_slot(&state, &log, reader, length).outcome != DECODED_NO_MEMORY)
         check_references(&state, &log);
     state_release(&state);
     ARRAY_RELEASE(log.ring);

@@ -4,6 +4,7 @@ It imports no torch, so that a scan is quick."""
 import collections
 import ctypes
 import errno
+import io
 import random
 import sys
 import tempfile
@@ -47,6 +48,10 @@ def record():
             raise OSError(error, "gave up")
 
 
+def decode():
+    core.decode(io.BytesIO(slot).read, len(slot), 9)
+
+
 def attempt(action, *arguments):
     try:
         action(*arguments)
@@ -56,7 +61,7 @@ def attempt(action, *arguments):
 
 
 refusals = collections.Counter()
-for work in (scan, lambda: attempt(record), lambda: attempt(core.decode, slot, len(slot), 9)):
+for work in (scan, lambda: attempt(record), lambda: attempt(decode)):
     growths.value = failing_growth.value = 0
     work()
     assert not refusals[work]

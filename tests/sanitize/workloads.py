@@ -4,6 +4,7 @@ import asyncio
 import collections
 import ctypes
 import gc
+import io
 import random
 import sys
 import tempfile
@@ -246,7 +247,7 @@ def decoding():
             ctypes.c_void_p(slot.ctypes.data), ctypes.c_size_t(len(slot))
         )
         if seed % 5 == 0:
-            outcomes[core.decode(slot, len(slot) + seed % 2, 5)[0]] += 1
+            outcomes[core.decode(io.BytesIO(slot).read, len(slot) + seed % 2, 5)[0]] += 1
     assert len(outcomes) > 1
 
 

@@ -1,9 +1,8 @@
 """Decodes the best slot of a trace file, which its writer may be filling meanwhile."""
 
-import contextlib
-import mmap
+import io
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from enum import IntEnum
 from typing import Any, NamedTuple
 
@@ -31,23 +30,17 @@ class Records(NamedTuple):
     damage: str | None
 
 
-def _copy(fd: int, slot: Slot) -> bytes:
-    size = os.fstat(fd).st_size
-    start = min(slot.start, size)
-    with open(fd, "rb", closefd=False) as file:
-        file.seek(start)
-        return file.read(min(slot.length, size - start))
+def _reader(fd: int, slot: Slot) -> Callable[[int], bytes]:
+    """It neither maps the file, which could fail with SIGBUS, nor moves the file's offset."""
+    position = min(slot.start, os.fstat(fd).st_size)
 
+    def read(size: int) -> bytes:
+        nonlocal position
+        piece = os.pread(fd, size, position)
+        position += len(piece)
+        return piece
 
-@contextlib.contextmanager
-def _view(fd: int, slot: Slot) -> Iterator[bytes | memoryview]:
-    try:
-        mapping = mmap.mmap(fd, 0, prot=mmap.PROT_READ)
-    except (OSError, ValueError):  # this file system cannot map files, or the file was emptied
-        yield _copy(fd, slot)
-        return
-    with mapping, memoryview(mapping) as whole, whole[slot.start :] as part:
-        yield part
+    return read
 
 
 def _best_slot(header: Header, decode: Callable[[Slot], Any]) -> Records:
@@ -70,10 +63,12 @@ def _attempt(fd: int, name: str, most_events: int, *, copies: bool) -> Records |
 
     def decode(slot: Slot) -> Any:
         nonlocal is_stale
-        with contextlib.nullcontext(_copy(fd, slot)) if copies else _view(fd, slot) as content:
-            settled = read_header(fd, name)
-            decoded = core.decode(content, slot.commit, most_events)
-            settled = settled if copies else read_header(fd, name)
+        read = _reader(fd, slot)
+        if copies:
+            read = io.BytesIO(read(min(slot.length, os.fstat(fd).st_size))).read
+        settled = read_header(fd, name)
+        decoded = core.decode(read, slot.commit, most_events)
+        settled = settled if copies else read_header(fd, name)
         # The header itself may have been read in the middle of a store.
         is_stale |= settled != header if decoded[0] else settled.generation != header.generation
         return decoded
