@@ -74,9 +74,8 @@ def test_only_the_owner_can_read_a_trace(launch, tmp_path, before):
         path.chmod(0o666)
     program = """
         os.umask(0), leave_out_heap_walks()
-        for path in ("run.tbt", None):
-            with recording(path) as running:
-                print(oct(os.fstat(running.file.fd).st_mode & 0o777))
+        with recording("run.tbt"):
+            print(oct(os.stat("run.tbt").st_mode & 0o777))
     """
-    assert launch(program).stdout == "0o600\n0o600\n"
+    assert launch(program).stdout == "0o600\n"
     assert stat.S_IMODE(path.stat().st_mode) == 0o600

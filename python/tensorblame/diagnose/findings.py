@@ -174,5 +174,6 @@ class Diagnosis:
     findings: tuple[Finding, ...]
     oom: OutOfMemory | None
     limits: tuple[str, ...]
+    conclusive: bool = False  # the run was long enough, and its trace whole enough, to show a leak
     world_size: int | None = None  # these two are set for a distributed job
     ranks: tuple[Rank, ...] = ()  # those that are reported on, the most telling first
