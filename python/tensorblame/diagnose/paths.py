@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from tensorblame.trace.redact.keys import MODULE_TABLES as MODULE_TABLES
+from tensorblame.trace.redact.keys import variant
 from tensorblame.trace.scan import Group, Hop, Scan, Via
 from tensorblame.trace.shell import SHELL_ERROR, SHELL_RESULT
 
-# nn.Module keeps these in dicts, but the program writes them as attributes.
-MODULE_TABLES = ("_modules", "_parameters", "_buffers")
 MODULE_ROLES = ("module", "replica")
 _SILENT = (Via.NAMESPACE, Via.CELL)
 _FUNCTION_PARTS = {
@@ -40,6 +40,8 @@ def _visible(hops: Sequence[Hop]) -> Iterator[Hop]:
 
 
 def _spell_hop(hop: Hop) -> str:
+    if hop.via is Via.ATTRIBUTE and hop.text == "*":
+        return ".__dict__[*]"
     if hop.via is Via.ATTRIBUTE:
         return f".{_FUNCTION_PARTS.get(hop.text, hop.text)}"
     if hop.via is Via.KEY and hop.text != "*":
@@ -56,6 +58,9 @@ def spell(hops: Sequence[Hop]) -> str:
         return f"<{root.text}>{rest}"
     if root.via is Via.GLOBALS and root.text != "__main__":
         return root.text + rest
+    if rest.startswith(".__dict__[*]"):
+        scope = "globals()" if root.via is Via.GLOBALS else "locals()"
+        return scope + rest.removeprefix(".__dict__")
     return rest.removeprefix(".") or f"<{root.text}>"
 
 
@@ -90,7 +95,8 @@ class Path:
     @cached_property
     def key(self) -> Key:
         """The same for the same path in another scan."""
-        return tuple((group.hop.via, group.hop.text, group.hop.file) for group in self.groups)
+        hops = (group.hop for group in self.groups)
+        return tuple((hop.via, hop.text, hop.file or variant(hop)) for hop in hops)
 
     @cached_property
     def hops(self) -> list[Hop]:

@@ -46,7 +46,7 @@ def _has_installed_packages(folder: str) -> bool:
     return False
 
 
-def _library_prefixes() -> list[str]:
+def library_prefixes() -> list[str]:
     folders = [sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib", "scripts")]
     folders += [*site.getsitepackages(), site.getusersitepackages()]
     folders += [path for path in sys.path if path.endswith(("site-packages", "dist-packages"))]
@@ -64,6 +64,6 @@ def apply_origin_rules(users_path: str | None = None) -> list[tuple[str, int]]:
     if users_path:
         rules.append((users_path, Origin.USER))
     rules += [(prefix, Origin.INTERNAL) for prefix in _internal_prefixes()]
-    rules += [(prefix, Origin.LIBRARY) for prefix in _library_prefixes()]
+    rules += [(prefix, Origin.LIBRARY) for prefix in library_prefixes()]
     core.set_origins([(text.encode("utf-8", "surrogatepass"), origin) for text, origin in rules])
     return rules

@@ -34,13 +34,24 @@ class Cell(NamedTuple):
     source: str
 
 
+def _cell_numbers(shell: Any) -> dict[str, int]:
+    return getattr(shell.compile, "_filename_map", {})
+
+
+def cell_files(shell: Any) -> list[str]:
+    return list(_cell_numbers(shell))
+
+
+def cell_source(file: str) -> str:
+    return "".join(linecache.getlines(file))
+
+
 def cells_of(shell: Any) -> list[Cell]:
     """All that the shell has compiled, the latest first."""
-    numbers: dict[str, int] = getattr(shell.compile, "_filename_map", {})
     inputs = shell.history_manager.input_hist_parsed if shell.history_manager else []
     cells = {}
-    for file, number in sorted(numbers.items(), key=lambda entry: entry[1]):
-        source = "".join(linecache.getlines(file))
+    for file, number in sorted(_cell_numbers(shell).items(), key=lambda entry: entry[1]):
+        source = cell_source(file)
         # Code that a magic or the front end runs borrows the number of a cell.
         is_input = number < len(inputs) and inputs[number].strip() == source.strip()
         name = f"In [{number}]" if is_input else file

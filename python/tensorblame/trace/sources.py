@@ -6,7 +6,7 @@ import zlib
 _LARGEST_SOURCE = 4 << 20
 
 
-def _read(file: str) -> bytes | None:
+def read_source(file: str) -> bytes | None:
     try:
         # A trace from elsewhere could name a pipe or a device.
         if not os.path.isfile(file) or os.path.getsize(file) > _LARGEST_SOURCE:
@@ -18,7 +18,7 @@ def _read(file: str) -> bytes | None:
 
 
 def fingerprint(file: str) -> int | None:
-    content = _read(file)
+    content = read_source(file)
     return None if content is None else zlib.crc32(content)
 
 
@@ -35,7 +35,7 @@ class Sources:
 
     def content(self, file: str) -> bytes | None:
         if file not in self._contents:
-            content = _read(file) if file in self._fingerprints else None
+            content = read_source(file) if file in self._fingerprints else None
             unchanged = content is not None and zlib.crc32(content) == self._fingerprints[file]
             self._contents[file] = content if unchanged else None
         return self._contents[file]
