@@ -134,6 +134,42 @@ def test_visible_devices_are_read_at_initialisation_and_inherited():
     """)
 
 
+def test_the_number_of_devices_their_size_and_capability_can_be_set():
+    simulate(
+        """
+        count, major, minor, total = c_int(), c_int(), c_int(), c_size_t()
+        assert runtime.cudaGetDeviceCount(byref(count)) == runtime.cudaSetDevice(2) == 0
+        runtime.cudaDeviceGetAttribute(byref(major), 75, 2)
+        runtime.cudaDeviceGetAttribute(byref(minor), 76, 2)
+        runtime.cudaMemGetInfo(byref(c_size_t()), byref(total))
+        assert (count.value, major.value, minor.value, total.value) == (3, 8, 9, 24 << 30)
+        assert (malloc(23 << 30)[0], malloc(1 << 30)[0], counts(2).live_bytes) == (0, 2, 23 << 30)
+        """,
+        GPUSIM_DEVICES="3",
+        GPUSIM_MEMORY_MIB="24576",
+        GPUSIM_CAPABILITY="8.9",
+    )
+
+
+def test_kernel_records_take_device_memory_and_more_with_graphs():
+    simulate(
+        """
+        from simulated_driver import OtherTool, capture, create, free_bytes, launch
+
+        launch()
+        before, tool = free_bytes(), OtherTool()
+        launch()
+        assert before - free_bytes() == 3 * 3_200_000
+        graph = capture(create(cuda.cuStreamCreate, 0), *["kernel"] * 1000)
+        for _ in range(301):
+            cuda.cuGraphLaunch(graph, None)
+        assert before - free_bytes() == 4 * 3_200_000
+        os._exit(0)
+        """,
+        PYTHONPATH=str(Path(__file__).parent / "cupti_abi"),
+    )
+
+
 def test_callbacks_surround_driver_calls_and_failures_are_not_counted():
     simulate("""
         seen = []
@@ -171,8 +207,9 @@ def test_nvidia_ml_py():
         assert nvml.nvmlDeviceGetComputeRunningProcesses(device) == []
         malloc(MIB)
         hold_in_other_process(1, 100 * MIB)
-        assert nvml.nvmlDeviceGetMemoryInfo(device).used == 117 * MIB
-        assert nvml.nvmlDeviceGetMemoryInfo(device, nvml.nvmlMemory_v2).used == 117 * MIB
+        memory = nvml.nvmlDeviceGetMemoryInfo(device, nvml.nvmlMemory_v2)
+        assert (memory.total, memory.reserved, memory.used) == (1032 * MIB, 8 * MIB, 117 * MIB)
+        assert nvml.nvmlDeviceGetMemoryInfo(device).used == memory.used + memory.reserved
         for processes in (nvml.nvmlDeviceGetComputeRunningProcesses,
                           nvml.nvmlDeviceGetComputeRunningProcesses_v2):
             found = {each.pid: each.usedGpuMemory for each in processes(device)}

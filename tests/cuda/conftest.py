@@ -52,3 +52,4 @@ def oracle():
 
     yield gpusim_oracle
     gpusim_oracle.hold_in_other_process(0, 0)
+    gpusim_oracle.show_host_process_ids(False)

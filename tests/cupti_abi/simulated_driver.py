@@ -27,6 +27,12 @@ def malloc(size):
     return create(runtime.cudaMalloc, c_size_t(size))
 
 
+def free_bytes():
+    free = c_size_t()
+    assert runtime.cudaMemGetInfo(byref(free), byref(c_size_t())) == 0
+    return free.value
+
+
 def launch(name="kernel", stream=None, times=1):
     assert runtime.cudaFree(None) == 0  # gives this thread a context
     kernel = create(cuda.cuModuleGetFunction, None, name.encode())

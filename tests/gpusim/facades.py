@@ -21,7 +21,7 @@ HARMLESS = re.compile(
       | cuda(DeviceEnablePeerAccess|DeviceSetGraphMemAttribute|DeviceGraphMemTrim)
       | cuda(MemPoolSetAccess|KernelSetAttributeForDevice)
       | cu(ModuleUnload|MemSetAccess|LogsUnregisterCallback)
-      | cuptiActivity(SetAttribute|(Push|Pop)ExternalCorrelationId|Enable(Driver|Runtime)Api)
+      | cuptiActivity((Push|Pop)ExternalCorrelationId|Enable(Driver|Runtime)Api)
       | cublasSet(MathMode|PointerMode_v2|SmCountTarget|Workspace_v2)
       | cublasLt\w+(SetAttribute|Destroy)
       | nccl(CommFinalize|CommDeregister|RedOpDestroy)""",

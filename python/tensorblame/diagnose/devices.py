@@ -63,13 +63,10 @@ def _kernels(evidence: Evidence, sites: list[Site]) -> tuple[Kernel, ...]:
 
 def _context_bytes(usage: DeviceUsage) -> int | None:
     """What no call accounts for: the context, loaded kernels and the driver's own needs."""
-    if usage.used is None or usage.other_processes is None or usage.outside is None:
+    if usage.used is None or usage.used_by_others is None or usage.outside is None:
         return None
-    return usage.used - sum(usage.other_processes.values()) - usage.outside - usage.reserved
-
-
-def _others_bytes(usage: DeviceUsage) -> int | None:
-    return None if usage.other_processes is None else sum(usage.other_processes.values())
+    context = usage.used - usage.used_by_others - usage.outside - usage.reserved
+    return context if context >= 0 else None  # managed memory need not be on the device
 
 
 def _accounts_at_end(trace: Trace, name: str, usage: DeviceUsage) -> Accounts:
@@ -80,7 +77,7 @@ def _accounts_at_end(trace: Trace, name: str, usage: DeviceUsage) -> Accounts:
         unheld, own = sum(amounts.values()), sum(workspaces.get(site, 0) for site in amounts)
     return Accounts(
         used=usage.used,
-        other_processes=_others_bytes(usage),
+        other_processes=usage.used_by_others,
         context=_context_bytes(usage),
         outside_pytorch=usage.outside,
         reserved=usage.reserved,
@@ -103,7 +100,7 @@ def _accounts_at_peak(
     knows_segments = usage.outside is not None or trace.is_snapshot
     if not peak or not knows_segments or peak.segments < peak.bytes:
         return None
-    others, context = _others_bytes(usage), _context_bytes(usage)
+    others, context = usage.used_by_others, _context_bytes(usage)
     known = others is not None and context is not None
     own = composition.categories.get(WORKSPACES, 0)
     return Accounts(

@@ -165,6 +165,12 @@ def _held_elsewhere(scene: _Scene) -> Verdict | None:
         return None
     others = sorted((usage.other_processes or {}).items(), key=lambda entry: -entry[1])
     advice = [f"End process {pid}, which holds {size(count)} here." for pid, count in others[:3]]
+    unlisted = (usage.used_by_others or 0) - sum(count for _, count in others)
+    if unlisted >= _TELLING_SHARE * usage.total:
+        advice.append(
+            f"Processes that cannot be seen from here, as in another container, hold "
+            f"{size(unlisted)}. Look for them with nvidia-smi on the host."
+        )
     if (usage.outside or 0) >= _TELLING_SHARE * usage.total:
         advice.append(
             f"Other libraries in this process hold {size(usage.outside or 0)}. Release their pools."
@@ -292,8 +298,8 @@ def _details(evidence: Evidence, scene: _Scene, refusal: Refusal | None) -> Iter
         facts = [f"cached {size(scene.cached)}"]
         facts += [f"largest block {size(usage.largest_free_block)}"] * scene.has_block_map
         facts += [f"free {size(usage.free)}"] if usage.free is not None else []
-        if usage.other_processes:
-            facts.append(f"other processes {size(sum(usage.other_processes.values()))}")
+        if usage.used_by_others:
+            facts.append(f"other processes {size(usage.used_by_others)}")
         yield ", ".join(facts)
     if view := evidence.view_at_failure(refusal):
         holders = [h for h in inventory(view.scan, evidence.device_of) if h.device == scene.device]

@@ -127,9 +127,9 @@ def _check_nvml(trace: Trace, machine: Machine) -> Check:
             "It needs torch 2.5 or newer, a GPU with memory of its own, and on MIG, permission."
         )
         return Check("NVML", "warning", detail, remedy)
-    if usage.other_processes is None:
+    if usage.used_by_others is None:
         detail = "NVML does not tell this process's memory from that of the others."
         remedy = "In a container, share the host's process ids (--pid=host). WSL cannot tell."
         return Check("NVML", "warning", detail, remedy)
-    others = size(sum(usage.other_processes.values()))
+    others = size(usage.used_by_others)
     return Check("NVML", "ok", f"{size(usage.used)} used on {GPU}, {others} by other processes")

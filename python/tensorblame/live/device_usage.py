@@ -33,10 +33,9 @@ def _read_device(index: int, properties: Any, *, with_driver: bool) -> DeviceUsa
         usage.outside = core.live_bytes(Pool.DRIVER, index)
         usage.driver_pools = core.pool_bytes(index)
     uuid = getattr(properties, "uuid", None)
-    reading = nvml.read_device(
-        uuid and str(uuid), has_context=bool(usage.reserved or usage.outside)
-    )
-    usage.used, usage.free, usage.other_processes = reading
+    at_least = usage.reserved if torch_gpu.cuda_has_context(index) else None
+    reading = nvml.read_device(uuid and str(uuid), at_least=at_least)
+    usage.used, usage.free, usage.own, usage.other_processes = reading
     return usage
 
 

@@ -30,8 +30,16 @@ class DeviceUsage:
     driver_pools: int | None = None  # stream-ordered, whoever uses them
     used: int | None = None  # by all processes
     free: int | None = None
-    other_processes: dict[str, int] | None = None  # by process id
+    other_processes: dict[str, int] | None = None  # by process id; a container hides some
     segments: list[Segment] = field(default_factory=list)  # in RunInfo.usage, of the fullest scan
+    own: int | None = None  # the part of `used` that is this process's
+
+    @property
+    def used_by_others(self) -> int | None:
+        """By all other processes, listed or not, where the driver tells our own share."""
+        if self.used is not None and self.own is not None:
+            return max(self.used - self.own, 0)
+        return None if self.other_processes is None else sum(self.other_processes.values())
 
 
 @dataclass

@@ -39,10 +39,19 @@ def pinned_counts():
     return Counts(*values)
 
 
-def hold_in_other_process(device, size):
-    """Let a made-up process hold `size` bytes of the device, in place of what it held before."""
-    if _simulator.gpusim_hold_in_other_process(device, ctypes.c_uint64(size)) != 0:
+def hold_in_other_process(device, size, listed_as="compute"):
+    """Let a made-up process hold `size` bytes of the device, in place of what it held before.
+
+    NVML lists it as "compute" or "graphics", or with None not at all, as in another container.
+    """
+    listing = ("compute", "graphics", None).index(listed_as)
+    if _simulator.gpusim_hold_in_other_process(device, ctypes.c_uint64(size), listing) != 0:
         raise ValueError(f"device {device} cannot give {size} bytes")
+
+
+def show_host_process_ids(show):
+    """While shown, NVML lists this process under another id, as some drivers do in a container."""
+    _simulator.gpusim_show_host_process_ids(show)
 
 
 def refuse(function, result, only=-1):

@@ -94,8 +94,10 @@ void record_kernel(const char *name, CUstream stream, uint32_t graph_id, size_t 
     kernel_record *record = activity_queue(kind);
     if (!record)
         return;
-    record->start = cupti_now() + cupti_ticks(position * KERNEL_NS);
-    record->end = record->start + cupti_ticks(KERNEL_NS);
+    if (activity_take_room(current_device(), graph_id != 0)) {
+        record->start = cupti_now() + cupti_ticks(position * KERNEL_NS);
+        record->end = record->start + cupti_ticks(KERNEL_NS);
+    }
     record->deviceId = current_device()->ordinal;
     record->contextId = current_device()->index + 1;
     record->streamId = stream_id(stream);

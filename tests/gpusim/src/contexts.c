@@ -38,6 +38,7 @@ static CUresult reset(struct device *device) {
         return CUDA_ERROR_INVALID_DEVICE;
     regions_destroy_with_context(device);
     device->context.active = false;
+    device->timing = (struct timing_memory){0};
     return CUDA_SUCCESS;
 }
 

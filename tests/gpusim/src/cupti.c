@@ -238,7 +238,7 @@ CUptiResult cuptiGetDeviceId(CUcontext context, uint32_t *ordinal) {
         return CUPTI_ERROR_INVALID_PARAMETER;
     if (!context)
         context = current_context();
-    for (int i = 0; i < DEVICE_COUNT; i++) {
+    for (int i = 0; i < machine.device_count; i++) {
         if (context == &devices[i].context) {
             *ordinal = devices[i].ordinal;
             return CUPTI_SUCCESS;

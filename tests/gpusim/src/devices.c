@@ -1,17 +1,15 @@
-/* The two devices: which are visible, what they are, and how full. */
+/* The devices: which are visible, what they are, and how full. */
 #include "sim.h"
 
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
 
-#define DEVICE(i) {.index = i, .context.device = &devices[i], .default_pool.device = &devices[i]}
-
-struct device devices[DEVICE_COUNT] = {DEVICE(0), DEVICE(1)};
+struct device devices[MOST_DEVICES];
 struct counts pinned_counts;
 
 /* Written once, by initialise(). */
-static struct device *visible[DEVICE_COUNT];
+static struct device *visible[MOST_DEVICES];
 static int visible_count;
 static CUresult init_result;
 static atomic_bool ready, forked;
@@ -37,9 +35,9 @@ static struct device *device_named(const char *entry) {
     char *end;
     long index = strtol(entry, &end, 10);
     if (end != entry)
-        return index >= 0 && index < DEVICE_COUNT ? &devices[index] : NULL;
+        return index >= 0 && index < machine.device_count ? &devices[index] : NULL;
     size_t length = strcspn(entry, ",");
-    for (int i = 0; i < DEVICE_COUNT; i++) {
+    for (int i = 0; i < machine.device_count; i++) {
         char uuid[64];
         device_uuid_text(&devices[i], uuid, sizeof uuid);
         if (length > strlen("GPU-") && strncmp(entry, uuid, length) == 0)
@@ -69,7 +67,7 @@ static void note_fork(void) {
 
 static void initialise(void) {
     const char *list = getenv("CUDA_VISIBLE_DEVICES");
-    init_result = choose_visible(list ? list : "0,1");
+    init_result = choose_visible(list ? list : "0,1,2,3,4,5,6,7");
     ready = init_result == CUDA_SUCCESS;
     pthread_atfork(NULL, NULL, note_fork);
 }
@@ -95,11 +93,12 @@ struct device *device_by_ordinal(int ordinal) {
 }
 
 uint64_t device_own_bytes(const struct device *device) {
-    return device->counts.live_bytes + (device->context.active ? CONTEXT_BYTES : 0);
+    return device->counts.live_bytes + device->timing.device_bytes +
+           (device->context.active ? CONTEXT_BYTES : 0);
 }
 
 uint64_t device_free_bytes(const struct device *device) {
-    return DEVICE_BYTES - device_own_bytes(device) - device->other_process_bytes;
+    return machine.device_bytes - device_own_bytes(device) - device->other_process_bytes;
 }
 
 CUresult cuDriverGetVersion(int *version) {
@@ -122,9 +121,8 @@ CUresult cuDeviceGet(CUdevice *device, int ordinal) {
     return DRIVER_CALL(cuDeviceGet, get_device(device, ordinal), device, ordinal);
 }
 
-/* A small card of compute capability 8.0. What is not listed is 0. */
+/* A small card. What is not listed is 0. */
 static const int attributes[CU_DEVICE_ATTRIBUTE_MAX] = {
-    [CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR] = 8,
     [CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT] = 16,
     [CU_DEVICE_ATTRIBUTE_WARP_SIZE] = 32,
     [CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK] = 1024,
@@ -159,8 +157,10 @@ static CUresult get_attribute(int *value, CUdevice_attribute attribute, CUdevice
         return CUDA_ERROR_INVALID_DEVICE;
     if ((size_t)attribute >= LENGTH(attributes))
         return CUDA_ERROR_INVALID_VALUE;
-    *value =
-        attribute == CU_DEVICE_ATTRIBUTE_PCI_BUS_ID ? device->index + 1 : attributes[attribute];
+    *value = attribute == CU_DEVICE_ATTRIBUTE_PCI_BUS_ID                 ? device->index + 1
+             : attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR ? machine.major
+             : attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR ? machine.minor
+                                                                         : attributes[attribute];
     return CUDA_SUCCESS;
 }
 

@@ -14,12 +14,14 @@ static struct refusal {
     {.function = "cuptiGetDeviceId"},
     {.function = "cuptiGetTimestamp"},
     {.function = "cuptiActivityRegisterCallbacks"},
+    {.function = "cuptiActivitySetAttribute"},
     {.function = "cuptiActivityEnable"},
     {.function = "cuptiActivityDisable"},
     {.function = "cuptiActivityFlushAll"},
     {.function = "cuptiActivityGetNumDroppedRecords"},
     {.function = "nvmlInit"},
     {.function = "nvmlDeviceGetMemoryInfo"},
+    {.function = "nvmlDeviceGetMemoryInfo_v2"},
     {.function = "nvmlDeviceGetComputeRunningProcesses"},
 };
 

@@ -100,7 +100,7 @@ static CUresult get_info(size_t *free_bytes, size_t *total_bytes) {
     if (!current_device())
         return CUDA_ERROR_INVALID_CONTEXT;
     *free_bytes = device_free_bytes(current_device());
-    *total_bytes = DEVICE_BYTES;
+    *total_bytes = machine.device_bytes;
     return CUDA_SUCCESS;
 }
 

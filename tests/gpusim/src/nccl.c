@@ -29,7 +29,7 @@ struct transfer {
 
 /* The open group of this thread. Ranks make their calls in turn, so a broadcast's root is known
  * only once each rank has made its own. */
-static _Thread_local struct transfer waiting[DEVICE_COUNT];
+static _Thread_local struct transfer waiting[MOST_DEVICES];
 static _Thread_local int waiting_count;
 
 static size_t element_bytes(int type) {
@@ -134,7 +134,7 @@ static int create(struct communicator **created, int rank, int size, int ordinal
 }
 
 int ncclCommInitAll(struct communicator **created, int size, const int *ordinals) {
-    int result = size <= DEVICE_COUNT ? SUCCESS : INVALID_ARGUMENT;
+    int result = size <= machine.device_count ? SUCCESS : INVALID_ARGUMENT;
     for (int rank = 0; rank < size && result == SUCCESS; rank++)
         result = create(&created[rank], rank, size, ordinals ? ordinals[rank] : rank);
     return result;

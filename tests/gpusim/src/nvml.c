@@ -1,4 +1,4 @@
-/* NVML: identity, memory and processes. It shows both devices whatever CUDA_VISIBLE_DEVICES says.
+/* NVML: identity, memory and processes. It shows all devices whatever CUDA_VISIBLE_DEVICES says.
  * nvml.h is in no wheel that torch installs, so the few types are declared here. */
 #include "sim.h"
 
@@ -18,6 +18,10 @@ enum {
 
 /* Above the kernel's limit, so no real process has it. */
 #define OTHER_PROCESS_ID 5000000
+#define OWN_ID_ON_HOST 5000001
+
+/* What the driver keeps for itself. An A100 of 80 GiB has about this share. */
+#define RESERVED_BYTES (machine.device_bytes / 128)
 
 struct memory {
     uint64_t total, free, used;
@@ -39,6 +43,11 @@ struct process_v2 {
 };
 
 static atomic_int users;
+static atomic_bool shows_host_ids;
+
+void gpusim_show_host_process_ids(int show) {
+    shows_host_ids = show;
+}
 
 int nvmlInit_v2(void) {
     int result = forced_result("nvmlInit", 0);
@@ -69,7 +78,7 @@ const char *nvmlErrorString(int result) {
 static int check(const struct device *device) {
     if (!users)
         return UNINITIALIZED;
-    for (int i = 0; i < DEVICE_COUNT; i++)
+    for (int i = 0; i < machine.device_count; i++)
         if (device == &devices[i])
             return SUCCESS;
     return INVALID_ARGUMENT;
@@ -96,17 +105,17 @@ int nvmlSystemGetDriverVersion(char *text, unsigned size) {
 }
 
 int nvmlDeviceGetCount_v2(unsigned *count) {
-    *count = DEVICE_COUNT;
+    *count = machine.device_count;
     return users ? SUCCESS : UNINITIALIZED;
 }
 
 int nvmlDeviceGetHandleByIndex_v2(unsigned index, struct device **device) {
-    *device = index < DEVICE_COUNT ? &devices[index] : NULL;
+    *device = index < (unsigned)machine.device_count ? &devices[index] : NULL;
     return check(*device);
 }
 
 int nvmlDeviceGetHandleByUUID(const char *wanted, struct device **device) {
-    for (int i = 0; i < DEVICE_COUNT; i++) {
+    for (int i = 0; i < machine.device_count; i++) {
         char uuid[64];
         device_uuid_text(&devices[i], uuid, sizeof uuid);
         if (strcmp(wanted, uuid) == 0)
@@ -119,7 +128,8 @@ int nvmlDeviceGetHandleByPciBusId_v2(const char *bus_id, struct device **device)
     unsigned bus;
     if (sscanf(bus_id, "%*x:%x", &bus) != 1)
         return INVALID_ARGUMENT;
-    return bus - 1 < DEVICE_COUNT ? nvmlDeviceGetHandleByIndex_v2(bus - 1, device) : NOT_FOUND;
+    return bus - 1 < (unsigned)machine.device_count ? nvmlDeviceGetHandleByIndex_v2(bus - 1, device)
+                                                    : NOT_FOUND;
 }
 
 int nvmlDeviceGetUUID(const struct device *device, char *text, unsigned size) {
@@ -134,6 +144,7 @@ int nvmlDeviceGetName(const struct device *device, char *text, unsigned size) {
     return check(device);
 }
 
+/* Version 1 counts the reserve as used. Version 2, like nvidia-smi, gives it apart. */
 int nvmlDeviceGetMemoryInfo(const struct device *device, struct memory *memory) {
     int result = check_for("nvmlDeviceGetMemoryInfo", device);
     if (result != SUCCESS)
@@ -141,7 +152,8 @@ int nvmlDeviceGetMemoryInfo(const struct device *device, struct memory *memory) 
     lock_driver();
     uint64_t free_bytes = device_free_bytes(device);
     unlock_driver();
-    *memory = (struct memory){DEVICE_BYTES, free_bytes, DEVICE_BYTES - free_bytes};
+    uint64_t total = machine.device_bytes + RESERVED_BYTES;
+    *memory = (struct memory){total, free_bytes, total - free_bytes};
     return SUCCESS;
 }
 
@@ -149,15 +161,18 @@ int nvmlDeviceGetMemoryInfo_v2(const struct device *device, struct memory_v2 *me
     if (memory->version != (2 << 24 | sizeof *memory))
         return VERSION_MISMATCH;
     struct memory plain;
-    int result = nvmlDeviceGetMemoryInfo(device, &plain);
+    int result = forced_result(__func__, 0);
     if (result == SUCCESS)
-        *memory = (struct memory_v2){memory->version, plain.total, 0, plain.free, plain.used};
+        result = nvmlDeviceGetMemoryInfo(device, &plain);
+    if (result == SUCCESS)
+        *memory = (struct memory_v2){memory->version, plain.total, RESERVED_BYTES, plain.free,
+                                     plain.used - RESERVED_BYTES};
     return result;
 }
 
 /* Writes entries of `stride` bytes: struct process, or the longer struct process_v2. */
-static int list_processes(const struct device *device, unsigned *count, void *entries,
-                          size_t stride) {
+static int list_processes(const struct device *device, enum listing listing, unsigned *count,
+                          void *entries, size_t stride) {
     int result = check_for("nvmlDeviceGetComputeRunningProcesses", device);
     if (result != SUCCESS)
         return result;
@@ -165,11 +180,11 @@ static int list_processes(const struct device *device, unsigned *count, void *en
     unsigned room = *count;
     *count = 0;
     lock_driver();
-    if (device->other_process_bytes)
+    if (device->other_process_bytes && device->other_process_listing == listing)
         found[(*count)++] = (struct process){OTHER_PROCESS_ID, device->other_process_bytes};
-    if (device_own_bytes(device))
-        found[(*count)++] =
-            (struct process){forked_after_init() ? getppid() : getpid(), device_own_bytes(device)};
+    uint32_t own_id = shows_host_ids ? OWN_ID_ON_HOST : forked_after_init() ? getppid() : getpid();
+    if (device_own_bytes(device) && listing == LISTED_AS_COMPUTE)
+        found[(*count)++] = (struct process){own_id, device_own_bytes(device)};
     unlock_driver();
     if (*count > room)
         return INSUFFICIENT_SIZE;
@@ -183,22 +198,22 @@ static int list_processes(const struct device *device, unsigned *count, void *en
 
 int nvmlDeviceGetComputeRunningProcesses(const struct device *device, unsigned *count,
                                          struct process *entries) {
-    return list_processes(device, count, entries, sizeof *entries);
+    return list_processes(device, LISTED_AS_COMPUTE, count, entries, sizeof *entries);
 }
 
 int nvmlDeviceGetComputeRunningProcesses_v2(const struct device *device, unsigned *count,
                                             struct process_v2 *entries) {
-    return list_processes(device, count, entries, sizeof *entries);
+    return list_processes(device, LISTED_AS_COMPUTE, count, entries, sizeof *entries);
 }
 
 int nvmlDeviceGetComputeRunningProcesses_v3(const struct device *device, unsigned *count,
                                             struct process_v2 *entries) {
-    return list_processes(device, count, entries, sizeof *entries);
+    return list_processes(device, LISTED_AS_COMPUTE, count, entries, sizeof *entries);
 }
 
-int nvmlDeviceGetGraphicsRunningProcesses_v3(const struct device *device, unsigned *count) {
-    *count = 0;
-    return check(device);
+int nvmlDeviceGetGraphicsRunningProcesses_v3(const struct device *device, unsigned *count,
+                                             struct process_v2 *entries) {
+    return list_processes(device, LISTED_AS_GRAPHICS, count, entries, sizeof *entries);
 }
 
 /* PyTorch requires these to exist. The devices have no NVLink. */

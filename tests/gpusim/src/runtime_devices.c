@@ -98,7 +98,7 @@ cudaError_t cudaGetDeviceProperties(struct cudaDeviceProp *properties, int ordin
     *properties = (struct cudaDeviceProp){
         .name = DEVICE_NAME,
         .uuid = device_uuid(device_by_ordinal(ordinal)),
-        .totalGlobalMem = DEVICE_BYTES,
+        .totalGlobalMem = machine.device_bytes,
         .major = GET(COMPUTE_CAPABILITY_MAJOR),
         .minor = GET(COMPUTE_CAPABILITY_MINOR),
         .multiProcessorCount = GET(MULTIPROCESSOR_COUNT),

@@ -16,8 +16,7 @@
 #include <string.h>
 
 #define MIB ((size_t)1 << 20)
-#define DEVICE_COUNT 2
-#define DEVICE_BYTES (1024 * MIB)
+#define MOST_DEVICES 8
 #define CONTEXT_BYTES (16 * MIB)
 #define DEVICE_NAME "Simulated GPU"
 #define LENGTH(array) (sizeof(array) / sizeof((array)[0]))
@@ -36,6 +35,14 @@ _Noreturn void die(const char *message);
 /* Zeroed and owned by the caller. Dies when the host is out of memory. */
 void *must_allocate(size_t bytes);
 
+/* ---- machine.c: constant once the library is loaded ---- */
+
+extern struct machine {
+    int device_count;
+    uint64_t device_bytes; /* as CUDA counts them, without the driver's reserve */
+    int major, minor;      /* the compute capability */
+} machine;
+
 /* ---- devices.c ---- */
 
 struct counts {
@@ -53,16 +60,25 @@ struct CUctx_st {
     bool active;
 };
 
+/* How NVML shows the other process. The values are those of python/gpusim_oracle.py. */
+enum listing { LISTED_AS_COMPUTE, LISTED_AS_GRAPHICS, NOT_LISTED };
+
+struct timing_memory {
+    uint64_t buffers, device_bytes, kept_kernels;
+};
+
 struct device {
     int index;   /* as NVML numbers it */
     int ordinal; /* as CUDA numbers it, once the driver is initialised */
     struct CUctx_st context;
     struct CUmemPoolHandle_st default_pool;
     struct counts counts;
+    struct timing_memory timing;
     uint64_t other_process_bytes;
+    enum listing other_process_listing;
 };
 
-extern struct device devices[DEVICE_COUNT];
+extern struct device devices[MOST_DEVICES];
 extern struct counts pinned_counts;
 
 uint64_t device_own_bytes(const struct device *device);
@@ -197,6 +213,11 @@ int forced_result(const char *function, int argument);
 
 uint64_t cupti_now(void);
 uint64_t cupti_ticks(uint64_t nanoseconds);
+
+/* ---- activity_memory.c ---- */
+
+/* False if there is no room for one more kernel's times. */
+bool activity_take_room(struct device *device, bool for_good);
 
 /* ---- activity_records.c ---- */
 

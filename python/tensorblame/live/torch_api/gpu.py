@@ -29,6 +29,10 @@ def cuda_properties() -> list[Any]:
     return [torch.cuda.get_device_properties(index) for index in range(_C._cuda_getDeviceCount())]
 
 
+def cuda_has_context(device: int) -> bool:
+    return bool(_C._cuda_hasPrimaryContext(device))
+
+
 def cuda_caches_blocks() -> bool:
     """Only the native caching allocator reports its blocks, and it can be switched off."""
     switched_off = os.environ.get("PYTORCH_NO_CUDA_MEMORY_CACHING", "0") != "0"
