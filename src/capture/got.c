@@ -66,12 +66,7 @@ static const char *file_name(const struct dl_phdr_info *info) {
     return slash ? slash + 1 : info->dlpi_name;
 }
 
-static int patch_library(struct dl_phdr_info *info, size_t size, void *context) {
-    (void)size;
-    const struct request *request = context;
-    if (strncmp(file_name(info), request->prefix, strlen(request->prefix)) != 0)
-        return 0;
-
+static struct library describe(const struct dl_phdr_info *info) {
     struct library library = {.base = info->dlpi_addr};
     for (size_t i = 0; i < info->dlpi_phnum; i++) {
         const Elf64_Phdr *segment = &info->dlpi_phdr[i];
@@ -85,6 +80,15 @@ static int patch_library(struct dl_phdr_info *info, size_t size, void *context) 
                 if (entry->d_tag > 0 && entry->d_tag <= DT_JMPREL)
                     library.dynamic[entry->d_tag] = entry->d_un.d_val;
     }
+    return library;
+}
+
+static int patch_library(struct dl_phdr_info *info, size_t size, void *context) {
+    (void)size;
+    const struct request *request = context;
+    if (strncmp(file_name(info), request->prefix, strlen(request->prefix)) != 0)
+        return 0;
+    struct library library = describe(info);
     patch_relocations(&library, DT_RELA, DT_RELASZ, request);
     if (library.dynamic[DT_PLTREL] == DT_RELA)
         patch_relocations(&library, DT_JMPREL, DT_PLTRELSZ, request);
@@ -93,6 +97,33 @@ static int patch_library(struct dl_phdr_info *info, size_t size, void *context) 
 
 void got_patch_libraries(const char *prefix, struct got_patch *patches, size_t count) {
     dl_iterate_phdr(patch_library, &(struct request){prefix, patches, count});
+}
+
+struct slot_write {
+    uintptr_t slot;
+    void *replacement;
+    bool done;
+};
+
+static int write_if_inside(struct dl_phdr_info *info, size_t size, void *context) {
+    (void)size;
+    struct slot_write *write = context;
+    for (size_t i = 0; i < info->dlpi_phnum; i++) {
+        const Elf64_Phdr *segment = &info->dlpi_phdr[i];
+        if (segment->p_type == PT_LOAD && segment->p_flags & PF_W &&
+            write->slot - (info->dlpi_addr + segment->p_vaddr) < segment->p_memsz) {
+            struct library library = describe(info);
+            write->done = write_slot(&library, write->slot, write->replacement);
+            return 1;
+        }
+    }
+    return 0;
+}
+
+bool got_patch_slot(void **slot, void *replacement) {
+    struct slot_write write = {(uintptr_t)slot, replacement, false};
+    dl_iterate_phdr(write_if_inside, &write);
+    return write.done;
 }
 
 struct code_search {

@@ -1,6 +1,7 @@
 /* Redirects a loaded library's imports by rewriting its global offset table. */
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -12,6 +13,9 @@ struct got_patch {
 
 /* Patches every loaded library whose file name starts with `prefix`. Safe to repeat. */
 void got_patch_libraries(const char *prefix, struct got_patch *patches, size_t count);
+
+/* Rewrites one pointer in a loaded library's data, such as an entry of a vtable. */
+bool got_patch_slot(void **slot, void *replacement);
 
 struct address_range {
     uintptr_t start, end;
