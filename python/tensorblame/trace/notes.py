@@ -33,6 +33,7 @@ class DeviceUsage:
     other_processes: dict[str, int] | None = None  # by process id; a container hides some
     segments: list[Segment] = field(default_factory=list)  # in RunInfo.usage, of the fullest scan
     own: int | None = None  # the part of `used` that is this process's
+    knows_blocks: bool = True  # if not, the three figures after `pending` are unknown
 
     @property
     def used_by_others(self) -> int | None:
@@ -73,6 +74,7 @@ class Failure:
     driver_problems: list[str] = field(default_factory=list)
     host_available: int | None = None
     address_space: tuple[int, int] | None = None  # in use and allowed, under `ulimit -v`
+    refused_on: str | None = None  # the device whose latest refusal it is about, if known
 
 
 @dataclass
@@ -90,6 +92,7 @@ class RunInfo:
     modules: dict[str, str] = field(default_factory=dict)  # paths by module number
     strays: list[StrayTensors] = field(default_factory=list)
     records_kernels: bool = False
+    timed_launches: dict[str, int] | None = None  # by device, at the last scan; None if all are
     usage: dict[str, DeviceUsage] = field(default_factory=dict)  # at the last scan
     usage_at_refusal: dict[str, DeviceUsage] = field(default_factory=dict)
     limits: list[str] = field(default_factory=list)
@@ -97,6 +100,7 @@ class RunInfo:
     misses_driver_events: bool = False
     error: str | None = None  # the type of the exception that ended the run
     failure: Failure | None = None
+    is_redacted: bool = False  # keys and messages were, before they were written
 
 
 def pack(value: object) -> bytes:
