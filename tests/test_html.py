@@ -25,13 +25,14 @@ from tensorblame.trace.reader import read_trace
 
 STEPS = 40
 HOSTILE = '</script><img src=x onerror=alert(1)><a href="x">%{y}$$</a>&lt;{{7}}<!--'
+MARKUP = "a <img> b &lt"  # which is also Python
 
 
 def leak():
     weights = torch.ones(8 * MIB, dtype=torch.uint8)
     kept = []
     for _ in range(STEPS):
-        scratch = torch.ones(4 * MIB, dtype=torch.uint8)  # a private remark
+        scratch = torch.ones(4 * MIB, dtype=torch.uint8)
         kept.append(scratch[:MIB].clone())
         del scratch
         core.mark_step()
@@ -160,9 +161,9 @@ def test_names_and_source_stay_text(page, show, tmp_path):
         tmp_path,
         f"""
         def program(torch, step):
-            kept = {{"<b>%{{y}}</b>": [], "": 0}}
+            kept = dict(key=[])
             for _ in range(20):
-                kept["<b>%{{y}}</b>"].append(torch.ones(1 << 18))  # {HOSTILE}
+                kept[min(kept)].append(torch.ones(1 << 18)) and {MARKUP}
                 step()
         """,
         name="<i>&lt;.py",
@@ -172,12 +173,16 @@ def test_names_and_source_stay_text(page, show, tmp_path):
     trace = traced(namespace["program"], torch, core.mark_step)
     trace.info.program = trace.info.error = f"\udc80\u202e{HOSTILE}".replace("/", "")
     trace.info.limits.append(HOSTILE)
+    for group in (group for scan in trace.scans for group in scan.groups):
+        group.exact = []
+        if group.hop.text == "key":  # a trace from elsewhere may hold any text
+            group.hop = dataclasses.replace(group.hop, text="<b>%{y}</b>")
     report = report_on(trace)
     show(report.to_html())
 
     holder = "kept['<b>%{y}</b>'][*]"
     assert words(page.locator(".tb-holder")) == holder
-    assert HOSTILE in words(page.locator("#source"))
+    assert MARKUP in words(page.locator("#source"))
     assert HOSTILE in words(page.locator("#limits"))
     steps = chart(page, "steps")
     assert holder in words(steps.locator(".legend"))
@@ -185,11 +190,11 @@ def test_names_and_source_stay_text(page, show, tmp_path):
     icicle = chart(page, "icicle")
     assert holder in icicle.locator(".icicle").first.text_content()
     point_at(page, icicle.locator(".slice", has_text="<i>&lt;.py:5").first)
-    page.locator("#tooltip", has_text=HOSTILE).wait_for()
+    page.locator("#tooltip", has_text=MARKUP).wait_for()
     assert page.locator("img, a:not([href^='#'])").count() == 0
 
     show(f"<meta charset=utf-8>{report._repr_html_()}")
-    assert HOSTILE in words(page.locator("body"))
+    assert HOSTILE in words(page.locator("body")) and MARKUP in words(page.locator("body"))
     assert page.locator("img, a, script").count() == 0
 
 
@@ -238,7 +243,7 @@ def test_a_failure_is_marked_and_the_map_draws_holes_and_request_to_one_scale(pa
 
 def test_source_can_be_left_out(leaky, tmp_path):
     for trace, texts in (
-        (leaky, ["a private remark", ".append(scratch", "torch.ones("]),
+        (leaky, ["del scratch", ".append(scratch", "torch.ones("]),
         (fragmented(tmp_path), ["= layer_"]),
     ):
         report = report_on(trace)
@@ -246,7 +251,7 @@ def test_source_can_be_left_out(leaky, tmp_path):
         assert [(text in with_source, text in without) for text in texts] == [(True, False)] * len(
             texts
         )
-    assert re.search(r"requested at large.py:\d+ tensors", prose(without))
+    assert re.search(r"requested at large.py:\d+ in \w+ ", prose(without))
 
 
 def test_a_trace_without_scans_goes_by_line_and_one_without_steps_shows_its_peak(leaky, page, show):

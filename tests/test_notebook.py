@@ -72,6 +72,18 @@ def test_a_leak_is_shown_once_with_the_lines_of_its_cell(notebook):
     assert notebook.printed("len(kept)") == "12"
 
 
+def test_a_cell_spells_names_and_gives_no_secret_away(notebook):
+    notebook.run('%env NOTEBOOK_USER=fakeuser\nkept = {os.environ["NOTEBOOK_USER"]: dict(seen=[])}')
+    outputs = notebook.run("""
+        %%tensorblame
+        for index in range(12):
+            kept[os.environ["NOTEBOOK_USER"]]["seen"].append(block(1) * len("FAKEKEY"))  # FAKE
+    """)
+    assert "held by kept[*]['seen'][*]" in outputs.report
+    shown = str(outputs.of_type("display_data")[0].data)
+    assert "append(block(1)" in shown and "fake" not in shown.lower()
+
+
 def test_the_cell_runs_as_any_other(notebook):
     outputs = notebook.run("%%tensorblame\n%precision\nawait asyncio.sleep(0, 'awaited')")
     assert (outputs.results, outputs.report[:7]) == (["'awaited'"], "UNKNOWN")

@@ -12,9 +12,10 @@ import torch
 from wcwidth import wcswidth
 
 from support import MIB, cli, record, script
+from tensorblame.errors import printable
 
 STYLE = re.compile(r"\x1b\[[\d;]*m")
-KEY = "\x1b]0;title\x07\u202e" + "検証損失e\u0301" * 9
+NAME = "\x1b]0;title\x07\u202e" + "検証損失e\u0301" * 9
 
 
 def on_terminal(*arguments, streams=("stdout", "stderr"), **variables):
@@ -40,13 +41,13 @@ def verb_on_terminal(*arguments, **options):
 
 @pytest.fixture(scope="module")
 def leak(tmp_path_factory):
-    """A trace and its report, with a long file name, a long path and a hostile key."""
+    """A trace and its report, with a long file name, a long path and a hostile class name."""
     folder = tmp_path_factory.mktemp("leak")
     program = f"""
         def train():
-            {"long_name_" * 9} = {{{KEY!r}: []}}
+            {"long_name_" * 9} = type({NAME!r}, (list,), {{}})()
             for _ in range(12):
-                {"long_name_" * 9}[{KEY!r}].append(torch.ones({MIB // 4}))  # {"損" * 50}
+                {"long_name_" * 9}.append(torch.ones({MIB // 4})) and {"損" * 50}
     """
     path = script(folder, program, "訓練\x1b[31m" + "x" * 90 + ".py")
     namespace = {"torch": torch}
@@ -59,9 +60,9 @@ def test_a_piped_report_is_plain_and_fits(leak, encoding):
     trace, report = leak
     text = cli("report", trace, env={**os.environ, "PYTHONIOENCODING": encoding}).stdout
     assert all(line.isprintable() and wcswidth(line) <= 80 for line in text.split("\n"))
-    holder = report.findings[0].holder.encode(encoding, "backslashreplace").decode()
-    assert "title" in holder
-    assert "".join(holder.split()) in "".join(text.split())
+    name = printable(NAME).encode(encoding, "backslashreplace").decode()
+    assert report.findings[0].holder + "long_name_" in "".join(text.split())
+    assert f"{name}of" in "".join(text.split())
 
 
 def test_colour_is_for_terminals_that_want_it(leak):

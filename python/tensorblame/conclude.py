@@ -12,7 +12,8 @@ from tensorblame.live.failure import out_of_memory_message
 from tensorblame.live.recording import Recording
 from tensorblame.render.terminal import for_stream
 from tensorblame.render.text import render_rank_line
-from tensorblame.report import Report, report_of, report_on
+from tensorblame.report import Report, report_of, report_on, without_source
+from tensorblame.trace.redact.messages import describe_fault
 
 
 def _annotate(error: BaseException | None, report: Report) -> None:
@@ -22,14 +23,17 @@ def _annotate(error: BaseException | None, report: Report) -> None:
             error.add_note(printable(note))  # type: ignore[attr-defined, unused-ignore]
 
 
-def stop_and_diagnose(recording: Recording, error: BaseException | None) -> Report | None:
+def stop_and_diagnose(
+    recording: Recording, error: BaseException | None, *, source: bool = True
+) -> Report | None:
     """Never raises into the program."""
     try:
         trace = recording.stop(error)
+        trace = trace if source else without_source(trace)
         info, path = trace.info, recording.file.path
         return report_of(as_one_rank(diagnose(trace), info.rank, info.world_size, path), [trace])
     except Exception as fault:
-        say(f"tensorblame: could not make the report: {fault!r}")
+        say(f"tensorblame: could not make the report: {describe_fault(fault)}")
         return None
 
 
@@ -53,7 +57,7 @@ def report_so_far(recording: Recording) -> Report:
     try:
         return report_on(recording.snapshot())
     except Exception as fault:
-        say(f"tensorblame: could not make the report: {fault!r}")
+        say(f"tensorblame: could not make the report: {describe_fault(fault)}")
         return unknown_report()
 
 
@@ -75,7 +79,7 @@ def announce(report: Report, *, lead: str = "") -> None:
             text = for_stream(f"{report}{_how_to_merge(report)}", sys.stderr)
             write_to_stderr((lead or margin) + text + margin)
     except Exception as fault:
-        say(f"tensorblame: could not print the report: {fault!r}")
+        say(f"tensorblame: could not print the report: {describe_fault(fault)}")
 
 
 def finish(recording: Recording, error: BaseException | None) -> Report | None:

@@ -1,6 +1,7 @@
 """The results that the public functions return."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from tensorblame.diagnose.findings import Diagnosis
 from tensorblame.diagnose.inventory import Holder
@@ -21,11 +22,21 @@ class Report(Diagnosis):
     def to_html(self, *, source: bool = True) -> str:
         """One page with charts, which needs no network. Write it as UTF-8.
 
-        `source=False` leaves the program's source lines out.
+        `source=False` leaves the program's source out.
         """
         from tensorblame.render.html import render_html
 
-        return render_html(self, self._traces, source=source)
+        report = self if source else self._without_source()
+        return render_html(report, report._traces)
+
+    def _without_source(self) -> "Report":
+        """Worded again, since a fix may quote the source. A program's report has one trace."""
+        if not self._traces:
+            return self
+        trace = without_source(self._traces[0])
+        return report_of(
+            replace(diagnose(trace), world_size=self.world_size, ranks=self.ranks), [trace]
+        )
 
     def _repr_html_(self) -> str:
         from tensorblame.render.html import render_inline
@@ -45,6 +56,11 @@ class Holders(list[Holder]):
 
     def __repr__(self) -> str:
         return render_holders(self, self._cached)
+
+
+def without_source(trace: Trace) -> Trace:
+    """Its diagnosis is the same, but quotes none of the program."""
+    return replace(trace, sources=trace.sources.unquoted())
 
 
 def report_of(diagnosis: Diagnosis, traces: Sequence[Trace]) -> Report:

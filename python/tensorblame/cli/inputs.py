@@ -10,10 +10,12 @@ from tensorblame.cli.progress import Progress
 from tensorblame.diagnose.jobs import Member, member_of
 from tensorblame.diagnose.merge import as_one_rank, merge
 from tensorblame.errors import TensorblameError
-from tensorblame.report import Report, report_of
+from tensorblame.report import Report, report_of, without_source
 from tensorblame.trace.header import MAGIC
+from tensorblame.trace.model import Trace
 from tensorblame.trace.naming import TRACE_SUFFIX
 from tensorblame.trace.opening import beginning_of, open_run
+from tensorblame.trace.redact.messages import describe_fault
 from tensorblame.units import size
 
 _SNAPSHOT_SUFFIXES = (".pickle", ".pkl")
@@ -48,21 +50,26 @@ def _size_of(path: str) -> int:
     return 0
 
 
-def _read_member(path: str) -> Member | str:
+def _open(path: str, source: bool) -> Trace:
+    return open_run(path) if source else without_source(open_run(path))
+
+
+def _read_member(path: str, source: bool) -> Member | str:
     """Or else why it cannot be read."""
     try:
-        trace = open_run(path)
+        trace = _open(path, source)
         if trace.damage and not trace.info.python and _is_trace(path):
             return f"{path} is cut off or damaged before it says whose it is"
         return member_of(path, trace)
     except TensorblameError as error:
         return str(error)
     except Exception as fault:  # one odd trace must not cost the user the other ranks
-        return f"{path} could not be diagnosed: {fault!r}"
+        return f"{path} could not be diagnosed: {describe_fault(fault)}"
 
 
 class Inputs:
-    def __init__(self, paths: Sequence[str]) -> None:
+    def __init__(self, paths: Sequence[str], *, source: bool = True) -> None:
+        self._source = source
         self._named = [path for path in paths if not os.path.isdir(path)]
         self._is_one_file = len(paths) == len(self._named) == 1
         once: dict[str, str] = {}
@@ -84,7 +91,7 @@ class Inputs:
                 return self._merged_report(progress, with_charts)
             (path,) = self.reported_on = self.files
             progress.show(f"reading {size(self._size)}: {path}", self._size)
-            trace = open_run(path)
+            trace = _open(path, self._source)
             own = member_of(path, trace)
             return report_of(as_one_rank(own.diagnosis, own.rank, own.world_size, path), [trace])
 
@@ -93,7 +100,7 @@ class Inputs:
         threads = min(os.cpu_count() or 1, _MOST_THREADS) if all(map(_is_trace, self.files)) else 1
         pool, members = ThreadPoolExecutor(threads), []
         try:
-            futures = {path: pool.submit(_read_member, path) for path in self.files}
+            futures = {path: pool.submit(_read_member, path, self._source) for path in self.files}
             for number, (path, future) in enumerate(futures.items(), 1):
                 progress.show(f"reading {number} of {len(futures)}: {path}", self._size)
                 if isinstance(member := future.result(), Member):
@@ -114,7 +121,7 @@ class Inputs:
         from tensorblame.render.html import MOST_CHARTED
 
         # Read again, because to keep them all would take the memory of the whole job.
-        traces = list(map(open_run, self.reported_on[:MOST_CHARTED]))
+        traces = [_open(path, self._source) for path in self.reported_on[:MOST_CHARTED]]
         for trace, row in zip(traces, diagnosis.ranks, strict=False):
             trace.info.rank = row.rank  # a snapshot holds none
         return report_of(diagnosis, traces)

@@ -25,7 +25,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add_json_option(parser)
     parser.add_argument("--html", metavar="FILE", help="also write it as a page with charts")
     parser.add_argument(
-        "--no-source", action="store_true", help="leave the program's source out of the page"
+        "--no-source", action="store_true", help="leave the program's source out of every output"
     )
     parser.add_argument(
         "--fail-on-leak", action="store_true", help=f"exit with {LEAK_FOUND} if memory leaks"
@@ -72,9 +72,6 @@ class Outputs:
     def __init__(self, options: argparse.Namespace) -> None:
         from tensorblame.cli.output_file import OutputFile
 
-        self._has_source = not getattr(options, "no_source", False)
-        if not (self._has_source or options.html):
-            raise TensorblameError("--no-source applies only to the page that --html writes")
         self._files: dict[str, OutputFile] = {}
         for option in ("json", "html", "perfetto"):
             if (name := getattr(options, option, None)) == "":  # as from an unset shell variable
@@ -107,8 +104,7 @@ class Outputs:
 
     def write_report(self, report: "Report", tag: str = "") -> None:
         self.write_json(report, tag)
-        source = self._has_source
-        self._write("html", tag, lambda file: file.write(report.to_html(source=source).encode()))
+        self._write("html", tag, lambda file: file.write(report.to_html().encode()))
 
     def write_timeline(self, traces: Sequence[str]) -> None:
         def produce(file: "BinaryIO") -> None:
@@ -130,7 +126,9 @@ class Outputs:
             say(f"tensorblame: {error}")
             self.has_failed = True
         except Exception as fault:
-            say(f"tensorblame: could not make the {file.role}: {fault!r}")
+            from tensorblame.trace.redact.messages import describe_fault
+
+            say(f"tensorblame: could not make the {file.role}: {describe_fault(fault)}")
             self.has_fault = True
 
 

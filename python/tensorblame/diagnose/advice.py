@@ -44,8 +44,9 @@ class _Case:
         value = self.store.value if self.store else None
         simple = isinstance(value, ast.Name | ast.Attribute | ast.Call | ast.Subscript)
         is_whole_item = self.holding.path.hops[self.holding.level].role in ("tensor", "array")
-        if value and simple and is_whole_item and len(ast.unparse(value)) <= _LONGEST_EXPRESSION:
-            return f"{ast.unparse(value)}.{method}"
+        quoted = self.code.quote(value) if value and simple and is_whole_item else None
+        if quoted and len(quoted) <= _LONGEST_EXPRESSION:
+            return f"{quoted}.{method}"
         return f"the value's .{method}"
 
     def release(self) -> str:

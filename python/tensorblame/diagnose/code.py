@@ -1,7 +1,6 @@
 """What the program's source adds: the statement that stores into a holder, and the like."""
 
 import ast
-import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -9,6 +8,7 @@ from tensorblame.diagnose.findings import Line
 from tensorblame.diagnose.holding import Holding
 from tensorblame.diagnose.paths import MODULE_TABLES
 from tensorblame.trace.model import Frame, Trace
+from tensorblame.trace.redact.source import parse, redact_code
 from tensorblame.trace.scan import Via
 
 _ADDING = {"append", "appendleft", "add", "extend", "insert", "put", "put_nowait", "setdefault"}
@@ -56,6 +56,17 @@ def last_name(node: ast.expr) -> str | None:
             return node.attr
         else:
             return node.id if isinstance(node, ast.Name) else None
+
+
+def _dotted_name(node: ast.expr) -> str:
+    """`atexit.register`, but only `on_done` for connect("key").on_done."""
+    names = []
+    while isinstance(node, ast.Attribute):
+        names.append(node.attr)
+        node = node.value
+    if isinstance(node, ast.Name):
+        names.append(node.id)
+    return ".".join(reversed(names)) or last_name(node) or "<call>"
 
 
 def _calls(node: ast.AST) -> Iterator[ast.Call]:
@@ -116,14 +127,17 @@ class Code:
     def line(self, file: str, number: int, function: str) -> Line:
         return Line(file, number, function, self._trace.sources.line(file, number))
 
+    def quote(self, expression: ast.expr) -> str | None:
+        """None unless a report may show all of it, so that what it shows can be pasted."""
+        text = ast.unparse(expression)
+        return text if self._trace.sources.may_quote and redact_code(text) == text else None
+
     def _in_file(self, file: str) -> list[Statement]:
         if file not in self._parsed:
+            tree = parse(self._trace.sources.content(file) or b"")
             try:
-                with warnings.catch_warnings():
-                    warnings.simplefilter("ignore")
-                    tree = ast.parse(self._trace.sources.content(file) or b"")
-                self._parsed[file] = list(_statements(tree, file, "<module>"))
-            except (SyntaxError, ValueError, RecursionError):
+                self._parsed[file] = list(_statements(tree, file, "<module>")) if tree else []
+            except RecursionError:
                 self._parsed[file] = []
         return self._parsed[file]
 
@@ -161,7 +175,7 @@ class Code:
     def call_with(self, argument: str, *, where: str = "") -> tuple[Line, str] | None:
         """The one call that is passed this name, and what it calls. `where` narrows the callee."""
         found = [
-            (self._line_of(statement), ast.unparse(call.func))
+            (self._line_of(statement), _dotted_name(call.func))
             for statement in self._users()
             for call in _calls(statement.node)
             if where in (callee := last_name(call.func) or "") and not callee.startswith("un")

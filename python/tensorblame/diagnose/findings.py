@@ -124,6 +124,7 @@ class Device:
     kernel_launches: int | None = None  # None if launches were not recorded
     kernels: tuple[Kernel, ...] = ()
     rank: int | None = None  # in a merged report, the one with the highest peak on this device
+    timed_launches: int | None = None  # how many of the launches the GPU times cover
 
 
 @dataclass(frozen=True)

@@ -7,16 +7,18 @@ import time
 from collections.abc import Callable
 from types import ModuleType
 
-from tensorblame.errors import TensorblameError, say
+from tensorblame.errors import say
 from tensorblame.extension import core
 from tensorblame.trace import notes
 from tensorblame.trace.origin import is_users
+from tensorblame.trace.redact.messages import describe_fault
 from tensorblame.trace.sources import fingerprint
 
 
 class Journal:
     def __init__(self, program: str, before_saving: Callable[[], None]) -> None:
         self.info = notes.RunInfo(program, platform.python_version(), started=time.time())
+        self.info.is_redacted = True
         self._before_saving = before_saving
         self._limits: dict[str, str] = {}
         self._causes: set[str] = set()
@@ -52,10 +54,10 @@ class Journal:
 
     def give_up(self, activity: str, error: Exception) -> None:
         """One fault may end several activities, and is still one warning."""
-        cause = str(error) if isinstance(error, TensorblameError) else repr(error)
-        if activity not in self._limits and cause not in self._causes:
+        cause = describe_fault(error)
+        if activity not in self._limits and repr(error) not in self._causes:
             say(f"tensorblame: gave up {activity}: {cause}. The program goes on.")
-        self._causes.add(cause)
+        self._causes.add(repr(error))
         self.info.had_fault = True
         self.limit(activity, f"tensorblame gave up {activity}: {cause}.")
 

@@ -4,7 +4,6 @@ import base64
 import functools
 import hashlib
 import os
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from importlib import resources
 from typing import TYPE_CHECKING
@@ -16,6 +15,7 @@ from tensorblame.diagnose.rank_names import rank_names
 from tensorblame.errors import printable
 from tensorblame.render import html_data, wording
 from tensorblame.trace.model import Trace
+from tensorblame.trace.redact.messages import describe_fault
 from tensorblame.units import counted, size
 
 if TYPE_CHECKING:
@@ -25,7 +25,6 @@ MOST_CHARTED = 4  # ranks
 
 _SIGNATURE = b'<!doctype html>\n<html lang="en" data-generator="tensorblame">'
 _LARGEST_PAGE = 9_500_000
-_QUOTED_REQUEST = re.compile(r"(requested at .*?:\d+)  .*", re.DOTALL)
 
 
 def is_html_report(beginning: bytes) -> bool:
@@ -60,6 +59,7 @@ def _templates() -> "jinja2.Environment":
         duration=_duration,
         thousands="{:,}".format,
         main_allocations=wording.main_allocations,
+        partly_timed=wording.partly_timed,
         spares_other_ranks=wording.spares_other_ranks,
         can_have_holder=wording.can_have_holder,
         tag=wording.tag_of,
@@ -68,7 +68,6 @@ def _templates() -> "jinja2.Environment":
         rank_names=rank_names,
         basename=os.path.basename,
         shortened=html_data.shortened,
-        without_source=lambda detail: _QUOTED_REQUEST.sub(r"\1", detail),
         steps_data=html_data.steps_data,
         icicle_data=html_data.icicle_data,
         blocks_data=html_data.blocks_data,
@@ -107,17 +106,17 @@ def _chart(diagnosis: Diagnosis, traces: Sequence[Trace]) -> tuple[list[Panel], 
         try:
             charted += panels(diagnosis, trace)
         except Exception as error:  # a damaged trace must not cost the user the findings
-            notes.append(f"Making the charts failed, so some are missing: {error!r}")
+            notes.append(f"Making the charts failed, so some are missing: {describe_fault(error)}")
     return charted, notes
 
 
-def render_html(diagnosis: Diagnosis, traces: Sequence[Trace], *, source: bool) -> str:
+def render_html(diagnosis: Diagnosis, traces: Sequence[Trace]) -> str:
     traces = traces[:MOST_CHARTED]
     charted, notes = _chart(diagnosis, traces)
     scripts = _scripts() if charted else {}
 
     def page(shown: list[Panel]) -> str:
-        quoted = excerpts(traces, _places(diagnosis, shown)) if source else []
+        quoted = excerpts(traces, _places(diagnosis, shown))
         return (
             _templates()
             .get_template("report.html")
@@ -128,7 +127,7 @@ def render_html(diagnosis: Diagnosis, traces: Sequence[Trace], *, source: bool) 
                 panels=shown,
                 left_out=charted[len(shown) :],
                 notes=notes,
-                source=source,
+                source=all(trace.sources.may_quote for trace in traces),
                 excerpts=quoted,
                 quoted={(e.file, line) for e in quoted for line in e.named & e.lines.keys()},
                 blamed=set(_lines_of(f for f in diagnosis.findings if f.severity == "problem")),
@@ -145,4 +144,4 @@ def render_html(diagnosis: Diagnosis, traces: Sequence[Trace], *, source: bool) 
 
 def render_inline(diagnosis: Diagnosis) -> str:
     template = _templates().get_template("inline.html")
-    return template.render(report=diagnosis, source=True, quoted=(), styles=_asset("findings.css"))
+    return template.render(report=diagnosis, quoted=(), styles=_asset("findings.css"))

@@ -12,6 +12,7 @@ from tensorblame.render.wording import (
     can_have_holder,
     forecast,
     main_allocations,
+    partly_timed,
     spares_other_ranks,
     tag_of,
     verdict_without_problem,
@@ -85,7 +86,9 @@ def _busiest_line(device: Device) -> str:
     line, time_ns = next(iter(lines.most_common()), (None, 0))
     if not (line and time_ns):
         return ""
-    return f", most GPU time at {file_and_line(line)}"
+    timed = partly_timed(device)
+    lead = "," if timed is None else f"; of the {timed:,} timed,"
+    return f"{lead} most GPU time at {file_and_line(line)}"
 
 
 def _device(device: Device) -> Iterator[str]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from tensorblame.diagnose.findings import Allocation, Diagnosis, Finding
+from tensorblame.diagnose.findings import Allocation, Device, Diagnosis, Finding
 from tensorblame.diagnose.rank_names import rank_names
 from tensorblame.units import counted
 
@@ -31,6 +31,12 @@ def main_allocations(finding: Finding) -> Sequence[Allocation]:
     """The lines with a twentieth of its bytes or more, or else the largest."""
     large = [at for at in finding.allocated_at if at.bytes * 20 >= finding.bytes]
     return large or finding.allocated_at[:1]
+
+
+def partly_timed(device: Device) -> int | None:
+    """How many launches the GPU times cover, if that is not all of them."""
+    timed = device.timed_launches
+    return timed if timed is not None and timed < (device.kernel_launches or 0) else None
 
 
 def spares_other_ranks(finding: Finding, diagnosis: Diagnosis) -> bool:

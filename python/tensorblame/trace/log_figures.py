@@ -8,6 +8,7 @@ import functools
 import re
 
 from tensorblame.trace.log_model import Form, Message
+from tensorblame.trace.redact.words import is_plain
 
 _SIZE = r"(\d{1,20}(?:\.\d{1,3})?)(bytes|[KMGTPE]i?B|kB)"
 _UNITS = "BKMGTPE"  # MPS and the kernel write GB and kB, and mean powers of 1024
@@ -164,13 +165,18 @@ def host_allocation(text: str) -> Message:
     return Message(form=Form.HOST_ALLOCATION, device="cpu", requested=requested or None)
 
 
+def _process_name(name: str) -> str:
+    """A process may set its own, to a job's title or a part of its arguments."""
+    return name if is_plain(name.replace(":", ".")) else "a process"
+
+
 def kernel_kill(text: str) -> Message:
     victim = _compiled(r"Kill(?:ed)? process (\d{1,10}) \( ([^()]{1,30}) \)").search(text)
     anonymous, shared = _size(text, "anon-rss: SIZE"), _size(text, "shmem-rss: SIZE")
     return Message(
         form=Form.LIMIT_KILL if text.startswith("Memorycgroup") else Form.KERNEL_KILL,
         device="cpu",
-        subject=f"{victim[2]} (PID {victim[1]})" if victim else None,
+        subject=f"{_process_name(victim[2])} (PID {victim[1]})" if victim else None,
         process_use=None if anonymous is None else anonymous + (shared or 0),
     )
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from tensorblame.trace.notes import RUN_KEY, SCAN_PREFIX, RunInfo
+from tensorblame.trace.redact.old_traces import redact_notes
 from tensorblame.trace.scan import Scan, stand_in_site
 from tensorblame.trace.typed_json import from_json
 from tensorblame.units import MIB, size
@@ -85,4 +86,7 @@ def read_notes(contents: dict[str, bytes], site_count: int) -> Notes:
             )
         except (ValueError, RecursionError, zlib.error):
             damage.append(f"The trace's note {key[:40]!r} is damaged and was left out.")
-    return Notes(info, sorted(scans, key=lambda scan: scan.time_ns), damage)
+    scans.sort(key=lambda scan: scan.time_ns)
+    if not info.is_redacted:
+        redact_notes(info, scans)
+    return Notes(info, scans, damage)

@@ -1,7 +1,10 @@
 """Source files, which a trace refers to but does not hold."""
 
+import copy
 import os
 import zlib
+
+from tensorblame.trace.redact.source import redacted_lines
 
 _LARGEST_SOURCE = 4 << 20
 
@@ -32,16 +35,27 @@ class Sources:
             name: text.encode("utf-8", "replace") for name, text in (texts or {}).items()
         }
         self.files = list(dict.fromkeys([*fingerprints, *self._contents]))
+        self.may_quote = True
+
+    def unquoted(self) -> "Sources":
+        """The same files to reason on, of which a report shows nothing."""
+        sources = copy.copy(self)
+        sources.may_quote = False
+        return sources
 
     def content(self, file: str) -> bytes | None:
+        """Whole, so never for a report to show."""
         if file not in self._contents:
             content = read_source(file) if file in self._fingerprints else None
             unchanged = content is not None and zlib.crc32(content) == self._fingerprints[file]
             self._contents[file] = content if unchanged else None
         return self._contents[file]
 
+    def lines(self, file: str) -> tuple[str, ...]:
+        """As a report may quote them. Empty if it may not."""
+        content = self.content(file) if self.may_quote else None
+        return redacted_lines(content) if content else ()
+
     def line(self, file: str, number: int) -> str | None:
-        lines = (self.content(file) or b"").splitlines()
-        if not 0 < number <= len(lines):
-            return None
-        return lines[number - 1].decode("utf-8-sig", "replace").strip()
+        lines = self.lines(file)
+        return lines[number - 1].strip() if 0 < number <= len(lines) else None

@@ -17,11 +17,10 @@ class Excerpt(NamedTuple):
 
 
 def _excerpt(traces: Sequence[Trace], file: str, named: set[int]) -> Excerpt:
-    content = next(filter(None, (trace.sources.content(file) for trace in traces)), b"")
-    lines = content.splitlines()
+    lines = next(filter(None, (trace.sources.lines(file) for trace in traces)), ())
     around = {n for line in named for n in range(line - _CONTEXT, line + _CONTEXT + 1)}
     numbers = sorted(number for number in around if 0 < number <= len(lines))
-    texts = {n: lines[n - 1].decode("utf-8-sig", "replace").expandtabs(4) for n in numbers}
+    texts = {n: lines[n - 1].expandtabs(4) for n in numbers}
     return Excerpt(file, texts, named)
 
 

@@ -9,7 +9,6 @@ from typing import Protocol
 from tensorblame.trace.redact.names import Names
 from tensorblame.trace.redact.words import is_common, is_plain
 from tensorblame.trace.scan import Group, Hop, Via
-from tensorblame.trace.shell import SHELL_ERROR, SHELL_RESULT
 
 # nn.Module keeps these in dicts, but the program writes them as attributes.
 MODULE_TABLES = ("_modules", "_parameters", "_buffers")
@@ -17,13 +16,13 @@ MODULE_TABLES = ("_modules", "_parameters", "_buffers")
 _MAY_BE_DATA = (Via.ATTRIBUTE, Via.KEY, Via.INDEX)
 _LONGEST_INDEX = 3  # digits; a longer integer key may be someone's number
 _NAME_SHAPE = re.compile(r"[\w*./:=,-]{1,120}")
-# Attributes that C code defines, those that the diagnosis goes by, and a shell's hidden names.
+# Attributes that C code defines, those that the diagnosis goes by, and IPython's own.
 _BUILT_IN = re.compile(
     r"""__[a-z_]+__ | (?:tb|f|gi|cr|ag)_(?:frame|next|back|locals|globals|yieldfrom|await)
       | args | base | _base | grad | grad_fn | _values\(\) | _indices\(\) | next_functions
       | variable | _wrapped_node | _saved_[a-z_]+[0-9]? | saved_args | unpack_hook
       | _[a-z_]+_hooks | _modules | _parameters | _buffers | _flat_weights | state | param_groups
-      | get_ipython\(\)\..*""",
+      | get_ipython\(\)\..* | Out | _oh | _{1,3} | _[0-9]{1,4}""",
     re.VERBOSE,
 )
 _VARIABLE_TABLES = ("__closure__", "__defaults__", "__kwdefaults__")
@@ -146,8 +145,7 @@ class KeyFilter:
         return self._verdicts[question]
 
     def _is_attribute(self, text: str, way: Sequence[Hop]) -> bool:
-        is_shells = way[-1].role in (SHELL_ERROR, SHELL_RESULT)
-        if is_shells or _is_variable(way[-2]) or _BUILT_IN.fullmatch(text):
+        if _is_variable(way[-2]) or _BUILT_IN.fullmatch(text):
             return True
         if not self._program.is_at_hand(way) and text.isidentifier() and is_plain(text):
             return True

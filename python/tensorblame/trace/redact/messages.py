@@ -16,7 +16,7 @@ _STOCK = """
     defaultcpuallocator depth descriptor device devices dictionary directory disk division
     documentation driver dtype during empty enforce engine enough err errno error exceed exceeded
     execute expected fail failed failure far file find float for found fraction fragmentation free
-    from gpu graphs handle has have hip host if illegal in including index int integer internal
+    from get gpu graphs handle has have hip host if illegal in including index int integer internal
     invalid is it iteration its key large last launch left limit list literal malloc mapping max
     maximum memory memoryerror missing more mps must name nccl no non none nonetype not numpy
     object of on oom operation or other out outofmemoryerror pinned pools preemptively private

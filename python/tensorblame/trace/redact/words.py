@@ -1,5 +1,6 @@
 """What a text is by its shape alone: common words, a plain name, or anything else."""
 
+import functools
 import re
 
 # Words that are no secret wherever they stand: the options of PyTorch and Python, and the usual
@@ -34,6 +35,8 @@ _RUN = re.compile(r"[^\W_]+")
 _PIECE = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[0-9]+")
 _COMMON_SHAPE = re.compile(r"(?:[A-Za-z_ ,./:=-]|(?<![0-9])[0-9]{1,2}(?![0-9])){1,48}")
 _NAME_SHAPE = re.compile(r"[\w./-]+")
+_HEXADECIMAL = re.compile(r"[0-9a-fA-F]{8,}")
+_WORD = re.compile(r"(?=.*[aeiouyAEIOU])[A-Za-z][a-z]{2,}")
 _UNPRONOUNCEABLE = re.compile(r"[^aeiouy]{6}")
 _TOKEN_PREFIX = re.compile(r"(?:[sprw]k|hf|gh[opsur]|gsk|glpat|github_pat|xox.|pypi|npm)[_-]", re.I)
 _TELLING = re.compile(r"secret|passw|token|apikey|bearer")
@@ -61,8 +64,10 @@ def _is_plain_run(run: str) -> bool:
         return len(run) <= _LONGEST_NOT_ASCII
     pieces = _PIECE.findall(run)
     # Random letters and digits fall into many short pieces.
-    is_choppy = len(pieces) > 4 and len(run) < 2 * len(pieces)
-    return len(pieces) <= _MOST_PIECES and not is_choppy and all(map(_is_plain_piece, pieces))
+    is_choppy = len(pieces) > _MOST_PIECES or (len(pieces) > 4 and len(run) < 2 * len(pieces))
+    if len(run) > _LONGEST_WORD and sum(not _WORD.fullmatch(piece) for piece in pieces) > 1:
+        return False
+    return not (is_choppy or _HEXADECIMAL.fullmatch(run)) and all(map(_is_plain_piece, pieces))
 
 
 def is_plain(text: str) -> bool:
@@ -72,6 +77,11 @@ def is_plain(text: str) -> bool:
     return all(map(_is_plain_run, _RUN.findall(text)))
 
 
+@functools.lru_cache(maxsize=4096)
+def _plain_part(part: str) -> str:
+    return part if is_plain(part) else "*"
+
+
 def plain_path(path: str) -> str:
     """A dotted name, such as a module's, with `*` for each part that is not plain."""
-    return ".".join(part if is_plain(part) else "*" for part in path.split("."))
+    return ".".join(map(_plain_part, path.split(".")))

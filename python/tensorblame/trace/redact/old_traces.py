@@ -1,0 +1,56 @@
+"""Redacts what is read from a trace that was written with its keys and messages whole."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from tensorblame.trace.notes import RunInfo
+from tensorblame.trace.origin import is_users
+from tensorblame.trace.redact.keys import KeyFilter, owner_of
+from tensorblame.trace.redact.messages import redact_message
+from tensorblame.trace.redact.words import plain_path
+from tensorblame.trace.scan import Hop, Scan, Via
+from tensorblame.trace.sources import Sources
+
+_FAULT = re.compile(r"(tensorblame gave up [\w ]+: \w+\()(.*)(\)\.)", re.DOTALL)
+_HAVE_NO_ATTRIBUTES = ("", "types", "argparse")  # but those that the program gives them
+
+
+class _RecordedProgram:
+    """The files that a trace names, as far as they are still those that ran."""
+
+    def __init__(self, info: RunInfo) -> None:
+        self._sources = Sources(info.fingerprints)
+        self._users = [file for file in info.fingerprints if is_users(file, info.origins)]
+
+    def files(self, way: Sequence[Hop]) -> Iterable[str]:
+        folders = {f"/{hop.package}/" for hop in way if hop.package}
+        libraries = (file for file in self._sources.files if any(map(file.__contains__, folders)))
+        yield from (*self._users, way[0].file)
+        yield from libraries
+
+    def content(self, file: str) -> bytes | None:
+        return self._sources.content(file)
+
+    def is_at_hand(self, way: Sequence[Hop]) -> bool:
+        """A trace names only those files of a library that allocated."""
+        owner = owner_of(way)
+        if way[0].file not in self._users or not all(map(self.content, self._users)):
+            return False
+        if owner.via is Via.GLOBALS or owner.package in ("__main__", *_HAVE_NO_ATTRIBUTES):
+            return True
+        return any(f"/{owner.package}/" in f"{file.removesuffix('.py')}/" for file in self._users)
+
+
+def redact_notes(info: RunInfo, scans: list[Scan]) -> None:
+    keys = KeyFilter(_RecordedProgram(info))
+    for scan in scans:
+        scan.groups = keys.apply(scan.groups)
+    info.modules = {number: plain_path(path) for number, path in info.modules.items()}
+    for stray in info.strays:
+        stray.attribute = plain_path(stray.attribute)
+    if info.failure:
+        info.failure.message = redact_message(info.failure.message)
+    info.limits = [
+        _FAULT.sub(lambda fault: fault[1] + redact_message(fault[2]) + fault[3], limit)
+        for limit in info.limits
+    ]
