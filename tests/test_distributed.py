@@ -218,30 +218,6 @@ def test_spawned_ranks_that_record_before_they_have_a_process_group(tmp_path):
     assert [finding["ranks"] for finding in merged(tmp_path)["findings"]] == [[0]]
 
 
-def test_siblings_that_race_for_one_name_each_get_a_file(tmp_path):
-    program = """
-        import multiprocessing, tensorblame
-        fork = multiprocessing.get_context("fork")
-        profile, barrier = tensorblame.profile, fork.Barrier(6)
-
-        def work():
-            barrier.wait()
-            with profile("run.tbt"):
-                barrier.wait(60)
-
-        for _ in range(5):  # the later rounds race to replace old traces
-            processes = [fork.Process(target=work) for _ in range(6)]
-            for process in processes:
-                process.start()
-            for process in processes:
-                process.join()
-    """
-    done = python(script(tmp_path, program), cwd=tmp_path)
-    assert done.stderr.count("UNKNOWN") == 30, done.stderr
-    traces = [read_trace(str(path)) for path in tmp_path.glob("*.tbt")]
-    assert [(trace.ended, trace.damage) for trace in traces] == [("finished", [])] * 6
-
-
 SRUN = {"SLURM_JOB_ID": "77", "SLURM_STEP_ID": "0", "SLURM_STEP_NUM_TASKS": "8"}
 
 

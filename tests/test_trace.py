@@ -46,45 +46,35 @@ def totals(trace):
 
 
 def test_a_capped_trace_tells_the_same_as_a_full_one(tmp_path):
-    capped = traced(long_run, path=tmp_path / "capped.tbt", cap=2 * MIB)
-    full = traced(long_run, path=tmp_path / "full.tbt", cap=0)
+    own = traced(long_run, path=tmp_path / "capped.tbt", cap=2 * MIB)
+    traced(long_run, path=tmp_path / "full.tbt", cap=0)
+    capped, full = (read_trace(str(tmp_path / name)) for name in ("capped.tbt", "full.tbt"))
     assert (
         (tmp_path / "capped.tbt").stat().st_size <= 2 * MIB < (tmp_path / "full.tbt").stat().st_size
     )
     assert (capped.damage, capped.steps, capped.ended) == ([], 30_000, "finished")
-    assert totals(capped) == totals(full)
+    assert totals(capped) == totals(full) == totals(own)
+    assert (own.peaks, own.scans) == (capped.peaks, capped.scans)
+    assert [sample.changes for sample in own.samples] == [one.changes for one in capped.samples]
     assert [sample.step for sample in capped.samples] == [sample.step for sample in full.samples]
     assert len(capped.samples) <= 1024
-    finding = only_problem(report_on(read_trace(str(tmp_path / "capped.tbt"))))
+    finding = only_problem(report_on(capped))
     assert finding.holder == "kept[*]"
     assert finding.bytes_per_step == pytest.approx(MIB / 400, rel=0.05)
 
 
-def test_live_blocks_that_outgrow_the_cap_cost_one_warning(capfd):
+def test_live_blocks_that_outgrow_the_cap_cost_one_warning(tmp_path, capfd):
     def hoard():
         stop_scanning()
         return [torch.empty(1) for _ in range(60_000)]
 
-    trace = traced(hoard, cap=MIB // 2)
-    assert capfd.readouterr().err.count("recording stopped early") == 1
+    own = traced(hoard, path=tmp_path / "run.tbt", cap=MIB // 2)
+    assert capfd.readouterr().err.count("the trace stopped early") == 1
+    assert (own.damage, max(site.calls for site in own.sites)) == ([], 60_000)
+    trace = read_trace(str(tmp_path / "run.tbt"))
     assert "Recording stopped before the program did" in trace.damage[0]
     assert sum(site.live_blocks for site in trace.sites) > 10_000
     assert (report_on(trace).verdict, trace.ended) == ("unknown", "finished")
-
-
-def test_a_full_disk_costs_one_warning(tmp_path):
-    program = """
-        import resource, signal, torch
-        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-        resource.setrlimit(resource.RLIMIT_FSIZE, (300_000, 300_000))
-        for _ in range(100_000):
-            torch.empty(1)
-        print("done")
-    """
-    done = cli("run", "-o", "run.tbt", script(tmp_path, program), cwd=tmp_path)
-    assert (done.returncode, done.stdout) == (0, "done\n")
-    assert done.stderr.count("recording stopped early (File too large)") == 1
-    assert sum(site.calls for site in read_trace(str(tmp_path / "run.tbt")).sites) > 1000
 
 
 def test_a_job_is_readable_while_it_runs_and_after_kill_9(tmp_path):

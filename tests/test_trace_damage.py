@@ -108,6 +108,7 @@ def places_in(content, generator):
         return range(len(content))
     starts = [HEADER_SIZE, HEADER_SIZE + (CAP - HEADER_SIZE) // 2]
     places = [start + offset for start in starts for offset in generator.sample(range(900), 150)]
+    places = [place for place in places if place < len(content)]
     return [*range(HEADER_SIZE), *places, *generator.sample(range(len(content)), 40)]
 
 

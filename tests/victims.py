@@ -109,7 +109,7 @@ def remains(path):
 
 def main(folder, count):
     generator, path = random.Random(0), Path(folder, "victim.tbt")
-    Recording(None, started_by="the warm-up").stop()
+    Recording(str(path), started_by="the warm-up").stop()
     quickest = [*map(min, *(live_and_die(path, False) for _ in range(5)))]
     lengths = {False: quickest, True: live_and_die(path, True)}
     for number in range(int(count)):

@@ -1,6 +1,6 @@
 from collections.abc import Callable
 from types import GetSetDescriptorType
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 # Recording. All but the first four do nothing while no recording runs.
 
@@ -10,15 +10,21 @@ def set_origins(rules: list[tuple[bytes, int]], /) -> None:
 def hook_torch(run_backward: object, grad: object, /) -> str | None:
     """Hook the loaded PyTorch for good. Returns what could not be hooked, if anything."""
 
-def start(fd: int, cap: int, /) -> None:
-    """Record into an empty file of at most `cap` bytes, or of any size if that is 0."""
+def start(fd: int = -1, cap: int = 0, path: str = "", ranks: int = 1, /) -> bool:
+    """Record, into an empty file if one is given, of at most `cap` bytes unless that is 0. The core
+    keeps a descriptor of its own, and opens the absolute `path` again if the program closes that.
+    `ranks` share the file system. Returns whether a thread keeps the file's time current."""
 
 def malloc_usage() -> tuple[int, int] | None:
     """Bytes in use and free in glibc's heap."""
 
 def stop(program_failed: bool = False, /) -> int:
-    """Returns the errno with which recording gave up early, or 0."""
+    """Returns the errno with which the recording or its trace stopped early, or 0."""
 
+def flush() -> None:
+    """Wait until all that has been recorded is in the trace."""
+
+def trace_moved(path: str, ranks: int, /) -> None: ...
 def start_cupti(
     cuda_major: int, kernels: bool, uncached: bool, beside_profiler: bool, /
 ) -> str | None:
@@ -66,7 +72,19 @@ def list_blocks(
 def files_since(first_frame: int, /) -> tuple[list[str], int]:
     """The files of the frames interned from that id on, and the next id."""
 
+# The exit status
+
+def replace_success(status: int, /) -> None:
+    """Have this process end with that status wherever the C library's `exit` is given 0."""
+
+def exit_in(seconds: int, status: int, /) -> None:
+    """End the process then, whoever has the GIL."""
+
 # Decoding
+
+def is_on_network(fd: int, /) -> bool: ...
+def recorded() -> tuple[bool, tuple[Any, ...]]:
+    """Whether the recording still runs, and what `decode` would give for all of it so far."""
 
 def decode(
     read: Callable[[int], bytes], commit: int, most_events: int, /

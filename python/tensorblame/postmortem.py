@@ -9,7 +9,6 @@ from tensorblame.live.cells import CellAwareRecording
 from tensorblame.live.failure import ThreadErrorHook, out_of_memory_message
 from tensorblame.live.recording import Recording
 
-_CAP = 32 << 20  # only the report is wanted, so few events need be kept
 _INSTALLER = "install_postmortem()"
 _REPORTED = "_tensorblame_reported"
 
@@ -36,7 +35,7 @@ def resume() -> None:
         return
     try:
         _recording = CellAwareRecording(
-            None, started_by=_watchers[0], cap=_CAP, kernels=False, gives_way=True
+            None, started_by=_watchers[0], kernels=False, gives_way=True
         )
     except TensorblameError as error:
         say(f"tensorblame: {error}")

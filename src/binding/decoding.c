@@ -1,6 +1,7 @@
 /* A decoded trace as Python lists. */
 #include "binding/binding.h"
 
+#include "capture/recorder.h"
 #include "record/decoder.h"
 
 typedef PyObject *(*item_maker)(const struct state *state, size_t index);
@@ -130,7 +131,19 @@ static PyObject *decode(PyObject *module, PyObject *args) {
     return tuple;
 }
 
+static PyObject *recorded(PyObject *module, PyObject *unused) {
+    struct state *copy = calloc(1, sizeof *copy);
+    enum copied copied = copy ? recorder_copy_totals(copy) : COPIED_NOTHING;
+    struct decoding result = {.outcome = copied ? DECODED_WHOLE : DECODED_NO_MEMORY};
+    PyObject *tuple = state_as_tuple(copy, &(struct event_log){0}, result);
+    if (copy)
+        state_release(copy);
+    free(copy);
+    return tuple ? Py_BuildValue("NN", PyBool_FromLong(copied == COPIED_ALL), tuple) : NULL;
+}
+
 PyMethodDef decoding_methods[] = {
+    {"recorded", recorded, METH_NOARGS, NULL},
     {"decode", decode, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };

@@ -4,6 +4,7 @@
 #include "capture/backward.h"
 #include "capture/pause.h"
 #include "capture/recorder.h"
+#include "capture/signal_hooks.h"
 #include "capture/torch_hooks.h"
 #include "stack/origin.h"
 #include "stack/stacks.h"
@@ -23,14 +24,49 @@ static PyObject *set_origins(PyObject *module, PyObject *rules) {
     return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
 }
 
+/* A converter for PyArg_ParseTuple. A path that is too long to open is left empty. */
+static int to_path(PyObject *name, void *path) {
+    PyObject *bytes;
+    if (!PyUnicode_FSConverter(name, &bytes))
+        return 0;
+    size_t length = (size_t)PyBytes_GET_SIZE(bytes);
+    memcpy(path, PyBytes_AS_STRING(bytes), length < PATH_MAX ? length + 1 : 0);
+    Py_DECREF(bytes);
+    return 1;
+}
+
 static PyObject *start(PyObject *module, PyObject *args) {
-    int fd;
-    unsigned long long cap;
-    if (!PyArg_ParseTuple(args, "iK", &fd, &cap))
+    struct sink_request trace = {.fd = -1};
+    unsigned long long cap = 0;
+    if (!PyArg_ParseTuple(args, "|iKO&I", &trace.fd, &cap, to_path, trace.placement.path,
+                          &trace.placement.ranks))
         return NULL;
+    trace.cap = cap;
+    trace.may_map =
+        trace.fd >= 0 && storage_medium(trace.fd) != MEDIUM_NETWORK && signal_hooks_install();
     stacks_install();
-    errno = recorder_start(fd, cap);
-    return errno ? PyErr_SetFromErrno(PyExc_OSError) : Py_NewRef(Py_None);
+    errno = recorder_start(trace.fd >= 0 ? &trace : NULL);
+    return errno ? PyErr_SetFromErrno(PyExc_OSError) : PyBool_FromLong(recorder_has_courier());
+}
+
+static PyObject *flush(PyObject *module, PyObject *unused) {
+    recorder_flush();
+    Py_RETURN_NONE;
+}
+
+static PyObject *trace_moved(PyObject *module, PyObject *args) {
+    struct placement placement = {0};
+    if (!PyArg_ParseTuple(args, "O&I", to_path, placement.path, &placement.ranks))
+        return NULL;
+    recorder_trace_moved(&placement);
+    Py_RETURN_NONE;
+}
+
+static PyObject *is_on_network(PyObject *module, PyObject *args) {
+    int fd;
+    if (!PyArg_ParseTuple(args, "i", &fd))
+        return NULL;
+    return PyBool_FromLong(storage_medium(fd) == MEDIUM_NETWORK);
 }
 
 static PyObject *stop(PyObject *module, PyObject *args) {
@@ -121,6 +157,9 @@ static PyObject *call_between_pauses(PyObject *module, PyObject *const *args, Py
 PyMethodDef recording_methods[] = {
     {"set_origins", set_origins, METH_O, NULL},
     {"start", start, METH_VARARGS, NULL},
+    {"flush", flush, METH_NOARGS, NULL},
+    {"trace_moved", trace_moved, METH_VARARGS, NULL},
+    {"is_on_network", is_on_network, METH_VARARGS, NULL},
     {"stop", stop, METH_VARARGS, NULL},
     {"hook_torch", hook_torch, METH_VARARGS, NULL},
     {"adopt", adopt, METH_VARARGS, NULL},

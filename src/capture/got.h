@@ -17,6 +17,10 @@ void got_patch_libraries(const char *prefix, struct got_patch *patches, size_t c
 /* Rewrites one pointer in a loaded library's data, such as an entry of a vtable. */
 bool got_patch_slot(void **slot, void *replacement);
 
+/* Patches every loaded library, and the symbol tables that give `originals` to later libraries and
+ * to dlsym. Call it once for a symbol. After a failure, some calls may still be redirected. */
+bool got_patch_process(struct got_patch *patches, void *const *originals, size_t count);
+
 struct address_range {
     uintptr_t start, end;
 };

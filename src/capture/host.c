@@ -22,13 +22,11 @@ bool host_thread_is_named(const char *prefix) {
     return strncmp(name, prefix, strlen(prefix)) == 0;
 }
 
-void host_gauge_open(struct host_gauge *gauge) {
-    *gauge = (struct host_gauge){.fd = open("/proc/self/statm", O_RDONLY | O_CLOEXEC)};
-}
-
 uint64_t host_gauge_read(struct host_gauge *gauge) {
     char text[128] = "";
-    if (gauge->fd >= 0 && pread(gauge->fd, text, sizeof text - 1, 0) > 0) {
+    bool is_open = descriptor_number(&gauge->statm) >= 0 ||
+                   descriptor_open(&gauge->statm, "/proc/self/statm", O_RDONLY);
+    if (is_open && pread(gauge->statm.number, text, sizeof text - 1, 0) > 0) {
         char *next = strchr(text, ' '); /* past the virtual size */
         uint64_t resident = next ? strtoull(next, &next, 10) : 0;
         uint64_t shared = next ? strtoull(next, NULL, 10) : 0;
@@ -39,9 +37,7 @@ uint64_t host_gauge_read(struct host_gauge *gauge) {
 }
 
 void host_gauge_close(struct host_gauge *gauge) {
-    if (gauge->fd >= 0)
-        close(gauge->fd);
-    gauge->fd = -1;
+    descriptor_close(&gauge->statm);
 }
 
 /* glibc's struct mallinfo2. The function is looked up because it first came with glibc 2.33. */

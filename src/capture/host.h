@@ -1,6 +1,8 @@
 /* What the operating system says about this process. */
 #pragma once
 
+#include "base/descriptor.h"
+
 #include <stdbool.h>
 #include <stdint.h>
 
@@ -8,13 +10,12 @@ uint64_t host_time_ns(void);
 bool host_thread_is_named(const char *prefix);
 
 /* Resident anonymous memory, which leaves out libraries and the mapped trace. Reads 0 where /proc
- * is missing. The caller serialises access to one gauge. */
+ * is missing. The caller serialises access to one gauge, which starts out zeroed. */
 struct host_gauge {
-    int fd;
+    struct descriptor statm;
     uint64_t bytes; /* at the last reading */
 };
 
-void host_gauge_open(struct host_gauge *gauge);
 uint64_t host_gauge_read(struct host_gauge *gauge);
 void host_gauge_close(struct host_gauge *gauge);
 

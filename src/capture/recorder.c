@@ -5,17 +5,23 @@
 #include "capture/pace.h"
 #include "capture/pause.h"
 #include "capture/tracker.h"
+#include "record/bus_errors.h"
+#include "record/totals.h"
 #include "record/writer.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <pthread.h>
 #include <stdatomic.h>
 
 /* CUPTI's buffers can hold back the records of about 100,000 kernels. */
 enum { RECENT_LAUNCHES = 256 * 1024 };
 
-/* Steps shorter than this share one reading of host memory, and one flush. */
+/* Steps shorter than this share one reading of host memory. */
 enum { SYSTEM_CALL_GAP_NS = 1000 * 1000 };
+
+/* Between looks at the room that the trace has. */
+enum { REVIEW_GAP_NS = 200 * 1000 * 1000 };
 
 /* For the functions that every event runs: all they call is made part of them. */
 #define HOT __attribute__((flatten, hot))
@@ -28,51 +34,107 @@ static atomic_bool active;
 /* Guarded by the lock. */
 static struct recording {
     bool open;
+    bool must_reblock;     /* SIGBUS, on the thread that has the lock */
+    bool keeps_all_events; /* as was asked for, so far */
     struct pace pace;
     unsigned backward_passes;
     struct writer writer;
     struct state state;
     struct host_gauge host;
     struct watch watch;
-    uint64_t ticks, started_ns, called_system_at_ns;
+    uint64_t ticks, started_ns, called_system_at_ns, review_at_ns;
     uint32_t launches;     /* their count, which numbers them */
     id_array launch_sites; /* by a launch's number, modulo RECENT_LAUNCHES */
     struct tracker tracker;
 } now;
 
+/* Needs the lock. Call it before the trace is written to, and the next one afterwards. */
+static void expect_bus_errors(void) {
+    if (now.writer.sink.is_mapped &&
+        atomic_load_explicit(&bus_errors_ready_thread, memory_order_relaxed) != pthread_self())
+        now.must_reblock = bus_errors_unblock();
+}
+
+static void restore_signal_mask(void) {
+    if (now.must_reblock)
+        bus_errors_reblock();
+    now.must_reblock = false;
+}
+
 static bool enter(void) {
     if (!atomic_load_explicit(&active, memory_order_relaxed))
         return false;
     spinlock_take(&lock);
-    if (atomic_load_explicit(&active, memory_order_relaxed))
+    if (atomic_load_explicit(&active, memory_order_relaxed)) {
+        expect_bus_errors();
         return true;
+    }
     spinlock_release(&lock);
     return false;
 }
 
-static __attribute__((cold, noinline)) void give_up(int error) {
-    active = false;
-    sink_fail(&now.writer.sink, error);
-    sink_close(&now.writer.sink, 0);
-    const char *cause = error == ENOBUFS ? "the live blocks no longer fit in the trace"
-                        : error == EIO   ? "the trace was cut short, or its file system failed"
-                                         : strerror(error);
-    dprintf(STDERR_FILENO, "tensorblame: recording stopped early (%s); the program goes on\n",
-            cause);
+/* A file that Python has opened in the place of a closed stderr is closed on exec. */
+static void warn(const char *what, const char *cause) {
+    if (fcntl(STDERR_FILENO, F_GETFD) == 0)
+        dprintf(STDERR_FILENO, "tensorblame: %s (%s); the program goes on\n", what, cause);
+}
+
+static void warn_of_dropped_events(void) {
+    if (now.keeps_all_events && now.writer.sink.generation > 0) {
+        now.keeps_all_events = false;
+        warn("the trace keeps only the latest events", "there is too little room for all");
+    }
+}
+
+static const char *cause_of(int error) {
+    switch (error) {
+    case ENOBUFS:
+    case EFBIG:
+        return "there is too little room for it";
+    case EIO:
+        return "it was cut short, or its file system failed";
+    case EBADF:
+        return "the program closed it, and it is no longer at its path";
+    case ENOTSUP:
+        return "SIGBUS can no longer be caught";
+    default:
+        return strerror(error);
+    }
+}
+
+/* The recording outlives its trace, but not a lack of memory. */
+static __attribute__((cold, noinline)) void leave_slowly(bool had_memory) {
+    struct sink *sink = &now.writer.sink;
+    int error = sink->error;
+    if (!had_memory) {
+        active = false;
+        sink_give_up(sink, ENOMEM);
+        warn("recording stopped early", cause_of(ENOMEM));
+    } else if (error && !writer_start_over(&now.writer)) {
+        sink_give_up(sink, error);
+        now.keeps_all_events = false;
+        warn("the trace stopped early", cause_of(error));
+    }
+    restore_signal_mask();
+    spinlock_release(&lock);
 }
 
 static void leave(bool had_memory) {
-    if (!had_memory || now.writer.sink.error)
-        give_up(had_memory ? now.writer.sink.error : ENOMEM);
-    spinlock_release(&lock);
+    if (!had_memory || now.writer.sink.error || now.must_reblock)
+        leave_slowly(had_memory);
+    else
+        spinlock_release(&lock);
 }
 
 /* The child gives up the parent's recording as it stands; the lock may have been held. */
 static void abandon_in_child(void) {
     active = false;
     spinlock_release(&lock);
-    if (now.open)
-        memset(&now, 0, sizeof now);
+    if (!now.open)
+        return;
+    storage_close(&now.writer.sink.storage);
+    host_gauge_close(&now.host);
+    memset(&now, 0, sizeof now);
 }
 
 static void watch_forks(void) {
@@ -87,15 +149,15 @@ static void release_recording(void) {
     memset(&now, 0, sizeof now);
 }
 
-static int open_recording(int fd, uint64_t cap) {
-    host_gauge_open(&now.host);
+static int open_recording(const struct sink_request *trace) {
     if (!state_init(&now.state))
         return ENOMEM;
-    if (!writer_open(&now.writer, &now.state, fd, cap))
-        return now.writer.sink.error;
-    if (!now.writer.sink.is_mapped)
-        dprintf(STDERR_FILENO, "tensorblame: the trace's file system cannot map files, so if the "
-                               "job is killed, its last moments will be missing\n");
+    writer_init(&now.writer, &now.state);
+    int error = trace ? sink_open(&now.writer.sink, trace, &lock) : 0;
+    if (error)
+        return error;
+    now.keeps_all_events = trace && trace->cap == 0;
+    host_gauge_read(&now.host);
     tracker_start(&now.tracker);
     now.watch = (struct watch){.tick = UINT64_MAX, .step_kind = STEP_KIND_COUNT};
     now.started_ns = host_time_ns();
@@ -103,11 +165,11 @@ static int open_recording(int fd, uint64_t cap) {
     return 0;
 }
 
-int recorder_start(int fd, uint64_t cap) {
+int recorder_start(const struct sink_request *trace) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, watch_forks);
     spinlock_take(&lock);
-    int error = now.open ? EALREADY : open_recording(fd, cap);
+    int error = now.open ? EALREADY : open_recording(trace);
     if (!now.open)
         release_recording();
     spinlock_release(&lock);
@@ -115,15 +177,52 @@ int recorder_start(int fd, uint64_t cap) {
 }
 
 int recorder_stop(bool program_failed) {
+    courier_stop(&now.writer.sink.courier);
     spinlock_take(&lock);
-    int error = now.writer.sink.error;
+    int error = 0;
     if (now.open) {
+        bool ran_out = !active, had_given_up = now.writer.sink.gave_up_with;
         active = false;
-        sink_close(&now.writer.sink, TRACE_ENDED | (program_failed ? TRACE_PROGRAM_FAILED : 0));
+        warn_of_dropped_events();
+        expect_bus_errors();
+        error =
+            sink_close(&now.writer.sink, TRACE_ENDED | (program_failed ? TRACE_PROGRAM_FAILED : 0));
+        if (error && !had_given_up)
+            warn("the trace stopped early", cause_of(error));
+        error = ran_out ? ENOMEM : error;
+        restore_signal_mask();
         release_recording();
     }
     spinlock_release(&lock);
     return error;
+}
+
+bool recorder_has_courier(void) {
+    return now.writer.sink.courier.is_running;
+}
+
+void recorder_flush(void) {
+    if (!enter())
+        return;
+    sink_flush(&now.writer.sink);
+    leave(true);
+}
+
+void recorder_trace_moved(const struct placement *placement) {
+    if (!enter())
+        return;
+    sink_flush(&now.writer.sink);
+    now.writer.sink.storage.placement = *placement;
+    leave(true);
+}
+
+enum copied recorder_copy_totals(struct state *copy) {
+    spinlock_take(&lock);
+    enum copied copied = !now.open || !totals_copy(copy, &now.state) ? COPIED_NOTHING
+                         : active                                    ? COPIED_ALL
+                                                                     : COPIED_BEGINNING;
+    spinlock_release(&lock);
+    return copied;
 }
 
 /* From here on, the static functions need the lock, and a false result means no memory. */
@@ -134,9 +233,17 @@ static uint64_t without_own_memory(uint64_t host_bytes) {
     return host_bytes > own ? host_bytes - own : 0;
 }
 
+static __attribute__((cold, noinline)) void review_trace(uint64_t time_ns) {
+    now.review_at_ns = time_ns + REVIEW_GAP_NS;
+    sink_review(&now.writer.sink);
+    warn_of_dropped_events();
+}
+
 static __attribute__((noinline)) uint64_t read_clock(void) {
     uint64_t time_ns = host_time_ns() - now.started_ns;
     pace_clock_read(&now.pace, time_ns);
+    if (time_ns >= now.review_at_ns)
+        review_trace(time_ns);
     writer_clock_read(&now.writer, time_ns);
     return time_ns;
 }
@@ -149,8 +256,7 @@ static void count_event(void) {
 
 static __attribute__((noinline)) bool end_step(void) {
     uint64_t time_ns = read_clock();
-    bool calls_system = time_ns - now.called_system_at_ns >= SYSTEM_CALL_GAP_NS;
-    if (calls_system) {
+    if (time_ns - now.called_system_at_ns >= SYSTEM_CALL_GAP_NS) {
         now.called_system_at_ns = time_ns;
         host_gauge_read(&now.host);
     }
@@ -162,8 +268,6 @@ static __attribute__((noinline)) bool end_step(void) {
     if (!history_add_step(&now.state.history, &now.state.ledger, step))
         return false;
     writer_stepped(&now.writer, &step);
-    if (calls_system)
-        sink_flush(&now.writer.sink);
     bool grown = now.state.ledger.tensor_bytes >= now.watch.tensor_bytes ||
                  step.host_bytes >= now.watch.host_bytes;
     if ((++now.ticks >= now.watch.tick && grown) || step.kind >= now.watch.step_kind)

@@ -6,13 +6,25 @@
 #pragma once
 
 #include "capture/modules.h"
+#include "record/sink.h"
 #include "record/state.h"
 
-/* Takes an empty file, which the caller closes after recorder_stop. Returns 0 or an errno. */
-int recorder_start(int fd, uint64_t cap);
+/* With no trace, only the totals are kept. Returns 0 or an errno. The caller serialises these two.
+ */
+int recorder_start(const struct sink_request *trace);
 
-/* Returns 0, or the errno with which recording gave up early. */
+/* Returns 0, ENOMEM if the recording stopped early, or the errno with which only its trace did. */
 int recorder_stop(bool program_failed);
+
+bool recorder_has_courier(void);
+
+/* Waits until all that has been recorded is in the trace. */
+void recorder_flush(void);
+void recorder_trace_moved(const struct placement *placement);
+
+/* See totals_copy. It also works once the recording has stopped early, until recorder_stop. */
+enum copied { COPIED_NOTHING, COPIED_BEGINNING, COPIED_ALL };
+enum copied recorder_copy_totals(struct state *copy);
 
 void recorder_allocated(enum pool pool, int device, uint64_t address, uint64_t size);
 void recorder_freed(enum pool pool, uint64_t address);

@@ -20,7 +20,7 @@ enum { STATUS_BITS = 3 };
 struct trace_header {
     char magic[8];
     uint64_t version;
-    uint64_t slot_size;          /* 0 for one slot with no bound */
+    uint64_t slot_size;          /* from the first slot to the second; set when that is begun */
     _Atomic uint64_t progress;   /* see progress_word */
     _Atomic uint64_t commits[2]; /* each slot's length and checksum, stored as one word */
 };

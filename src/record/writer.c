@@ -151,13 +151,12 @@ static void forget_definitions(struct writer *writer) {
 }
 
 static void commit(struct writer *writer) {
-    if (!writer->sink.error)
+    if (writer->sink.is_writing)
         sink_commit(&writer->sink);
 }
 
-static void put_checkpoint(struct writer *writer) {
+static void put_state(struct writer *writer) {
     const struct state *state = writer->state;
-    sink_switch_slot(&writer->sink);
     forget_definitions(writer);
     put_definitions(writer);
     put_ledger(writer, &state->ledger);
@@ -166,19 +165,55 @@ static void put_checkpoint(struct writer *writer) {
         put_note(writer, state->notes.at[i].key, state->notes.at[i].bytes,
                  state->notes.at[i].length);
     PUT(writer, TAG_CLOCK, writer->clock_ns);
+}
+
+/* Into a slot that has just been begun. */
+static void put_checkpoint(struct writer *writer) {
+    put_state(writer);
     commit(writer);
-    sink_flush(&writer->sink);
-    /* With less room than this, the job would spend its time on checkpoints. */
-    if (!sink_has_room(&writer->sink, writer->sink.slot_size / 8))
-        sink_fail(&writer->sink, ENOBUFS);
+    sink_publish(&writer->sink);
+}
+
+/* With less room than this, the job would spend its time on checkpoints. */
+static void require_room_for_events(struct sink *sink) {
+    if (!sink_has_room(sink, sink->limit / 8))
+        sink_fail(sink, ENOBUFS);
+}
+
+static uint64_t checkpoint_size(const struct writer *writer) {
+    static struct writer counter; /* too large for the stack of any thread that may allocate */
+    counter.state = writer->state;
+    counter.clock_ns = writer->clock_ns;
+    counter.sink.only_counts = true;
+    counter.sink.length = 0;
+    put_state(&counter);
+    return counter.sink.length;
+}
+
+bool writer_start_over(struct writer *writer) {
+    struct sink *sink = &writer->sink;
+    if (!sink_lacks_space(sink))
+        return false;
+    uint64_t size = checkpoint_size(writer);
+    /* By way of the second slot if there is room, so that the file is whole at every moment. */
+    if (!(sink->published_generation & 1) && sink_resume(sink, 1, size))
+        put_checkpoint(writer);
+    if (sink_resume(sink, 0, size)) {
+        put_checkpoint(writer);
+        sink_trim(sink);
+        require_room_for_events(sink);
+    }
+    return sink->is_writing;
 }
 
 /* True if the caller should go on to write its record, with `payload` bytes after it. */
 static bool begin_record(struct writer *writer, size_t payload) {
-    if (writer->sink.error)
+    if (!writer->sink.is_writing)
         return false;
     if (!sink_has_room(&writer->sink, pending_size(writer) + LONGEST_RECORD + payload)) {
+        sink_switch_slot(&writer->sink);
         put_checkpoint(writer);
+        require_room_for_events(&writer->sink);
         return false;
     }
     put_definitions(writer);
@@ -202,10 +237,9 @@ static inline bool is_ready(const struct writer *writer, size_t sites) {
     (is_ready(writer, sites) ? put_in_place(writer, tag, FIELDS(__VA_ARGS__))                      \
                              : put_event(writer, tag, FIELDS(__VA_ARGS__)))
 
-bool writer_open(struct writer *writer, const struct state *state, int fd, uint64_t cap) {
+void writer_init(struct writer *writer, const struct state *state) {
     writer->state = state;
     forget_definitions(writer);
-    return sink_open(&writer->sink, fd, cap);
 }
 
 void writer_allocated(struct writer *writer, uint32_t site, enum pool pool, uint64_t address,
@@ -249,12 +283,10 @@ void writer_refused(struct writer *writer, const struct refusal *refusal) {
     if (begin_record(writer, 0))
         put_refusal(writer, refusal);
     commit(writer);
-    sink_flush(&writer->sink);
 }
 
 void writer_noted(struct writer *writer, uint32_t key, const void *bytes, size_t length) {
     if (begin_record(writer, length))
         put_note(writer, key, bytes, length);
     commit(writer);
-    sink_flush(&writer->sink);
 }

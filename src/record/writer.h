@@ -17,7 +17,13 @@ struct writer {
     uint64_t kernel_start_ns, clock_ns; /* likewise */
 };
 
-bool writer_open(struct writer *writer, const struct state *state, int fd, uint64_t cap);
+/* Takes a zeroed writer, which writes nothing unless its sink is opened. */
+void writer_init(struct writer *writer, const struct state *state);
+
+/* After a failure, makes the file one checkpoint, if it was only of the wrong size. Returns whether
+ * the writing goes on. */
+bool writer_start_over(struct writer *writer);
+
 void writer_allocated(struct writer *writer, uint32_t site, enum pool pool, uint64_t address,
                       uint64_t size);
 void writer_freed(struct writer *writer, enum pool pool, uint64_t address);

@@ -38,7 +38,7 @@ def test_the_status_is_the_jobs_own(launch, tmp_path, ending, status, ended):
         "live.attachment.adopt_cpu_tensors",  # the scan at the start
         "live.scanner.Scanner.scan_if_due",
         "live.scanner.Scanner.scan",  # here only the scan at the end
-        "live.recording.read_open_trace",
+        "live.recording.read_own_recording",
         "conclude.diagnose",
     ],
 )

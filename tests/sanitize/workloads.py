@@ -192,7 +192,7 @@ def threads():
     def start_scan_and_stop(let_all_run):
         for number in range(2):
             let_all_run()
-            recording = Recording(None, started_by="a test", cap=MIB // 4)
+            recording = Recording("threads.tbt", started_by="a test", cap=MIB // 4)
             let_all_run()
             if not number:
                 recording.snapshot()

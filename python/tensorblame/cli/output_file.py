@@ -10,7 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import BinaryIO, cast
 
-from tensorblame.errors import TensorblameError
+from tensorblame.errors import TensorblameError, is_taken_over
 from tensorblame.trace.naming import tagged
 from tensorblame.units import MIB
 
@@ -65,6 +65,8 @@ class OutputFile:
     def _open(self) -> BinaryIO:
         if not self.is_stdout:
             return open(self.path, "wb")
+        if is_taken_over(1):
+            raise OSError(errno.EBADF, "the program has closed stdout")
         if sys.__stdout__ and not sys.__stdout__.closed:
             sys.__stdout__.flush()
         return open(1, "wb", closefd=False)

@@ -51,7 +51,7 @@ def _report(
     if report is None:
         return 0
     announce(report, lead="\n")
-    outputs.write_report(report, recording.file.tag)
+    outputs.write_report(report, recording.file.output_tag)
     if outputs.has_failed:
         return output.BAD_INPUT
     return output.exit_status(report, fail_on_leak=fail_on_leak)
@@ -82,8 +82,9 @@ def execute(options: argparse.Namespace) -> int:
         kernels=not options.no_kernels,
         program=target,
         users_path=program.users_path,
+        is_default_path=not options.trace,
     )
-    if recording.file.fd is not None:
+    if recording.file.path:
         say(f"tensorblame: recording to {recording.file.path}")
     if misplaced := [word for word in arguments if word.partition("=")[0] in _TELLING_OPTIONS]:
         say(f"tensorblame: {misplaced[0]} goes to the program. Ours come before its name.")

@@ -67,7 +67,7 @@ def _cut(members: Job) -> int | None:
             between = range(seen[member.rank] + 1, index + 1)
             return max(between, key=lambda at: members[at].started - members[at - 1].started)
         # A process that was killed, or still runs, may have been alive long after its last step.
-        has_ended = all(one.diagnosis.ended not in ("killed", "running") for one in members[:index])
+        has_ended = all(one.diagnosis.ended in ("finished", "error") for one in members[:index])
         if member.started > last_seen + _LONGEST_SILENCE and has_ended:
             return index
         seen[member.rank] = index

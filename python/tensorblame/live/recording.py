@@ -4,9 +4,7 @@ import atexit
 import contextlib
 import os
 import sys
-import tempfile
 import threading
-from dataclasses import replace
 from typing import TYPE_CHECKING, ClassVar
 
 from tensorblame.errors import NestingError, say
@@ -19,8 +17,8 @@ from tensorblame.live.origins import apply_origin_rules
 from tensorblame.live.ranks import Place, find_place, job_id, place_in_process_group
 from tensorblame.live.support import importing_torch_api
 from tensorblame.live.trace_file import TraceFile
-from tensorblame.trace.model import Ending, Trace
-from tensorblame.trace.reader import read_open_trace
+from tensorblame.trace.model import Trace
+from tensorblame.trace.reader import read_own_recording
 from tensorblame.trace.sources import Sources
 
 if TYPE_CHECKING:
@@ -32,7 +30,7 @@ DEFAULT_CAP = 256 << 20
 class Recording:
     """Making one starts it. A process has at most one at a time.
 
-    One that finds no room for its trace warns, and then runs without recording anything.
+    Its report needs no trace file. So one that has no path, or no room there, writes none.
     """
 
     current: ClassVar["Recording | None"] = None
@@ -48,6 +46,7 @@ class Recording:
         gives_way: bool = False,
         program: str | None = None,
         users_path: str | None = None,
+        is_default_path: bool = False,
     ) -> None:
         self._started_by = started_by
         self._detail = DriverDetail(kernels, full=cap == 0, silent=gives_way)
@@ -70,11 +69,11 @@ class Recording:
             self._journal = Journal(program, self._look_for_rank)
             place = find_place()
             self._take(place)
-            self.file = TraceFile(path, place)
+            self.file = TraceFile(path, place, is_default=is_default_path)
             try:
                 self._start(cap, users_path)
             except BaseException:
-                with contextlib.closing(self.file), self._undo:
+                with self._undo:
                     raise
 
     @property
@@ -89,7 +88,7 @@ class Recording:
     def snapshot(self) -> Trace:
         if self._attachment:
             self._attachment.scan_now("step")
-        return self._read(running=True)
+        return read_own_recording("running")
 
     def note_error(self, error: BaseException | None) -> bool:
         """Takes an error that nothing caught. True if it says that memory ran out."""
@@ -101,13 +100,13 @@ class Recording:
 
     def stop(self, error: BaseException | None = None) -> Trace:
         """Threads that fail together may each call it."""
-        with self._stopping, contextlib.closing(self.file):
+        with self._stopping:
             if self.is_running:
                 with self._undo:
                     self._undo.callback(self._note_ending, error)
                     self._journal.guard("ending the recording", lambda: self._last_look(error))
-            self._trace = self._trace or self._read(running=False)
-            return self._trace
+            info = self._journal.info  # which is all that a forked child has
+            return self._trace or Trace(info, "unknown", [], {}, [], [], {}, Sources({}), [])
 
     def _start(self, cap: int, users_path: str | None) -> None:
         def set_origins() -> None:
@@ -115,38 +114,20 @@ class Recording:
 
         self._undo.callback(setattr, Recording, "current", None)
         self._undo.callback(lambda: core.stop(self._journal.info.error is not None))
-        self._undo.callback(core.stop_cupti, False)
-        settled = tempfile.tempdir
-        try:
-            records = self._journal.guard("recording", set_origins) and self._start_core(cap)
-        finally:
-            tempfile.tempdir = settled  # the program may yet set TMPDIR
+        records = self._journal.guard("recording", set_origins)
+        self.file.start_recording(cap)
         Recording.current = self
+        self._undo.callback(self._keep_trace)
+        self._undo.callback(core.stop_cupti, False)
+        self._undo.callback(self._journal.save)
+        self._journal.save()
         if records:
-            self._undo.callback(self._journal.save)
-            self._journal.save()
             self._undo.callback(ThreadErrorHook(self._on_thread_error).remove)
             self._torch_watch = ImportWatch("torch", self._attach)
             self._undo.callback(self._torch_watch.cancel)
 
-    def _start_core(self, cap: int) -> bool:
-        try:
-            core.start(self.file.open(), cap)
-        except OSError as error:
-            self.file.close()
-            if self.file.is_mistaken(error):
-                raise self.file.cannot_write(error) from None
-            self._journal.give_up("recording", self.file.cannot_write(error))
-            return False
-        return True
-
-    def _read(self, *, running: bool) -> Trace:
-        # A file system that has failed may not have taken the ending.
-        info = self._journal.info
-        ended: Ending = "running" if running else "error" if info.error else "finished"
-        if self.file.fd is None:
-            return Trace(info, ended, [], {}, [], [], {}, Sources({}), [])
-        return replace(read_open_trace(self.file.fd, "the recording", running=running), ended=ended)
+    def _keep_trace(self) -> None:
+        self._trace = read_own_recording("error" if self._journal.info.error else "finished")
 
     def _take(self, place: Place) -> None:
         self._looks_for_rank = not place.is_final
@@ -202,7 +183,6 @@ class Recording:
 def _abandon_in_child() -> None:
     Recording._starting = threading.Lock()
     if Recording.current:
-        Recording.current.file.close()
         if Recording.current._torch_watch:
             Recording.current._torch_watch.cancel()
         Recording.current = None

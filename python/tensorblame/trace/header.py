@@ -1,4 +1,4 @@
-"""The header of a trace file, and the lock that says it is being written."""
+"""The header of a trace file."""
 
 import os
 import struct
@@ -61,17 +61,3 @@ def read_header(fd: int, name: str) -> Header:
     is_blanked = current.length == 0 and (generation > 0 or status == Status.ENDED)
     is_intact = progress ^ complement == 0xFFFFFFFF and not is_blanked
     return Header(status, generation, current, other, is_intact)
-
-
-def is_being_written(fd: int) -> bool:
-    """The writer holds a lock, which the kernel drops however the process ends."""
-    import fcntl  # Windows has none, and can still report on a snapshot
-
-    try:
-        fcntl.flock(fd, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return True
-    except OSError:  # this file system has no locks
-        return False
-    fcntl.flock(fd, fcntl.LOCK_UN)
-    return False

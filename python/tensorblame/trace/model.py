@@ -147,7 +147,7 @@ class Trace:
     @property
     def came_through(self) -> bool:
         """Whether nothing shows that the run was cut short."""
-        return self.ended in ("finished", "unknown")
+        return self.ended == "finished" or (self.is_snapshot and self.ended == "unknown")
 
     def goes_on_after(self, refusal: Refusal) -> bool:
         return bool(self.samples) and self.samples[-1].time_ns > refusal.time_ns
