@@ -11,14 +11,14 @@ import typing
 
 import tensorblame
 from tensorblame import testing
-from tensorblame.cli import doctor, output
+from tensorblame.cli import doctor, gate, output
 from tensorblame.cli.main import make_parser
 from tensorblame.diagnose import composition
 from tensorblame.render.json_report import SCHEMA
 from tensorblame.report import Holders
 
 _PROTOCOLS = ("__enter__", "__exit__", "__str__", "_repr_html_")
-_JSON_TYPES = {int: "integer", str: "string", types.NoneType: "null"}
+_JSON_TYPES = {bool: "boolean", int: "integer", str: "string", types.NoneType: "null"}
 
 
 def _function(name, function):
@@ -112,7 +112,8 @@ def _command_line():
                 yield f"operands {verb}: {amount}"
     yield f"status {doctor.CHECK_FAILED}: a check of doctor failed"
     yield f"status {output.BAD_INPUT}: bad usage or input"
-    yield f"status {output.LEAK_FOUND}: --fail-on-leak found a leak"
+    yield f"status {gate.LEAK_FOUND}: --fail-on-leak found a leak"
+    yield f"status {gate.CANNOT_JUDGE}: --fail-on-leak could not judge"
 
 
 def _magics():

@@ -98,7 +98,6 @@ def test_the_example_leaks_and_the_readme_shows_its_report(tmp_path):
         (["run", "--html", "notes.txt", "train.py"], "notes.txt exists and is not a tensorblame"),
         (["run", "--json", "x", "--html", "./x", "train.py"], "both the JSON report and the HTML"),
         (["run", "--json", "-", "--html", "-", "train.py"], "cannot be both"),
-        (["run", "--no-source", "train.py"], "only to the page that --html writes"),
         (["run", "--json", "", "train.py"], "--json was given an empty file name"),
         (["report", "--json", "newer.tbt", "."], "cannot be both the input and the JSON"),
         (["report", "--perfetto", "notes.txt", "."], "notes.txt exists and is not a tensorblame"),

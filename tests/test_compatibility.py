@@ -15,7 +15,14 @@ from support import MIB, ROOT, cli, python, record
 from tensorblame.cli.inputs import Inputs
 
 LISTING = "tests/fixtures/public_api.txt"
-JSON_TYPES = {int: "integer", str: "string", type(None): "null", list: "array", dict: "object"}
+JSON_TYPES = {
+    int: "integer",
+    str: "string",
+    type(None): "null",
+    list: "array",
+    dict: "object",
+    bool: "boolean",
+}
 
 
 def facts(text):

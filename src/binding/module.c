@@ -16,6 +16,7 @@ PyMODINIT_FUNC PyInit__core(void) {
     if (module && (PyModule_AddFunctions(module, recording_methods) < 0 ||
                    PyModule_AddFunctions(module, query_methods) < 0 ||
                    PyModule_AddFunctions(module, driver_methods) < 0 ||
+                   PyModule_AddFunctions(module, exiting_methods) < 0 ||
                    PyModule_AddFunctions(module, decoding_methods) < 0 ||
                    PyModule_AddFunctions(module, scanning_methods) < 0))
         Py_CLEAR(module);

@@ -2,7 +2,7 @@
 
 import argparse
 
-from tensorblame.cli import output
+from tensorblame.cli import gate, output
 
 SUMMARY = "report on a trace, a PyTorch snapshot or a folder of ranks"
 EXAMPLES = """
@@ -23,7 +23,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def execute(options: argparse.Namespace) -> int:
     from tensorblame.cli.inputs import Inputs
 
-    inputs, outputs = Inputs(options.paths), output.Outputs(options)
+    inputs = Inputs(options.paths, source=not options.no_source)
+    outputs = output.Outputs(options)
     outputs.check(inputs.files, "input")
     report = inputs.report(with_charts=bool(options.html))
     outputs.write_report(report)
@@ -31,4 +32,4 @@ def execute(options: argparse.Namespace) -> int:
     outputs.print(str(report))
     if outputs.has_failed or outputs.has_fault or inputs.lacks_a_named_file:
         return output.BAD_INPUT
-    return output.exit_status(report, fail_on_leak=options.fail_on_leak)
+    return gate.judge(report) if options.fail_on_leak else 0

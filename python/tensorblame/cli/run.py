@@ -1,10 +1,11 @@
 """`tensorblame run`: record a script or module and report on it."""
 
 import argparse
+import functools
 import os
 import sys
 
-from tensorblame.cli import output
+from tensorblame.cli import gate, output
 from tensorblame.errors import NestingError, TensorblameError, say
 
 TYPE_CHECKING = False  # spares `--help` the imports
@@ -27,7 +28,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "-o", dest="trace", metavar="TRACE", help="where to write the trace (default: NAME-PID.tbt)"
     )
     output.add_options(parser)
-    parser.add_argument("--full", action="store_true", help="keep every event, with no size cap")
+    parser.add_argument(
+        "--full",
+        action="store_true",
+        help="keep every event with no size cap, and time every kernel",
+    )
     parser.add_argument("--no-kernels", action="store_true", help="do not record kernel launches")
     parser.add_argument("-m", dest="is_module", action="store_true", help="run a module")
     parser.add_argument("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
@@ -40,27 +45,29 @@ def _default_trace(target: str) -> str:
 
 def _report(
     recording: "Recording",
-    ending: BaseException | None,
     outputs: output.Outputs,
-    fail_on_leak: bool,
+    options: argparse.Namespace,
+    ending: BaseException | None,
+    is_whole_job: bool = True,
 ) -> int:
-    """A fault of ours leaves the job's exit status as it is."""
+    """Without a gate, a fault of ours leaves the job's exit status as it is."""
     from tensorblame.conclude import announce, stop_and_diagnose
 
-    report = stop_and_diagnose(recording, ending)
-    if report is None:
-        return 0
-    announce(report, lead="\n")
-    outputs.write_report(report, recording.file.output_tag)
+    report = stop_and_diagnose(recording, ending, source=not options.no_source)
+    if report:
+        announce(report, lead="\n")
+        outputs.write_report(report, recording.file.output_tag)
     if outputs.has_failed:
         return output.BAD_INPUT
-    return output.exit_status(report, fail_on_leak=fail_on_leak)
+    return gate.judge(report, is_whole_job=is_whole_job) if options.fail_on_leak else 0
 
 
 def execute(options: argparse.Namespace) -> int:
     # All imported now, before the script's folder can shadow a module that they need.
     import tensorblame.conclude  # noqa: F401
+    from tensorblame.cli.exits import Exits
     from tensorblame.cli.program import Program
+    from tensorblame.live.aside import aside
     from tensorblame.live.ranks import find_place
     from tensorblame.live.recording import DEFAULT_CAP, Recording
     from tensorblame.trace.naming import tagged
@@ -89,14 +96,17 @@ def execute(options: argparse.Namespace) -> int:
     if misplaced := [word for word in arguments if word.partition("=")[0] in _TELLING_OPTIONS]:
         say(f"tensorblame: {misplaced[0]} goes to the program. Ours come before its name.")
 
+    report = aside(functools.partial(_report, recording, outputs, options))
+    conclude = Exits(report).conclude if options.fail_on_leak else report
+    pid, status = os.getpid(), 0
     ending = program.run()
-    status = 0
-    if recording.is_running and not isinstance(ending, NestingError):
+    if os.getpid() == pid and not isinstance(ending, NestingError):
         try:
-            status = _report(recording, ending, outputs, options.fail_on_leak)
+            status = conclude(ending)
         except KeyboardInterrupt as interrupt:
-            command = f"tensorblame report {recording.file.path}"
-            say(f"tensorblame: interrupted. For the report: {command}")
+            if recording.file.path:
+                command = f"tensorblame report {recording.file.path}"
+                say(f"tensorblame: interrupted. For the report: {command}")
             ending = interrupt
     if ending is None or (isinstance(ending, SystemExit) and ending.code in (None, 0)):
         return status

@@ -108,6 +108,7 @@ def _merged(members: Mapping[int, Member], *, is_whole: bool) -> Diagnosis:
     return replace(
         first,
         verdict=_verdict(rows, is_whole=is_whole),
+        conclusive=is_whole and all(own.conclusive for own in diagnoses.values()),
         steps=max(row.steps for row in rows),
         ended=min((row.ended for row in rows), key=_ENDINGS_BY_WEIGHT.index),
         devices=_devices(diagnoses),

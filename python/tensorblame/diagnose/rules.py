@@ -14,7 +14,7 @@ from tensorblame.diagnose.gravity import gravity, is_leak
 from tensorblame.diagnose.held_once import held_once
 from tensorblame.diagnose.host_growth import HEAP_ITSELF, host_growth
 from tensorblame.diagnose.imbalance import imbalance
-from tensorblame.diagnose.limits import doubts, standing_limits
+from tensorblame.diagnose.limits import FEWEST_STEPS, doubts, standing_limits
 from tensorblame.diagnose.lines import places
 from tensorblame.diagnose.oom import out_of_memory, unexplained_failure
 from tensorblame.diagnose.piled_up import piled_up
@@ -96,6 +96,7 @@ def diagnose(trace: Trace) -> Diagnosis:
     has_problem = oom is not None or any(finding.severity == "problem" for finding in findings)
     return Diagnosis(
         verdict="problem" if has_problem else "healthy" if is_clear else "unknown",
+        conclusive=is_clear and (oom is None or trace.steps >= FEWEST_STEPS),
         steps=trace.steps,
         step_source=guarded("Naming the steps", lambda: overview.step_source(trace), None),
         ended=trace.ended,
