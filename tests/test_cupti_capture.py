@@ -16,7 +16,7 @@ PRELUDE = """
 import os, sys, threading, time
 from ctypes import *
 import gpusim_oracle as sim
-from cupti_harness import NO_TOKEN, Harness
+from cupti_harness import IN_WINDOW, NO_RECORDS, NO_TOKEN, Harness
 from simulated_driver import *
 
 tool = Harness(sys.argv[1])
@@ -101,6 +101,56 @@ def test_kernel_records_join_their_launches(simulate, setting):
         tool.stop()
         expect(kernels=5)
         assert not any(map(sim.activity_is_enabled, (KERNELS, MEMORY, POOLS)))
+    """)
+
+
+@pytest.mark.parametrize("setting", ["pass", "sim.refuse('cuptiActivitySetAttribute', 27)"])
+def test_the_window_bounds_the_device_memory_of_a_job_that_replays_graphs(simulate, setting):
+    simulate(f"""
+        {setting}
+        launch()
+        before, graph = free_bytes(), capture(create(cuda.cuStreamCreate, 0), *["kernel"] * 3000)
+        start(records=IN_WINDOW)
+        for step in range(1000):
+            cuda.cuGraphLaunch(graph, None)
+            tool.steps.value = step // 100
+        assert before - free_bytes() == {0 if setting == "pass" else 3 * 3_200_000}
+        tool.stop()
+        expect(kernels=3000 * tool.timed_launches(0))
+        assert (tool.launch_count(), 30 < tool.timed_launches(0) <= 100) == (1000, True)
+    """)
+
+
+def test_the_window_closes_while_threads_launch_but_not_during_a_capture(simulate):
+    simulate("""
+        start(records=IN_WINDOW)
+        stream = create(cuda.cuStreamCreate, 0)
+        cuda.cuStreamBeginCapture_v2(stream, 2)
+        launch(times=60_000)
+        assert sim.activity_is_enabled(KERNELS)
+        cuda.cuStreamEndCapture(stream, byref(c_void_p()))
+        for steps in (0, 1):
+            tool.steps.value = steps
+            for thread in [in_thread(lambda: launch(times=20_000)) for _ in range(3)]:
+                thread.join()
+            assert not sim.activity_is_enabled(KERNELS)
+        delivered = tool.totals().kernels
+        tool.stop()
+        expect(kernels=delivered)
+        assert delivered in range(110_000, 112_000)
+    """)
+
+
+def test_launches_are_found_however_many_other_calls_take_ids(simulate):
+    simulate("""
+        start()
+        in_thread(launch).join()
+        for _ in range(300):
+            launch()
+            for _ in range(4000):
+                cuda.cuCtxSynchronize()
+        tool.stop()
+        expect(kernels=301)
     """)
 
 
@@ -285,10 +335,10 @@ def test_yielding_leaves_the_other_tool_its_records(simulate):
         tool.flush(), tool.stop()
         expect("torch.profiler", kernels=1)
 
-        start(yielded=True)
+        start(records=NO_RECORDS)
         launch()
         tool.stop()
-        expect("torch.profiler", kernels=0)
+        expect(kernels=0)
         launch()
         assert other.records == []
         other.stop()

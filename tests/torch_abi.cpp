@@ -25,7 +25,34 @@ static_assert(static_cast<int>(c10::kCUDA) == C10_DEVICE_CUDA);
     static_assert(std::is_same_v<decltype(theirs(type{})), decltype(&function)>);                  \
     std::printf("%s %d\n", #function, dlsym(RTLD_DEFAULT, symbol) == (void *)&function)
 
+// Only the right places in its vtable give these values back.
+static void deleter(void *) {
+}
+static char data[8], context;
+struct Allocator : c10::Allocator {
+    c10::DataPtr allocate(size_t size) override {
+        return {data + size, &context, deleter, {c10::kCUDA, 3}};
+    }
+    c10::DeleterFnPtr raw_deleter() const override {
+        return deleter;
+    }
+    void copy_data(void *, const void *, size_t) const override {
+    }
+};
+static_assert(sizeof(c10::DataPtr) == sizeof(c10_data_ptr));
+
+static bool allocator_agrees() {
+    Allocator allocator;
+    void **methods;
+    std::memcpy(&methods, (void *)&allocator, sizeof methods);
+    c10_data_ptr block = ((c10_allocate)methods[C10_ALLOCATE_METHOD])(&allocator, 5);
+    return block.data == data + 5 && block.context == &context && block.deleter == deleter &&
+           block.device.index == 3 &&
+           ((c10_raw_deleter)methods[C10_RAW_DELETER_METHOD])(&allocator) == deleter;
+}
+
 int main() {
+    std::printf("Allocator %d\n", allocator_agrees());
     CHECK_HOOK(c10_alloc_cpu, C10_ALLOC_CPU, c10::alloc_cpu);
     CHECK_HOOK(c10_free_cpu, C10_FREE_CPU, c10::free_cpu);
     CHECK_HOOK(c10_report_usage, C10_REPORT_USAGE, c10::reportMemoryUsageToProfiler);

@@ -27,6 +27,21 @@ typedef void (*c10_report_usage)(void *address, int64_t size, size_t allocated, 
 typedef void (*c10_report_out_of_memory)(int64_t size, size_t allocated, size_t reserved,
                                          struct c10_device device);
 
+/* c10::DataPtr, which is returned through a hidden pointer as this is. */
+typedef void (*c10_deleter)(void *context);
+struct c10_data_ptr {
+    void *data;
+    c10_deleter deleter;
+    void *context;
+    struct c10_device device;
+};
+
+/* A pointer to the CUDA allocator in use, and two places in the vtable of c10::Allocator. */
+#define C10_CUDA_ALLOCATOR "_ZN3c104cuda20CUDACachingAllocator9allocatorE"
+enum { C10_ALLOCATE_METHOD = 2, C10_RAW_DELETER_METHOD = 4 };
+typedef struct c10_data_ptr (*c10_allocate)(void *allocator, size_t size);
+typedef c10_deleter (*c10_raw_deleter)(const void *allocator);
+
 /* Both return the new depth of the calling thread's autocast blocks. */
 #define AT_AUTOCAST_ENTER "_ZN2at8autocast17increment_nestingEv"
 #define AT_AUTOCAST_LEAVE "_ZN2at8autocast17decrement_nestingEv"

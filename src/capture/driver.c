@@ -1,8 +1,9 @@
 #include "capture/recorder.h"
 
-#include "capture/cupti/cupti.h"
+#include "capture/cuda_allocator.h"
 #include "capture/driver.h"
 #include "capture/got.h"
+#include "capture/older.h"
 
 #include <execinfo.h>
 #include <pthread.h>
@@ -18,11 +19,12 @@ static const enum pool pools[] = {
 
 /* Set while no callbacks come. */
 static struct address_range allocator_code;
-static bool segments_are_tensors;
 
-/* The allocator reaches the driver in several ways, some through pointers that cannot be hooked,
- * so the native stack is asked. Driver allocations are rare and slow enough for that. */
+/* The allocator also serves requests for bare memory, which are not hooked. So for all that is not
+ * a tensor the native stack is asked: those calls are rare and slow enough. */
 static bool called_by_allocator(void) {
+    if (cuda_allocator_is_running())
+        return true;
     void *frames[NATIVE_FRAMES];
     for (int i = backtrace(frames, NATIVE_FRAMES); i-- > 0;)
         if ((uintptr_t)frames[i] >= allocator_code.start &&
@@ -32,33 +34,41 @@ static bool called_by_allocator(void) {
 }
 
 static void allocated(enum driver_memory kind, int device, uint64_t key, uint64_t bytes) {
-    if (kind == DRIVER_PINNED) {
+    if (kind == DRIVER_PINNED)
         recorder_allocated(POOL_PINNED, 0, key, bytes);
-    } else if (!called_by_allocator()) {
-        recorder_allocated(pools[kind], device, key, bytes);
-    } else {
+    else if (called_by_allocator())
         recorder_reserved(pools[kind], device, key, bytes);
-        if (segments_are_tensors)
-            recorder_allocated(POOL_CUDA_TENSORS, device, key, bytes);
-    }
+    else
+        recorder_allocated(pools[kind], device, key, bytes);
 }
 
 static void freed(enum driver_memory kind, uint64_t key) {
-    if (segments_are_tensors && kind == DRIVER_ADDRESS)
-        recorder_freed(POOL_CUDA_TENSORS, key);
+    if (kind == DRIVER_ADDRESS)
+        older_segment_freed(key);
     recorder_freed(pools[kind], key);
+}
+
+/* A pass through a loop may be set-up, so it does not count. */
+static void read_training_steps(const struct state *state, void *steps) {
+    size_t count = state->history.samples.count;
+    const struct step *last = count ? &state->history.samples.at[count - 1].step : NULL;
+    *(uint64_t *)steps = last && last->kind != STEP_LOOP ? last->number : 0;
+}
+
+static uint64_t training_steps(void) {
+    uint64_t steps = 0;
+    recorder_read(read_training_steps, &steps);
+    return steps;
 }
 
 static __attribute__((constructor)) void watch_forks(void) {
     pthread_atfork(NULL, NULL, cupti_abandon_in_child);
 }
 
-const char *driver_start(struct driver_options options) {
-    static const struct driver_sink sink = {allocated, freed, recorder_launched,
-                                            recorder_kernel_ran};
+const char *driver_start(int cuda_major, bool launches, enum cupti_records records) {
+    static const struct driver_sink sink = {
+        allocated, freed, older_unmapped, recorder_launched, recorder_kernel_ran, training_steps};
     allocator_code = got_find_code("libc10_cuda.so");
-    segments_are_tensors = options.uncached;
     called_by_allocator(); /* the first backtrace loads a library, which no callback should do */
-    return (options.beside_profiler ? cupti_start_yielded : cupti_start)(options.cuda_major, &sink,
-                                                                         options.kernels);
+    return cupti_start(cuda_major, &sink, launches, records);
 }

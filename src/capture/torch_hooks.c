@@ -1,7 +1,9 @@
 #include "capture/recorder.h"
 
 #include "capture/c10_abi.h"
+#include "capture/cuda_allocator.h"
 #include "capture/got.h"
+#include "capture/older.h"
 #include "capture/pause.h"
 #include "capture/threads.h"
 #include "capture/torch_hooks.h"
@@ -45,6 +47,8 @@ static void report_usage(void *address, int64_t size, size_t allocated, size_t r
     bool cuda = device.type == C10_DEVICE_CUDA;
     if (address && (cuda || device.type == C10_DEVICE_CPU)) {
         enum pool pool = cuda ? POOL_CUDA_TENSORS : POOL_CPU_TENSORS;
+        if (size < 0 && cuda)
+            older_tensor_freed(device.index, (uintptr_t)address, (uint64_t)-size);
         if (size < 0)
             recorder_freed(pool, (uintptr_t)address);
         else if (cuda || recorder_find_tensor((uintptr_t)address).size != (uint64_t)size)
@@ -56,7 +60,7 @@ static void report_usage(void *address, int64_t size, size_t allocated, size_t r
 static void report_out_of_memory(int64_t size, size_t allocated, size_t reserved,
                                  struct c10_device device) {
     if (device.type == C10_DEVICE_CUDA)
-        recorder_refused(POOL_CUDA_TENSORS, device.index, (uint64_t)size, reserved);
+        cuda_allocator_refused(device.index, (uint64_t)size, reserved);
     real_report_out_of_memory(size, allocated, reserved, device);
 }
 

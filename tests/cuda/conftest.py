@@ -1,9 +1,12 @@
 """These tests need CUDA: a GPU, or `tests/gpusim/run`. Without it they fail."""
 
 import gc
+import importlib.util
 
 import pytest
 import torch
+
+IS_SIMULATED = importlib.util.find_spec("gpusim_oracle") is not None
 
 
 def pytest_sessionstart():
@@ -19,7 +22,18 @@ WRONG_ON_PYTORCH_2_4 = {
 }
 
 
+def pytest_runtest_setup(item):
+    if IS_SIMULATED and item.get_closest_marker("hardware"):
+        pytest.skip("needs a real GPU: cuDNN, Triton and shared devices are not simulated")
+    if not IS_SIMULATED and item.get_closest_marker("simulator"):
+        pytest.skip("needs the simulator's counts, size or faults")
+
+
+@pytest.hookimpl(tryfirst=True)  # before -m picks
 def pytest_collection_modifyitems(items):
+    for item in items:
+        if "two_devices" in item.fixturenames:
+            item.add_marker(pytest.mark.two_devices)
     if torch.__version__.startswith("2.4."):
         for item in items:
             if reason := WRONG_ON_PYTORCH_2_4.get(item.name):
@@ -44,6 +58,22 @@ def two_devices():
 def has_nvml():
     """NVML's devices are told by their UUID, which an older PyTorch does not give."""
     return hasattr(torch.cuda.get_device_properties(0), "uuid")
+
+
+@pytest.fixture
+def needs_nvml(has_nvml):
+    if not has_nvml:
+        pytest.skip("this PyTorch gives no UUID to find a device by")
+
+
+@pytest.fixture
+def allocator_settings():
+    """A function that takes settings, and those that undo them after the test."""
+    change = getattr(torch._C, "_accelerator_setAllocatorSettings", None)
+    change, undo = change or torch.cuda.memory._set_allocator_settings, []
+    yield lambda settings, defaults: (undo.append(defaults), change(settings))
+    for defaults in undo:
+        change(defaults)
 
 
 @pytest.fixture

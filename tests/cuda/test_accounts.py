@@ -1,8 +1,6 @@
 """Recorded bytes and launches against PyTorch's counters and the simulator's."""
 
 import inspect
-import json
-import os
 
 import pytest
 import torch
@@ -22,9 +20,13 @@ def workload(kept):
         optimizer.zero_grad()
         model(torch.ones(rows, 300)).sum().backward()
         optimizer.step()
+    # DataParallel starts threads only for several devices, and this does so on one.
+    nn.parallel.parallel_apply([nn.Tanh()] * 2, [torch.ones(9, device="cuda")] * 2, devices=[0, 0])
     side = torch.ones(MIB, device="cuda")
     side.record_stream(torch.cuda.Stream())
     kept += [model, optimizer]
+    for index in range(torch.cuda.device_count()):
+        torch.cuda.synchronize(index)
 
 
 def test_live_and_peak_bytes_equal_pytorchs_on_every_device():
@@ -38,7 +40,12 @@ def test_live_and_peak_bytes_equal_pytorchs_on_every_device():
         assert found.live_bytes == torch.cuda.memory_allocated(index) > 0
         assert found.peak_bytes == torch.cuda.max_memory_allocated(index) > found.live_bytes
         assert sum(found.peak.categories.values()) == found.peak_bytes
-    assert not [limit for limit in report.limits if "warm-up" not in limit]
+    assert not [limit for limit in report.limits if "not reliable" in limit]
+
+
+@pytest.mark.simulator
+def test_cuptis_records_agree_with_its_callbacks():
+    assert not [limit for limit in record(workload, []).limits if "warm-up" not in limit]
 
 
 def test_blocks_of_autograd_and_dataparallel_threads_carry_the_users_line():
@@ -77,73 +84,6 @@ def test_kernels_are_listed_by_line_and_module():
     assert kernel.gpu_time_ns > 0
     without = device(record(program, kernels=False), "cuda:0")
     assert (without.kernel_launches, without.kernels, without.peak_bytes > 0) == (None, (), True)
-
-
-COUNTED_PROGRAM = """
-    import ctypes, json, gpusim_oracle, torch
-    from tensorblame.live.recording import Recording
-    from tensorblame.report import report_on
-    from tensorblame.trace.model import Pool, Space
-
-    recording = Recording(None, started_by="a test")
-    model = torch.nn.DataParallel(torch.nn.Linear(512, 2048).cuda())
-    gpusim_oracle.hold_in_other_process(0, 100 << 20)
-    optimizer, kept = torch.optim.Adam(model.parameters()), []
-    for step in range(12):
-        model(torch.ones(64, 512).pin_memory()).sum().backward()
-        optimizer.step()
-        kept.append(torch.ones(1 << 20, device="cuda"))
-    torch.empty(50 << 20, device="cuda")
-    torch.cuda.empty_cache()
-    runtime = ctypes.CDLL("libcudart.so." + torch.version.cuda.split(".")[0])
-    runtime.cudaMalloc(ctypes.byref(ctypes.c_void_p()), ctypes.c_size_t(6 << 20))
-    trace = recording.stop()
-
-    def recorded(device, *pools):
-        sites = [s for s in trace.sites if s.space in [Space(pool, device) for pool in pools]]
-        calls, blocks = sum(s.calls for s in sites), sum(s.live_blocks for s in sites)
-        return calls, calls - blocks, sum(s.live_bytes for s in sites)
-
-    for index in range(2):
-        name, counts = f"cuda:{index}", gpusim_oracle.counts(index)
-        assert recorded(name, Pool.DRIVER, Pool.SEGMENTS) == counts[:3], (name, counts)
-        assert recorded(name, Pool.KERNELS)[0] == counts.launches > 0
-    assert recorded("cpu", Pool.PINNED) == gpusim_oracle.pinned_counts()[:3] > (0, 0, 0)
-    used = [total - free for free, total in map(torch.cuda.mem_get_info, range(2))]
-    print(json.dumps({**json.loads(report_on(trace).to_json()), "used": used}))
-"""
-
-
-@pytest.mark.simulator
-@pytest.mark.parametrize(
-    "setting",
-    [
-        {},
-        {"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"},
-        {"PYTORCH_CUDA_ALLOC_CONF": "backend:cudaMallocAsync"},
-        {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"},
-    ],
-    ids=["default", "expandable", "async", "uncached"],
-)
-def test_driver_events_equal_the_simulators_and_the_sums_close(tmp_path, setting, has_nvml):
-    done = python(script(tmp_path, COUNTED_PROGRAM), env={**os.environ, **setting})
-    assert done.returncode == 0, done.stderr
-    report = json.loads(done.stdout)
-    assert report["limits"] == []
-    leak = report["findings"][0]
-    assert (leak["holder"], leak["bytes_per_step"]) == ("kept[*]", 4 * MIB)
-    assert leak["allocated_at"][0]["source"].startswith("kept.append(")
-    for index, found in enumerate(report["devices"][:2]):
-        end, peak = found["accounts_at_end"], found["accounts_at_peak"]
-        # The simulator's context has this size, and it is worked out here as the remainder.
-        known = (report["used"][index], 16 * MIB, 100 * MIB if index == 0 else 0)
-        from_nvml = (end["used"], end["context"], end["other_processes"])
-        assert from_nvml == (known if has_nvml else (None, None, None))
-        assert (end["live"], end["unexplained"]) == (found["live_bytes"], 0)
-        assert end["live"] == end["held"] + end["pytorch_own"]
-        assert min(end["cached"], peak["cached"]) >= 0
-        assert peak["live"] == found["peak_bytes"]
-    assert report["devices"][0]["accounts_at_end"]["outside_pytorch"] >= 6 * MIB
 
 
 def kept_on_device():
@@ -186,7 +126,7 @@ def test_torch_profiler_during_and_after_a_recording(tmp_path):
             with torch.profiler.profile() as profiler:
                 torch.ones(5, device="cuda").tanh()
                 torch.cuda.synchronize()
-            return sum(event.device_type.name == "CUDA" for event in profiler.events())
+            return sum("elementwise_kernel" in event.name for event in profiler.events())
         kept = []
         with tensorblame.profile() as run:
             for _ in range(15):
@@ -194,10 +134,10 @@ def test_torch_profiler_during_and_after_a_recording(tmp_path):
             during = kernels_seen()
         with tensorblame.profile() as second:
             torch.ones(5, device="cuda")
-        print(run.report().findings[0].holder, during == kernels_seen())
+        print(run.report().findings[0].holder, during, kernels_seen())
     """
     done = python(script(tmp_path, program))
-    assert (done.returncode, done.stdout) == (0, "kept[*] True\n"), done.stderr
+    assert (done.returncode, done.stdout) == (0, "kept[*] 2 2\n"), done.stderr
     assert "are not recorded once torch.profiler has started" in done.stderr
 
 

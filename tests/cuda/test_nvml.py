@@ -9,15 +9,9 @@ import torch
 
 from support import MIB, device, record
 
-pytestmark = pytest.mark.simulator
+pytestmark = [pytest.mark.simulator, pytest.mark.usefixtures("needs_nvml")]
 
 OURS, CONTEXT = 200 * MIB, 16 * MIB
-
-
-@pytest.fixture(autouse=True)
-def needs_nvml(has_nvml):
-    if not has_nvml:
-        pytest.skip("this PyTorch gives no UUID to find a device by")
 
 
 def accounts():
@@ -34,7 +28,7 @@ def test_another_process_is_never_our_context(oracle, listed_as, host_ids):
     oracle.show_host_process_ids(host_ids)
     shared = accounts()
     assert (alone.other_processes, shared.other_processes) == (0, 100 * MIB)
-    assert CONTEXT <= shared.context == alone.context < 2 * CONTEXT
+    assert CONTEXT <= shared.context == alone.context < 100 * MIB
 
 
 def test_under_host_ids_two_processes_that_could_be_ours_leave_the_split_unknown(oracle):

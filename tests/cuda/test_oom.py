@@ -1,9 +1,11 @@
 """Each cause of running out of memory, provoked through PyTorch's allocator. Where the advice is a
-change to the program or its settings, the test applies it. Sizes suit the simulator's 1 GiB."""
+change to the program or its settings, the test applies it. Sizes are given for 1 GiB, and
+scaled to the device."""
 
 import gc
 import os
 import re
+import subprocess
 import sys
 import threading
 import weakref
@@ -14,20 +16,30 @@ from torch import nn
 
 import tensorblame
 from support import MIB, device, python, record, run_script, script
+from tensorblame.units import size
 
-pytestmark = [pytest.mark.simulator, pytest.mark.filterwarnings("ignore:Attempting to run cuBLAS")]
+pytestmark = pytest.mark.filterwarnings("ignore:Attempting to run cuBLAS")
+
+TOTAL = torch.cuda.get_device_properties(0).total_memory
+SCALE = TOTAL >> 30
+UNIT = SCALE * MIB
+
+
+@pytest.fixture(autouse=True)
+def keep_traces(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
 
 
 def block(mib):
-    return torch.empty(mib * MIB, dtype=torch.uint8, device="cuda")
+    return torch.empty(mib * UNIT, dtype=torch.uint8, device="cuda")
 
 
 def postmortem(program, *args):
     try:
-        with tensorblame.profile() as run:
+        with tensorblame.profile("run.tbt") as run:
             program(*args)
     except RuntimeError as error:
-        assert "memory" in str(error) or "ALLOC" in str(error)
+        assert re.search("memory|ALLOC|unable to find|NOT_SUPPORTED", str(error), re.IGNORECASE)
         if sys.version_info >= (3, 11):
             assert error.__notes__[-1].startswith(f"tensorblame: {run.report().oom.cause}: ")
     else:
@@ -43,18 +55,18 @@ def deep(depth):
 
 
 def one_step(model, rows):
-    model(torch.empty(rows, 512, device="cuda")).mean().backward()
+    model(torch.empty(rows * SCALE, 512, device="cuda")).mean().backward()
 
 
 def test_leak():
     def program(fixed):
         model, losses = deep(3), []
         for _ in range(60):
-            loss = model(torch.empty(4096, 512, device="cuda")).mean()
+            loss = model(torch.empty(4096 * SCALE, 512, device="cuda")).mean()
             losses.append(loss.detach() if fixed else loss)
 
     oom = postmortem(program, False)
-    assert (oom.cause, oom.device, oom.requested_bytes) == ("leak", "cuda:0", 8 * MIB)
+    assert (oom.cause, oom.device, oom.requested_bytes) == ("leak", "cuda:0", 8 * UNIT)
     assert "held by losses[*].grad_fn" in oom.advice[0]
     program(True)
 
@@ -68,7 +80,7 @@ def test_validation_that_fills_the_device_within_a_few_batches():
             optimizer.step()
         with torch.set_grad_enabled(not fixed):
             for _ in range(20):
-                total += model(torch.empty(24576, 512, device="cuda")).mean()
+                total += model(torch.empty(24576 * SCALE, 512, device="cuda")).mean()
 
     oom = postmortem(program, False)
     assert (oom.cause, "held by total.grad_fn" in oom.advice[0]) == ("leak", True)
@@ -104,7 +116,7 @@ def test_batches_that_grow():
 
 def test_retained():
     def program(fixed):
-        score = deep(16)(torch.empty(16384, 512, device="cuda")).mean()
+        score = deep(16)(torch.empty(16384 * SCALE, 512, device="cuda")).mean()
         results = {"first": score.detach() if fixed else score}
         del score
         one_step(deep(16), 16384)
@@ -112,7 +124,8 @@ def test_retained():
 
     oom = postmortem(program, False)
     assert oom.cause == "retained"
-    assert re.match(r"Free 5\d\d\.\d MiB held by results\['first'\]\.grad_fn", oom.advice[0])
+    freed = re.match(r"Free ([\d.]+) ([MG])iB held by results\['first'\]\.grad_fn", oom.advice[0])
+    assert 500 < float(freed[1]) * (1024 if freed[2] == "G" else 1) / SCALE < 600
     program(True)
 
 
@@ -140,14 +153,19 @@ def test_capacity(wrap, depth, rows):
 
 def test_request_too_big():
     def program(chunks):
-        points = torch.empty(20_000, device="cuda")
+        points = torch.empty(count, device="cuda")
         return [(part[:, None] - points[None]).amin() for part in points.chunk(chunks)]
 
+    count = int(20_000 * SCALE**0.5)
     oom = postmortem(program, 1)
-    assert (oom.cause, oom.requested_bytes) == ("request-too-big", 4 * 20_000**2)
+    assert (oom.cause, oom.requested_bytes) == (
+        "request-too-big",
+        pytest.approx(4 * count**2, abs=2 * MIB),
+    )
     program(int(float(re.search(r"at least ([\d.]+) times", oom.advice[0])[1])) + 1)
 
 
+@pytest.mark.simulator
 def test_held_elsewhere(oracle, has_nvml):
     oracle.hold_in_other_process(0, 800 * MIB)
     oom = postmortem(lambda: [block(100), block(300)])
@@ -157,6 +175,27 @@ def test_held_elsewhere(oracle, has_nvml):
         assert oom.advice[1].startswith("cuda:1 has more room")
     else:
         assert oom.advice[0].startswith("Look for other processes with nvidia-smi")
+
+
+@pytest.mark.simulator
+def test_held_by_a_process_that_a_container_hides(oracle, needs_nvml):
+    oracle.hold_in_other_process(0, 800 * MIB, listed_as=None)
+    oom = postmortem(lambda: [block(100), block(300)])
+    assert oom.cause == "held-elsewhere"
+    assert "cannot be seen from here, as in another container, hold 800.0 MiB" in oom.advice[0]
+
+
+@pytest.mark.hardware
+def test_held_by_a_real_process():
+    holder = (
+        f"import torch; x = torch.empty({200 * UNIT}, device='cuda'); print(flush=True); input()"
+    )
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", holder], **pipes) as other:
+        assert other.stdout.readline()
+        oom = postmortem(lambda: [block(100), block(300)])
+        other.communicate(b"\n")
+    assert oom.cause == "held-elsewhere"
 
 
 TELLS_CAP = hasattr(torch.cuda, "get_per_process_memory_fraction")
@@ -169,7 +208,10 @@ def test_fraction_cap():
         if not TELLS_CAP:
             assert (oom.cause, "memory_fraction" in oom.advice[0]) == ("unknown", True)
             return
-        assert (oom.cause, oom.summary) == ("fraction-cap", "this process is capped at 256.0 MiB")
+        assert (oom.cause, oom.summary) == (
+            "fraction-cap",
+            f"this process is capped at {size(TOTAL // 4)}",
+        )
         fraction = float(re.search(r"above ([\d.]+),", oom.advice[0])[1])
         torch.cuda.set_per_process_memory_fraction(fraction + 0.01)
         assert len([block(200), block(200)]) == 2
@@ -181,18 +223,20 @@ FRAGMENTING = """
     import torch
     def block(mib):
         return torch.empty(mib << 20, dtype=torch.uint8, device="cuda")
-    block(960)
-    blocks = [block({mib}) for _ in range(960 // {mib})]
+    block(960 * {scale})
+    blocks = [block({mib}) for _ in range(960 * {scale} // {mib})]
     del blocks[::2]
-    block(200)
+    block(200 * {scale})
 """
 
 
-@pytest.mark.parametrize(("mib", "helps"), [(80, True), (4, False)])
+@pytest.mark.parametrize(
+    ("mib", "helps"), [(80 * SCALE, True), (16, False)], ids=["large", "small"]
+)
 def test_fragmentation_and_whether_expandable_segments_help(tmp_path, mib, helps):
-    done, report = run_script(tmp_path, FRAGMENTING.format(mib=mib))
+    done, report = run_script(tmp_path, FRAGMENTING.format(mib=mib, scale=SCALE))
     assert (done.returncode, report["oom"]["cause"]) == (1, "fragmentation")
-    assert f"in blocks of at most {mib}.0 MiB" in report["oom"]["summary"]
+    assert f"in blocks of at most {size(mib * MIB)}" in report["oom"]["summary"]
     advice = " ".join(report["oom"]["advice"])
     assert ("expandable_segments:True" in advice, "segments will not help" in advice) == (
         helps,
@@ -202,6 +246,7 @@ def test_fragmentation_and_whether_expandable_segments_help(tmp_path, mib, helps
     assert (python(tmp_path / "train.py", env=environment).returncode == 0) == helps
 
 
+@pytest.mark.simulator
 def test_free_but_refused():
     """The host refuses to map what the device has room for."""
     import resource
@@ -223,6 +268,7 @@ def test_free_but_refused():
     assert any(words in advice for advice in oom.advice)
 
 
+@pytest.mark.simulator
 def test_an_error_from_outside_the_allocator(tmp_path):
     program = """
         import gpusim_oracle, torch
@@ -240,6 +286,43 @@ def test_an_error_from_outside_the_allocator(tmp_path):
     assert (
         python(script(tmp_path, program.format(remedy="torch.cuda.empty_cache()"))).returncode == 0
     )
+
+
+ENGINE = "{} was unable to find an engine to execute this computation"
+
+
+def swallow_refusal():
+    with pytest.raises(torch.cuda.OutOfMemoryError):
+        block(600)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [ENGINE.format("GET"), ENGINE.format("FIND"), "Unable to find a valid cuDNN algorithm to run"],
+    ids=["get", "find", "v7"],
+)
+def test_cudnn_hides_the_refusal_of_its_workspace(text):
+    def convolve():
+        output = block(700)
+        swallow_refusal()
+        del output
+        raise RuntimeError(text)
+
+    oom = postmortem(convolve)
+    assert (oom.cause, oom.device, oom.requested_bytes) == ("capacity", "cuda:0", 600 * UNIT)
+
+
+@pytest.mark.parametrize("since", ["never refused", "a tensor", "a step", "another recording"])
+def test_cudnns_text_is_no_out_of_memory_unless_a_refusal_still_stands(since):
+    _held = block(700)
+    if since == "another recording":
+        record(swallow_refusal)
+    with pytest.raises(RuntimeError, match="engine"), tensorblame.profile() as run:
+        if since in ("a tensor", "a step"):
+            swallow_refusal()
+            run.step() if since == "a step" else block(1)
+        raise RuntimeError(ENGINE.format("GET"))
+    assert run.report().oom is None
 
 
 def test_another_processs_error_is_not_put_on_a_device_here():
@@ -284,19 +367,21 @@ def test_an_error_on_another_thread():
 
 
 def test_install_postmortem_keeps_the_error_and_names_the_holder(tmp_path):
-    program = """
+    program = f"""
         import sys, torch, tensorblame
         if sys.argv[1:]:
             tensorblame.install_postmortem()
         def main():
             frames = []
             for _ in range(100):
-                frames.append(torch.empty(5 << 20, device="cuda"))
+                frames.append(torch.empty({5 * UNIT}, device="cuda"))
         main()
     """
     path = script(tmp_path, program)
     plain, done = python(path), python(path, "on")
     assert (plain.returncode, done.returncode) == (1, 1)
-    assert plain.stderr[plain.stderr.index("Traceback") :] in done.stderr
-    assert "OUT OF MEMORY  20.0 MiB refused on cuda:0\n  cause      leak" in done.stderr
+    assert (
+        plain.stderr[plain.stderr.index("Traceback") : plain.stderr.index(" GPU 0")] in done.stderr
+    )
+    assert f"OUT OF MEMORY  {size(20 * UNIT)} refused on cuda:0\n  cause      leak" in done.stderr
     assert "held by    frames[*]" in done.stderr

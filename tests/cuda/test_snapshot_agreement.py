@@ -1,7 +1,6 @@
 """Snapshots that PyTorch dumps, held against its own counters and against a recording."""
 
 import collections
-import contextlib
 import random
 
 import pytest
@@ -145,17 +144,6 @@ def test_loading_weights_in_a_loop_is_not_called_a_leak(dump):
     assert "runs no model" in report.findings[0].summary
 
 
-@contextlib.contextmanager
-def allocator_settings(settings, defaults):
-    change = getattr(torch._C, "_accelerator_setAllocatorSettings", None)
-    change = change or torch.cuda.memory._set_allocator_settings
-    change(settings)
-    try:
-        yield
-    finally:
-        change(defaults)
-
-
 @pytest.mark.parametrize(
     ("settings", "defaults"),
     [
@@ -165,26 +153,26 @@ def allocator_settings(settings, defaults):
         ("expandable_segments:True", "expandable_segments:False"),
     ],
 )
-def test_the_peak_of_random_requests_is_exact(dump, settings, defaults):
+def test_the_peak_of_random_requests_is_exact(dump, allocator_settings, settings, defaults):
     generator, held, stream = random.Random(1), {}, torch.cuda.Stream()
-    with allocator_settings(settings, defaults):
-        for step in range(1500):
-            count = int(2 ** generator.uniform(*generator.choice([(0, 21), (20, 25)])))
-            tensor = torch.empty(count, dtype=torch.uint8, device="cuda")
-            held[generator.randrange(30)] = tensor
-            if step % 50 == 0:
-                tensor.record_stream(stream)
-            if step % 200 == 0:
-                torch.cuda.empty_cache()
-        report = dump()
-        ours = device(report, "cuda:0")
-        assert ours.peak_bytes == torch.cuda.max_memory_allocated()
-        assert ours.live_bytes == torch.cuda.memory_allocated()
-        assert ours.accounts_at_end.reserved == torch.cuda.memory_reserved()
-        assert not [limit for limit in report.limits if "approximate" in limit]
-        blocks = [b for s in dump.trace.info.usage["cuda:0"].segments for b in s.blocks]
-        theirs = [b for s in torch.cuda.memory_snapshot() if not s["device"] for b in s["blocks"]]
-        assert sorted(b.size for b in blocks) == sorted(b["size"] for b in theirs)
+    allocator_settings(settings, defaults)
+    for step in range(1500):
+        count = int(2 ** generator.uniform(*generator.choice([(0, 21), (20, 25)])))
+        tensor = torch.empty(count, dtype=torch.uint8, device="cuda")
+        held[generator.randrange(30)] = tensor
+        if step % 50 == 0:
+            tensor.record_stream(stream)
+        if step % 200 == 0:
+            torch.cuda.empty_cache()
+    report = dump()
+    ours = device(report, "cuda:0")
+    assert ours.peak_bytes == torch.cuda.max_memory_allocated()
+    assert ours.live_bytes == torch.cuda.memory_allocated()
+    assert ours.accounts_at_end.reserved == torch.cuda.memory_reserved()
+    assert not [limit for limit in report.limits if "approximate" in limit]
+    blocks = [b for s in dump.trace.info.usage["cuda:0"].segments for b in s.blocks]
+    theirs = [b for s in torch.cuda.memory_snapshot() if not s["device"] for b in s["blocks"]]
+    assert sorted(b.size for b in blocks) == sorted(b["size"] for b in theirs)
 
 
 def refused(work):

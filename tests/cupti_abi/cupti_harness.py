@@ -11,6 +11,7 @@ HERE = Path(__file__).resolve().parent
 SOURCES = HERE.parents[1] / "src"
 FLAGS = ["-std=c11", "-D_GNU_SOURCE", "-O2", "-Wall", "-Wextra", "-fPIC", "-shared"]
 NO_TOKEN = 2**32 - 1
+NO_RECORDS, IN_WINDOW, ALL_RECORDS = range(3)
 
 
 def build(folder, *more_sources):
@@ -49,20 +50,20 @@ class Harness:
 
     def __init__(self, path):
         self.library = library = ctypes.CDLL(str(path))
-        library.cupti_start.restype = library.cupti_start_yielded.restype = c_char_p
+        library.cupti_start.restype = c_char_p
         library.cupti_totals.restype = Totals
-        library.cupti_pool_bytes.restype = c_uint64
+        library.cupti_pool_bytes.restype = library.cupti_timed_launches.restype = c_uint64
         self.flush, self.stop = library.cupti_flush, library.cupti_stop
         self.totals, self.pool_bytes = library.cupti_totals, library.cupti_pool_bytes
         self.yield_activity = library.cupti_yield_activity
+        self.timed_launches = library.cupti_timed_launches
+        self.steps = c_uint64.in_dll(library, "harness_steps")
         self.launch_count = library.harness_launch_count
 
-    def start(self, cuda_major, *, kernels=True, yielded=False):
+    def start(self, cuda_major, *, kernels=True, records=ALL_RECORDS):
         """Returns None, or why CUPTI cannot be used."""
-        start = self.library.cupti_start_yielded if yielded else self.library.cupti_start
-        refusal = start(
-            cuda_major, ctypes.byref(c_int.in_dll(self.library, "harness_sink")), kernels
-        )
+        sink = ctypes.byref(c_int.in_dll(self.library, "harness_sink"))
+        refusal = self.library.cupti_start(cuda_major, sink, kernels, records)
         return refusal and refusal.decode()
 
     def take_events(self):

@@ -53,7 +53,17 @@ static void kernel_ran(uint32_t token, const char *name, int device, uint32_t st
          name);
 }
 
-const struct driver_sink harness_sink = {allocated, freed, launched, kernel_ran};
+static void unmapped(uint64_t address, uint64_t bytes) {
+    (void)address, (void)bytes;
+}
+
+_Atomic uint64_t harness_steps; /* for a test to set */
+
+static uint64_t steps(void) {
+    return harness_steps;
+}
+
+const struct driver_sink harness_sink = {allocated, freed, unmapped, launched, kernel_ran, steps};
 
 size_t harness_take_event_count(void) {
     size_t count = atomic_exchange(&event_count, 0);
@@ -73,7 +83,7 @@ bool harness_read_buffer(void *library, uint8_t *buffer, size_t valid_bytes,
         !cupti_clock_measure(&reader.started))
         return false;
     cupti_launches_open();
-    cupti_launches_note(correlation_id, token, false);
+    cupti_launches_note((struct cupti_launch){.correlation_id = correlation_id, .token = token});
     *totals = cupti_records_read(&reader, buffer, valid_bytes);
     cupti_launches_close();
     return true;

@@ -13,7 +13,7 @@ from collections import Counter
 
 import torch
 import torch.distributed
-from cupti_harness import NO_TOKEN, Harness
+from cupti_harness import ALL_RECORDS, NO_RECORDS, NO_TOKEN, Harness
 from probe import KERNELS, MEMORY, POOLS, Probe
 from torch.profiler import ProfilerActivity, profile
 
@@ -212,9 +212,11 @@ def microseconds_a_launch(tensor, launches=10_000):
 def cost_and_restart():
     tensor = torch.ones(8, device="cuda")
     costs = {"before CUPTI": microseconds_a_launch(tensor)}
-    for name, yielded in (("callbacks", True), ("callbacks and activity", False)):
-        start_tool(yielded=yielded)
+    for name, records in (("callbacks", NO_RECORDS), ("callbacks and activity", ALL_RECORDS)):
+        free = torch.cuda.mem_get_info()[0]
+        start_tool(records=records)
         costs[name] = microseconds_a_launch(tensor)
+        say(f"With {name}, CUPTI took {free - torch.cuda.mem_get_info()[0]:,} bytes of the device.")
         tool.stop()
     costs["after stopping"] = microseconds_a_launch(tensor)
     figures = ", ".join(f"{name} {cost:.2f}" for name, cost in costs.items())

@@ -3,6 +3,7 @@
 import ctypes
 import functools
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from typing import Any
 
 from tensorblame.diagnose.composition import WORKSPACES, workspace_bytes
@@ -83,7 +84,7 @@ def _accounts_at_end(trace: Trace, name: str, usage: DeviceUsage) -> Accounts:
         reserved=usage.reserved,
         live=usage.allocated,
         pending_frees=usage.pending,
-        private_pools=usage.private_pools,
+        private_pools=usage.private_pools if usage.knows_blocks else None,
         cached=usage.reserved - usage.allocated - usage.pending - usage.private_pools,
         held=None if unheld is None else usage.allocated - unheld,
         driver_pools=usage.driver_pools,
@@ -115,6 +116,32 @@ def _accounts_at_peak(
     )
 
 
+def _launches(trace: Trace, name: str) -> int:
+    kernels = Space(Pool.KERNELS, name)
+    return sum(site.calls for site in trace.sites if site.space == kernels)
+
+
+def _timed_launches(trace: Trace, name: str) -> int:
+    kernels, timed = Space(Pool.KERNELS, name), trace.info.timed_launches
+    if not any(site.gpu_time_ns for site in trace.sites if site.space == kernels):
+        return 0
+    return _launches(trace, name) if timed is None else timed.get(name, 0)
+
+
+def partial_gpu_times(trace: Trace) -> Iterator[str]:
+    """Says so where GPU times could pass for totals of the run, and are not."""
+    spaces = {site.space for site in trace.sites if site.gpu_time_ns}
+    timed = sum(_timed_launches(trace, space.device) for space in spaces)
+    launches = sum(_launches(trace, space.device) for space in spaces)
+    if timed < launches:
+        # The count is that of the last scan.
+        share = f"{timed:,}" if trace.ended in ("finished", "error") else f"{timed:,} or more"
+        yield (
+            f"GPU times cover {share} of the {launches:,} launches, from early in the run, and "
+            "are not its totals. `--full` times every kernel."
+        )
+
+
 def _device(evidence: Evidence, name: str, live: Counter[Space]) -> Device:
     trace, space = evidence.trace, tensor_space(name)
     composition, usage = evidence.composer.at_peak(name), trace.info.usage.get(name)
@@ -129,7 +156,8 @@ def _device(evidence: Evidence, name: str, live: Counter[Space]) -> Device:
         accounts_at_peak=_accounts_at_peak(trace, name, usage, composition) if usage else None,
         accounts_at_end=_accounts_at_end(trace, name, usage) if usage else None,
         refused_requests=trace.refusals[name].count if name in trace.refusals else 0,
-        kernel_launches=sum(site.calls for site in launches) if has_kernels else None,
+        kernel_launches=_launches(trace, name) if has_kernels else None,
+        timed_launches=_timed_launches(trace, name) if has_kernels else None,
         kernels=_kernels(evidence, launches),
     )
 

@@ -3,6 +3,7 @@
 import re
 
 from tensorblame.trace.model import Refusal, Trace
+from tensorblame.trace.notes import Failure
 
 _ALLOCATOR_MESSAGE = re.compile(r"[Tt]ried to allocate|Allocation on device")
 _CUDA_MESSAGE = re.compile(
@@ -10,9 +11,12 @@ _CUDA_MESSAGE = re.compile(
 )
 
 
-def failed_device(trace: Trace, message: str) -> tuple[str | None, Refusal | None]:
+def failed_device(trace: Trace, failure: Failure) -> tuple[str | None, Refusal | None]:
     """None if this process saw no such device run out. Several devices may have refused at once,
     and the message names the one that escaped."""
+    message = failure.message
+    if failure.refused_on in trace.refusals and "CPUAllocator" not in message:
+        return failure.refused_on, trace.refusals[failure.refused_on]
     if message.startswith("MemoryError"):
         return "cpu", None
     if "CPUAllocator" in message:  # a worker's error is raised again here, with its own size

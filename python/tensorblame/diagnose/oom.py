@@ -51,8 +51,9 @@ class _Scene:
 
     @property
     def has_block_map(self) -> bool:
-        """False if the failing operation had let go of much before the map could be read."""
-        return self.live - self.usage.allocated < max(self.needed // 2, _ROUNDING)
+        """False also if the failing operation had let go of much before the map could be read."""
+        let_go = self.live - self.usage.allocated
+        return self.usage.knows_blocks and let_go < max(self.needed // 2, _ROUNDING)
 
     def bytes_of(self, *categories: str) -> int:
         return sum(self.composition.categories.get(name, 0) for name in categories)
@@ -359,7 +360,7 @@ def out_of_memory(evidence: Evidence, findings: Sequence[Finding]) -> OutOfMemor
     failure = evidence.trace.info.failure
     if failure is None:
         return None
-    device, refusal = failed_device(evidence.trace, failure.message)
+    device, refusal = failed_device(evidence.trace, failure)
     if device is None:
         return unexplained_failure(evidence.trace, "no device was seen to run out in this process")
     scene = _scene(evidence, failure, findings, device, refusal)

@@ -106,16 +106,19 @@ def _start_cuda(log: Log, torch: Any, machine: Machine) -> str | None:
 
 def _check_cuda(log: Log, machine: Machine) -> None:
     from tensorblame.live import checkup_sources, checkup_workload
+    from tensorblame.live.cupti import why_left_out
 
     # First with no recording, to tell a full or broken GPU from a fault of ours.
     log.stage(
         "CUDA", "torch cannot use cuda:0 by itself. See nvidia-smi for what else is using it."
     )
     checkup_workload.try_device(checkup_sources.GPU)
-    log.stage("CUDA recording", f"Run outside other profilers, or with --no-kernels. {REPORT_IT}")
+    log.stage(
+        "CUDA recording", f"Run outside other profilers, or set TENSORBLAME_NO_CUPTI=1. {REPORT_IT}"
+    )
     trace = checkup_sources.record(checkup_sources.GPU)
     log.check(*checkup_sources.cuda_checks(trace, machine))
-    if loaded := _loaded_cupti():
+    if not why_left_out() and (loaded := _loaded_cupti()):
         log.version("CUPTI", f"{_cupti_wheel(machine) or 'not from a wheel'} ({loaded})")
 
 

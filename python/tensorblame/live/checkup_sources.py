@@ -3,6 +3,7 @@
 from tensorblame.live import checkup_workload as workload
 from tensorblame.live.checkup import REPORT_IT, Check
 from tensorblame.live.checkup_driver import Machine
+from tensorblame.live.cupti import why_left_out
 from tensorblame.live.recording import Recording
 from tensorblame.trace.model import Pool, Site, Trace, tensor_space
 from tensorblame.units import size
@@ -30,7 +31,8 @@ def cpu_checks(trace: Trace) -> list[Check]:
 
 
 def cuda_checks(trace: Trace, machine: Machine) -> list[Check]:
-    callbacks = _check_callbacks(trace)
+    reason = why_left_out()
+    callbacks = Check("CUPTI callbacks", "skipped", reason) if reason else _check_callbacks(trace)
     activity = Check("CUPTI activity", "skipped", "needs the callbacks")
     if callbacks.status == "ok":
         activity = _check_activity(trace)
@@ -61,13 +63,7 @@ def _check_blocks(name: str, trace: Trace, device: str) -> Check:
     tensor = f"tensor of {size(workload.BLOCK_BYTES)} on {device}"
     if _block_sites(trace, device):
         return Check(name, "ok", f"saw a {tensor}")
-    remedy = _TRY_OTHER_TORCH
-    if device != "cpu":
-        remedy = (
-            "Use PyTorch's own allocator: unset PYTORCH_NO_CUDA_MEMORY_CACHING, and any backend in "
-            f"PYTORCH_ALLOC_CONF or PYTORCH_CUDA_ALLOC_CONF. If none is set: {REPORT_IT}"
-        )
-    return _failure(name, f"A {tensor} was not seen.", remedy, trace)
+    return _failure(name, f"A {tensor} was not seen.", _TRY_OTHER_TORCH, trace)
 
 
 def _check_stacks(trace: Trace) -> Check:
@@ -93,7 +89,7 @@ def _check_callbacks(trace: Trace) -> Check:
     missed = "kernel launch" if saw_allocation else "driver's allocation"
     remedy = (
         "Run outside Nsight, cuda-gdb and other profilers, and unset CUDA_INJECTION64_PATH. "
-        "Check that the CUPTI of torch's own CUDA version is installed."
+        "Check that torch is built for CUDA 12 or later, and that its own CUPTI is installed."
     )
     return _failure(
         "CUPTI callbacks", f"The {missed} was not seen.", remedy, trace, "CUPTI", "cupti"

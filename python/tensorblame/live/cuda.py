@@ -3,18 +3,18 @@
 import functools
 from collections.abc import Callable
 
-from tensorblame.errors import say
+from tensorblame.errors import TensorblameError
 from tensorblame.extension import core
-from tensorblame.live.device_usage import read_usage
+from tensorblame.live.cupti import Subscription
+from tensorblame.live.device_usage import MOST_BLOCKS_TO_LIST, can_list_blocks, read_usage
 from tensorblame.live.driver_detail import DriverDetail
+from tensorblame.live.failure import may_hide_refusal
 from tensorblame.live.journal import Journal
 from tensorblame.live.torch_api import gpu as torch_gpu
 from tensorblame.trace.block_map import bytes_in
 from tensorblame.trace.model import Pool
 from tensorblame.trace.notes import DeviceUsage
 from tensorblame.units import size
-
-_LEFT_TO_PROFILER = "are not recorded once torch.profiler has started. The profiler loses nothing."
 
 _waiting: list[Callable[[], object]] = []
 
@@ -35,41 +35,51 @@ class CudaWatch:
 
     def __init__(self, journal: Journal, detail: DriverDetail) -> None:
         self._journal, self._info = journal, journal.info
-        self._kernels = detail.kernels
-        self._has_joined = self._is_subscribed = False
-        self._profiler_ran = torch_gpu.profiler_is_running()
+        self._cupti = Subscription(journal, detail)
+        self._has_joined, self._started_late = False, torch_gpu.cuda_is_initialised()
         self._gaps: dict[tuple[str, Pool], int] = {}
-        self._restore_profiler = torch_gpu.before_profiler_starts(
-            lambda: journal.guard("making way for torch.profiler", self._make_way)
-        )
+        self._segment_lumps: dict[int, int] = {}  # bytes by device
         _waiting[:] = [lambda: journal.guard("recording CUDA", self._join)]
-        if torch_gpu.cuda_is_initialised():
+        if self._started_late:
             _notify()
         else:
             _queue_once()
 
     def close(self) -> None:
         _waiting.clear()
-        self._restore_profiler()
-        if self._is_subscribed:
-            core.stop_cupti(False)
-            self._note_activity()
+        self._cupti.close()
 
     def measure(self, *, after_refusal: bool = False) -> None:
         if not (self._has_joined and torch_gpu.cuda_is_initialised()):
             return
-        if self._is_subscribed and not after_refusal:
-            self._note_activity()
-        usage = read_usage(with_driver=self._is_subscribed, after_refusal=after_refusal)
         if after_refusal:
-            self._note_refusal(usage)
+            self._measure_at_refusal()
             return
+        self._cupti.note_records()
+        usage = read_usage(self._cupti, after_refusal=False)
         self._keep_fullest_maps(usage)
         self._info.usage = usage
+        if not torch_gpu.cuda_allocator_is_native():  # no other keeps such counts
+            return
         for index, (device, counts) in enumerate(usage.items()):
             self._compare(device, index, Pool.CUDA_TENSORS, counts.allocated)
-            if self._is_subscribed and torch_gpu.cuda_caches_blocks():
+            if self._cupti.has_callbacks:
+                self._fit_segment_lump(index, counts.reserved)
                 self._compare(device, index, Pool.SEGMENTS, counts.reserved)
+
+    def _measure_at_refusal(self) -> None:
+        failure, index = self._info.failure, core.standing_refusal()
+        if failure and index is not None and self._is_about_refusal(failure.message):
+            failure.refused_on = f"cuda:{index}"
+            if failure.refused_on in self._info.usage_at_refusal:  # from before it unwound
+                return
+        self._note_refusal(read_usage(self._cupti, after_refusal=True))
+
+    @staticmethod
+    def _is_about_refusal(message: str) -> bool:
+        """The caching allocator has words of its own for it, unless cuDNN has hidden them."""
+        caches = torch_gpu.cuda_allocator_is_native() and not core.allocator_hides_tensors()
+        return may_hide_refusal(message) or not caches
 
     def _keep_fullest_maps(self, usage: dict[str, DeviceUsage]) -> None:
         """The last scan comes at exit, when most has been freed and its map shows nothing."""
@@ -103,63 +113,55 @@ class CudaWatch:
         for index, properties in enumerate(torch_gpu.cuda_properties()):
             self._info.capacities[f"cuda:{index}"] = properties.total_memory
         self._has_joined = True
-        if self._profiler_ran and torch_gpu.profiler_needs_subscription():
-            self._journal.limit("cupti", f"{self._driver_events()} {_LEFT_TO_PROFILER}")
-        else:
-            self._subscribe()
-        self._info.misses_driver_events = not self._is_subscribed
+        self._journal.guard("following PyTorch's CUDA allocator", self._hook_allocator)
+        self._cupti.start()
         self._adopt()
         self._journal.save()
 
-    def _subscribe(self) -> None:
-        major, uncached = torch_gpu.cuda_major(), not torch_gpu.cuda_caches_blocks()
-        refusal = "This PyTorch is not built for NVIDIA's CUDA." if major is None else None
-        refusal = refusal or core.start_cupti(
-            major or 0, self._kernels, uncached, self._profiler_ran
-        )
-        self._is_subscribed = refusal is None
-        self._info.records_kernels = self._is_subscribed and self._kernels
-        if refusal:
-            self._journal.limit("cupti", f"{self._driver_events()} were not recorded. {refusal}")
-
-    def _driver_events(self) -> str:
-        start = "Driver" if torch_gpu.cuda_caches_blocks() else "CUDA tensors, driver"
-        return f"{start} allocations and kernel launches"
+    def _hook_allocator(self) -> None:
+        name = torch_gpu.cuda_allocator()
+        is_hooked = core.hook_cuda_allocator(name == "pluggable")
+        if name not in ("native", "cudaMallocAsync", "pluggable"):
+            raise TensorblameError("it is of an unknown kind, so tensors may be missed")
+        # ROCm's is in another library, and while it caches it reports its blocks.
+        if not is_hooked and (torch_gpu.cuda_major() or not torch_gpu.cuda_caches_blocks()):
+            raise TensorblameError("it cannot be hooked, so tensors may be missed")
 
     def _adopt(self) -> None:
-        segments = torch_gpu.cuda_segments()
-        for segment in segments:
+        if self._started_late and not torch_gpu.cuda_caches_blocks():
+            self._journal.limit(
+                "older blocks",
+                "This CUDA allocator lists no blocks, so tensors from before the recording are "
+                "not counted.",
+            )
+        if not can_list_blocks():
+            self._adopt_as_lumps()
+            return
+        for segment in torch_gpu.cuda_segments():
             device = segment["device"]
-            if self._is_subscribed:
-                core.adopt(Pool.SEGMENTS, device, segment["address"], segment["total_size"])
+            if self._cupti.has_callbacks:
+                core.adopt_segment(device, segment["address"], segment["total_size"])
             for block in segment["blocks"]:
                 if block["state"] == "active_allocated":
                     core.adopt(Pool.CUDA_TENSORS, device, block["address"], block["size"])
 
-    def _make_way(self) -> None:
-        """The program asked for the profiler by name, so the profiler gets what it needs."""
-        is_first, self._profiler_ran = not self._profiler_ran, True
-        if not (is_first and self._is_subscribed):
-            return
-        keeps_callbacks = not torch_gpu.profiler_needs_subscription()
-        core.stop_cupti(keeps_callbacks)
-        self._note_activity()
-        self._is_subscribed = keeps_callbacks
-        self._info.misses_driver_events = not keeps_callbacks
-        lost = "GPU times of kernels" if keeps_callbacks else self._driver_events()
-        say(f"tensorblame: {lost} {_LEFT_TO_PROFILER}")
-        self._journal.limit("cupti", f"{lost} {_LEFT_TO_PROFILER}")
-        self._journal.save()
+    def _adopt_as_lumps(self) -> None:
+        for index in range(len(torch_gpu.cuda_properties())):
+            counters = torch_gpu.cuda_counters(index)
+            since = core.live_bytes(Pool.CUDA_TENSORS, index) or 0  # by other threads
+            core.set_lump(Pool.CUDA_TENSORS, index, max(counters.allocated - since, 0))
+            if self._cupti.has_callbacks:
+                self._segment_lumps[index] = 0
+                self._fit_segment_lump(index, counters.reserved)
+        self._journal.limit(
+            "older blocks",
+            f"There were over {MOST_BLOCKS_TO_LIST:,} CUDA blocks before the recording began. "
+            "Their bytes are counted, but their holders are not known.",
+        )
 
-    def _note_activity(self) -> None:
-        refusal, _, dropped, unjoined, _, mismatches = core.cupti_totals()
-        notes = {
-            f"{refusal}": refusal and not self._profiler_ran,
-            f"CUPTI dropped {dropped:,} activity records, so GPU times are too low.": dropped,
-            f"{unjoined:,} kernels could not be tied to a launch and have no line.": unjoined,
-            f"{mismatches:,} of CUPTI's memory records disagree with its callbacks, so memory "
-            "outside PyTorch may be miscounted.": mismatches,
-        }
-        for topic, (message, applies) in enumerate(notes.items()):
-            if applies:
-                self._journal.limit(f"activity {topic}", message)
+    def _fit_segment_lump(self, index: int, reserved: int) -> None:
+        """The driver's free gives no size, so the lump follows the allocator's own count."""
+        if index in self._segment_lumps:
+            listed = (core.live_bytes(Pool.SEGMENTS, index) or 0) - self._segment_lumps[index]
+            self._segment_lumps[index] = max(reserved - listed, 0)
+            core.set_lump(Pool.SEGMENTS, index, self._segment_lumps[index])

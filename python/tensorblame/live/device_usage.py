@@ -4,11 +4,23 @@ from typing import Any
 
 from tensorblame.extension import core
 from tensorblame.live import nvml
+from tensorblame.live.cupti import Subscription
 from tensorblame.live.torch_api import gpu as torch_gpu
 from tensorblame.trace.block_map import Block, Segment, bounded
 from tensorblame.trace.model import Pool
 from tensorblame.trace.notes import DeviceUsage
 from tensorblame.trace.segment_figures import add_segment
+
+# PyTorch lists blocks only all at once, as Python objects, and the job waits meanwhile.
+MOST_BLOCKS_TO_LIST = 20_000
+
+
+def _all_counters() -> list[torch_gpu.Counters]:
+    return [torch_gpu.cuda_counters(index) for index in range(len(torch_gpu.cuda_properties()))]
+
+
+def can_list_blocks() -> bool:
+    return sum(counters.blocks for counters in _all_counters()) <= MOST_BLOCKS_TO_LIST
 
 
 def _block(block: dict[str, Any]) -> Block:
@@ -25,13 +37,30 @@ def _add_segment(usage: DeviceUsage, segment: dict[str, Any]) -> None:
     add_segment(usage, Segment(segment["total_size"], blocks, segment["stream"], is_private))
 
 
-def _read_device(index: int, properties: Any, *, with_driver: bool) -> DeviceUsage:
-    usage = DeviceUsage(properties.total_memory, *torch_gpu.cuda_counters(index))
-    if not usage.reserved:  # with caching off, the allocator keeps no counts
-        usage.allocated = usage.reserved = core.live_bytes(Pool.CUDA_TENSORS, index) or 0
-    if with_driver:
+def _count_hidden_tensors(index: int, usage: DeviceUsage) -> None:
+    """Adds the tensors that the allocator does not count, and the memory under them."""
+    tensors = core.live_bytes(Pool.CUDA_TENSORS, index) or 0
+    if torch_gpu.cuda_allocator_is_native():  # each is a segment of its own
+        usage.reserved += max(tensors - usage.allocated, 0)
+    elif torch_gpu.cuda_allocator() == "pluggable":
+        taken = core.live_bytes(Pool.SEGMENTS, index) or 0
+        usage.reserved = max(taken, tensors)
+        if usage.outside:  # the others lie in a pool that it made beforehand
+            usage.outside = max(usage.outside - (usage.reserved - taken), 0)
+    usage.allocated, usage.reserved = tensors, max(usage.reserved, tensors)
+
+
+def _read_device(index: int, properties: Any, cupti: Subscription) -> DeviceUsage:
+    counters = torch_gpu.cuda_counters(index)
+    usage = DeviceUsage(
+        properties.total_memory, counters.allocated, counters.reserved, counters.refusals
+    )
+    if cupti.has_callbacks:
         usage.outside = core.live_bytes(Pool.DRIVER, index)
+    if cupti.has_records:
         usage.driver_pools = core.pool_bytes(index)
+    if core.allocator_hides_tensors():
+        _count_hidden_tensors(index, usage)
     uuid = getattr(properties, "uuid", None)
     at_least = usage.reserved if torch_gpu.cuda_has_context(index) else None
     reading = nvml.read_device(uuid and str(uuid), at_least=at_least)
@@ -51,18 +80,22 @@ def _ask_cuda(index: int, usage: DeviceUsage) -> None:
 
 def cached_bytes() -> dict[str, int]:
     """What PyTorch's allocator keeps on each device for reuse, though no tensor is in it."""
-    count = len(torch_gpu.cuda_properties()) if torch_gpu.cuda_is_initialised() else 0
-    counters = enumerate(map(torch_gpu.cuda_counters, range(count)))
-    return {f"cuda:{index}": reserved - live for index, (live, reserved, _) in counters}
+    counters = enumerate(_all_counters() if torch_gpu.cuda_is_initialised() else ())
+    return {f"cuda:{index}": each.reserved - each.allocated for index, each in counters}
 
 
-def read_usage(*, with_driver: bool, after_refusal: bool) -> dict[str, DeviceUsage]:
+def read_usage(cupti: Subscription, *, after_refusal: bool) -> dict[str, DeviceUsage]:
     devices = [
-        _read_device(index, properties, with_driver=with_driver)
+        _read_device(index, properties, cupti)
         for index, properties in enumerate(torch_gpu.cuda_properties())
     ]
-    for segment in torch_gpu.cuda_segments():
-        _add_segment(devices[segment["device"]], segment)
+    # With PyTorch's history on, each block comes with its stack, which can take seconds.
+    if can_list_blocks() and (after_refusal or not torch_gpu.cuda_keeps_history()):
+        for segment in torch_gpu.cuda_segments():
+            _add_segment(devices[segment["device"]], segment)
+    else:
+        for usage, counters in zip(devices, _all_counters(), strict=True):
+            usage.knows_blocks, usage.pending = False, counters.pending
     for index, usage in enumerate(devices):
         usage.segments = bounded(usage.segments)
         # Only then, as a CUDA call at any other time could spoil a graph that is being captured.

@@ -4,11 +4,21 @@ import re
 import threading
 from collections.abc import Callable
 
+from tensorblame.extension import core
+
 _OUT_OF_MEMORY = re.compile(
     r"out of memory|can't allocate memory|_ALLOC(?:ATION)?_FAILED|Allocation on device"
-    r"|Failed to CUDA calloc|Unable to find a valid cuDNN algorithm",
+    r"|Failed to CUDA calloc",
     re.IGNORECASE,
 )
+# These have other causes too. PyTorch ends with the first ones when it has swallowed the refusal of
+# cuDNN's workspace, and a pluggable allocator throws the last.
+_MAY_HIDE_REFUSAL = re.compile(
+    r"unable to find (?:an engine|a valid cuDNN algorithm)|CUDNN_STATUS_NOT_SUPPORTED"
+    r"|std::bad_alloc",
+    re.IGNORECASE,
+)
+_HID_REFUSAL = "_tensorblame_hid_refusal"
 _HOST_PACKAGES = ("builtins", "numpy")
 _LONGEST_MESSAGE = 4000
 
@@ -18,6 +28,18 @@ def _text(error: BaseException) -> str:
         return str(error)
     except Exception:  # the program's own class may fail at this
         return ""
+
+
+def may_hide_refusal(message: str) -> bool:
+    return _MAY_HIDE_REFUSAL.search(message) is not None
+
+
+def _says_out_of_memory(line: str, error: BaseException) -> bool:
+    if _OUT_OF_MEMORY.search(line):
+        return True
+    if may_hide_refusal(line) and core.standing_refusal() is not None:
+        vars(error)[_HID_REFUSAL] = True  # only a running recording can tell
+    return may_hide_refusal(line) and _HID_REFUSAL in vars(error)
 
 
 def out_of_memory_message(error: BaseException | None) -> str | None:
@@ -30,7 +52,8 @@ def out_of_memory_message(error: BaseException | None) -> str | None:
             return f"{name}: {_text(candidate)}"[:_LONGEST_MESSAGE]
         if isinstance(candidate, RuntimeError):
             # DataParallel puts a whole traceback before the line that matters.
-            lines = [line for line in _text(candidate).splitlines() if _OUT_OF_MEMORY.search(line)]
+            lines = _text(candidate).splitlines()
+            lines = [line for line in lines if _says_out_of_memory(line, candidate)]
             if lines:
                 return lines[-1][:_LONGEST_MESSAGE]
     return None

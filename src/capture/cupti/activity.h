@@ -8,10 +8,13 @@
 
 void cupti_activity_reset(void);
 /* Call once subscribed. The totals tell of any failure. */
-void cupti_activity_start(const struct driver_sink *sink, bool kernels);
+void cupti_activity_start(const struct driver_sink *sink, bool kernels, bool in_window);
 
-/* Any thread, and from an API callback, but not from a buffer callback. */
+/* Any thread, but not from a buffer callback. */
 void cupti_activity_flush(void);
+
+/* For the exit of each API callback. Moves the window, and flushes when that is due. */
+void cupti_activity_tend(bool after_launch);
 
 /* Delivers what is left, and waits for calls to kernel_ran. False if records were not on. */
 bool cupti_activity_end(void);

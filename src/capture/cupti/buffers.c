@@ -6,7 +6,7 @@
 #include <stdatomic.h>
 
 enum {
-    /* So many buffers hold fewer launches than are remembered: see recent.h. */
+    /* So many buffers hold fewer launches than launches.c remembers. */
     REQUESTS_PER_FLUSH = 16,
     MOST_OUT = 256,
 };

@@ -200,15 +200,18 @@ static void on_unmap(const struct call *call) {
     uint64_t *ticket = call->data->correlation_data;
     if (call->entering)
         *ticket = cupti_blocks_ticket();
-    else if (call->succeeded)
-        cupti_blocks_unmap(call->sink, params->address, params->bytes, *ticket);
+    if (!call->succeeded)
+        return;
+    cupti_blocks_unmap(call->sink, params->address, params->bytes, *ticket);
+    call->sink->unmapped(params->address, params->bytes);
 }
 
 /* ---- Launches ---- */
 
 static void report_launch(const struct call *call, int device, const char *name) {
     uint32_t token = call->sink->launched(device, name);
-    cupti_launches_note(call->data->correlation_id, token, name == GRAPH_REPLAY);
+    cupti_launches_note(
+        (struct cupti_launch){call->data->correlation_id, token, device, name == GRAPH_REPLAY});
 }
 
 static void report_kernel(const struct call *call, uint64_t stream) {

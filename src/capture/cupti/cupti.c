@@ -4,9 +4,9 @@
 
 #include "capture/cupti/activity.h"
 #include "capture/cupti/blocks.h"
-#include "capture/cupti/buffers.h"
 #include "capture/cupti/calls.h"
 #include "capture/cupti/crosscheck.h"
+#include "capture/cupti/launches.h"
 #include "capture/cupti/library.h"
 #include "capture/cupti/pool_sizes.h"
 #include "capture/cupti/pools.h"
@@ -49,11 +49,9 @@ static atomic_int callbacks_running;
 
 static void on_driver_call(uint32_t id, const struct abi_callback *data) {
     cupti_calls_handle(&current_sink, id, data);
-    /* CUPTI 13 takes a buffer for each thread and returns only full ones, so those of quiet or
-     * ended threads would pile up, and DataParallel starts new threads at every step. Only this
-     * kind of callback may flush. */
-    if (data->site != ABI_CUPTI_API_ENTER && cupti_buffers_want_flush())
-        cupti_activity_flush();
+    /* Only this kind of callback may flush or switch records, and a capture is left in peace. */
+    if (data->site != ABI_CUPTI_API_ENTER && !cupti_streams_any_capture())
+        cupti_activity_tend(cupti_calls_is_launch(id));
 }
 
 static void on_fatal_error(void) {
@@ -155,8 +153,8 @@ static const char *subscribe_locked(int cuda_major, const struct driver_sink *si
     return NULL;
 }
 
-static const char *start(int cuda_major, const struct driver_sink *sink, bool kernels,
-                         bool yielded) {
+const char *cupti_start(int cuda_major, const struct driver_sink *sink, bool kernels,
+                        enum cupti_records records) {
     if (abandoned)
         return "CUPTI cannot be used in a process that was forked after CUDA was initialised.";
     start_was_tried = true;
@@ -165,21 +163,11 @@ static const char *start(int cuda_major, const struct driver_sink *sink, bool ke
     if (!subscriber) {
         cupti_activity_reset();
         problem = subscribe_locked(cuda_major, sink, kernels);
-        if (!problem && yielded)
-            cupti_activity_explain(YIELDED);
-        else if (!problem)
-            cupti_activity_start(sink, kernels);
+        if (!problem && records != RECORDS_NONE)
+            cupti_activity_start(sink, kernels, records == RECORDS_IN_WINDOW);
     }
     pthread_mutex_unlock(&control);
     return problem;
-}
-
-const char *cupti_start(int cuda_major, const struct driver_sink *sink, bool kernels) {
-    return start(cuda_major, sink, kernels, false);
-}
-
-const char *cupti_start_yielded(int cuda_major, const struct driver_sink *sink, bool kernels) {
-    return start(cuda_major, sink, kernels, true);
 }
 
 static void if_started(void (*action_locked)(void)) {
@@ -217,6 +205,10 @@ void cupti_stop(void) {
 
 struct cupti_totals cupti_totals(void) {
     return abandoned ? (struct cupti_totals){0} : cupti_activity_totals();
+}
+
+uint64_t cupti_timed_launches(int device) {
+    return cupti_launches_timed_on(device);
 }
 
 uint64_t cupti_pool_bytes(int device) {

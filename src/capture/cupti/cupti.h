@@ -15,7 +15,7 @@ enum driver_memory {
     DRIVER_PINNED,  /* pinned host memory */
 };
 
-/* The first three are called on the thread that made the driver call, and only if it succeeded.
+/* The first four are called on the thread that made the driver call, and only if it succeeded.
  * None is called under a lock that guards this module's tables. They must make no CUDA call and
  * never wait for the GIL. A device is a CUDA ordinal, or -1 when unknown. A name is mangled, or is
  * a fixed text for a graph replay or an unknown kernel, and is valid only during the call. */
@@ -24,6 +24,8 @@ struct driver_sink {
     /* Has returned before `allocated` is called for the same key again, so it can come from the
      * thread that got the key next. The key may be older than cupti_start. */
     void (*freed)(enum driver_memory kind, uint64_t key);
+    /* For every range, also one that was mapped before cupti_start. */
+    void (*unmapped)(uint64_t address, uint64_t bytes);
     /* Returns a token, UINT32_MAX for none. */
     uint32_t (*launched)(int device, const char *name);
     /* From an activity record, on any thread and in no order. `token` is that of the launch with
@@ -31,16 +33,23 @@ struct driver_sink {
      * CLOCK_MONOTONIC nanoseconds. */
     void (*kernel_ran)(uint32_t token, const char *name, int device, uint32_t stream,
                        uint64_t start_ns, uint64_t end_ns);
+    /* How many training steps have ended. Asked after some launches. */
+    uint64_t (*training_steps)(void);
+};
+
+/* Which activity records to take. live/cuda.py has the same values. */
+enum cupti_records {
+    RECORDS_NONE,
+    RECORDS_IN_WINDOW, /* all of memory, and those of the kernels that window.h picks */
+    RECORDS_ALL,
 };
 
 /* Call once CUDA is initialised. The sink is copied. Without `kernels` there are no launch
- * callbacks and no kernel records. Returns NULL, or a sentence that says why CUPTI cannot be used,
- * which is valid until the next start. A start without activity records is a success. */
-const char *cupti_start(int cuda_major, const struct driver_sink *sink, bool kernels);
-
-/* The same, for when torch.profiler is running already: its activity records are left to it.
- * CUPTI cannot be asked whether they are in use. */
-const char *cupti_start_yielded(int cuda_major, const struct driver_sink *sink, bool kernels);
+ * callbacks and no kernel records. Take no records while torch.profiler runs: CUPTI cannot be asked
+ * whether they are in use. Returns NULL, or a sentence that says why CUPTI cannot be used, which is
+ * valid until the next start. A start whose records are refused is a success. */
+const char *cupti_start(int cuda_major, const struct driver_sink *sink, bool kernels,
+                        enum cupti_records records);
 
 /* Delivers the buffers whose records are all complete. May block. It does not synchronise the GPU,
  * and one unfinished kernel holds back its whole buffer. */
@@ -62,6 +71,9 @@ struct cupti_totals {
 
 /* Since the last start, and still valid after cupti_stop. Never waits for CUPTI. */
 struct cupti_totals cupti_totals(void);
+
+/* How many launches on the device were made while kernels were timed. As cupti_totals. */
+uint64_t cupti_timed_launches(int device);
 
 /* What the device's stream-ordered pools hold, by the latest records that were delivered. 0 if
  * unknown, as it is after a yield. Never waits for CUPTI. */

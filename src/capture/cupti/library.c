@@ -53,20 +53,24 @@ const char *cupti_library_bind(void *handle) {
     FIND(get_version, "cuptiGetVersion");
     FIND(get_timestamp, "cuptiGetTimestamp");
     FIND(register_buffer_callbacks, "cuptiActivityRegisterCallbacks");
+    FIND(set_attribute, "cuptiActivitySetAttribute");
     FIND(enable_activity, "cuptiActivityEnable");
     FIND(disable_activity, "cuptiActivityDisable");
     FIND(flush_activity, "cuptiActivityFlushAll");
     FIND(get_next_record, "cuptiActivityGetNextRecord");
     FIND(get_dropped_records, "cuptiActivityGetNumDroppedRecords");
     found.has_activity = found.get_version && found.get_timestamp &&
-                         found.register_buffer_callbacks && found.enable_activity &&
-                         found.disable_activity && found.flush_activity && found.get_next_record &&
-                         found.get_dropped_records;
+                         found.register_buffer_callbacks && found.set_attribute &&
+                         found.enable_activity && found.disable_activity && found.flush_activity &&
+                         found.get_next_record && found.get_dropped_records;
     cupti_library = found;
     return NULL;
 }
 
 const char *cupti_library_load(int cuda_major) {
+    if (cuda_major < 12) /* its soname and its kernel records differ */
+        return "Only the CUPTI of CUDA 12 and later is supported, and this PyTorch is built for an "
+               "earlier CUDA.";
     if (cupti_library_failed)
         return "CUPTI has shut itself down in this process, after a fatal error.";
     if (!driver_works())

@@ -19,6 +19,7 @@ struct cupti_library {
     int (*get_version)(uint32_t *version);
     int (*get_timestamp)(uint64_t *ticks);
     int (*register_buffer_callbacks)(abi_buffer_wanted *wanted, abi_buffer_filled *filled);
+    int (*set_attribute)(int attribute, size_t *bytes, void *value);
     int (*enable_activity)(int kind);
     int (*disable_activity)(int kind);
     int (*flush_activity)(uint32_t flags);

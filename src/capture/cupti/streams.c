@@ -39,6 +39,10 @@ static void forget_capture_locked(struct map *map, uint64_t origin) {
             set_origin_locked(map, map->slots.at[i].key, 0);
 }
 
+bool cupti_streams_any_capture(void) {
+    return any_capture;
+}
+
 bool cupti_streams_capturing(uint64_t stream) {
     if (!any_capture)
         return false;

@@ -12,6 +12,7 @@
 uint64_t cupti_stream_key(uint64_t handle, bool null_is_per_thread);
 
 bool cupti_streams_capturing(uint64_t stream);
+bool cupti_streams_any_capture(void);
 
 void cupti_streams_begin_capture(uint64_t stream);
 /* Only the stream that began a capture can end it, and that ends it for all that joined. */

@@ -105,3 +105,17 @@ def activity_is_enabled(kind):
 def buffers_held():
     """How many activity buffers CUPTI has been lent and has not handed back."""
     return _simulator.gpusim_buffers_held()
+
+
+def has_subscriber():
+    return bool(_simulator.gpusim_has_subscriber())
+
+
+class CuptiCalls(NamedTuple):
+    all: int
+    with_gil: int
+
+
+def cupti_calls():
+    """Calls so far that subscribe, enable, disable or flush, from outside any callback."""
+    return CuptiCalls(*map(_simulator.gpusim_cupti_calls, (False, True)))

@@ -2,6 +2,7 @@
  * aborts or gives a pointer that faults, so that misuse fails a test. */
 #include "sim.h"
 
+#include <dlfcn.h>
 #include <stdatomic.h>
 
 #define GARBAGE ((void *)0xdead)
@@ -267,4 +268,25 @@ CUptiResult cuptiGetResultString(CUptiResult result, const char **text) {
         return CUPTI_ERROR_INVALID_PARAMETER;
     *text = names[result];
     return CUPTI_SUCCESS;
+}
+
+/* ---- For python/gpusim_oracle.py ---- */
+
+static _Atomic uint64_t cupti_calls, cupti_calls_with_gil;
+
+/* A call from a callback is left out, since that thread's state is the program's. */
+void count_cupti_call(void) {
+    if (in_callback)
+        return;
+    int (*has_gil)(void) = (int (*)(void))dlsym(RTLD_DEFAULT, "PyGILState_Check");
+    cupti_calls++;
+    cupti_calls_with_gil += has_gil && has_gil();
+}
+
+uint64_t gpusim_cupti_calls(int with_gil) {
+    return with_gil ? cupti_calls_with_gil : cupti_calls;
+}
+
+int gpusim_has_subscriber(void) {
+    return subscriber != NULL;
 }

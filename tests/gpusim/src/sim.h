@@ -183,10 +183,12 @@ void announce_context(CUpti_CallbackIdResource event, CUcontext context);
 uint32_t call_correlation_id(void); /* of this thread's driver call; the lock may be held */
 bool in_resource_callback(void);
 void forbid_after_fork(void);
+void count_cupti_call(void);
 
 /* Opens a CUPTI function that faults.c can make fail. */
 #define CUPTI_ENTRY(argument)                                                                      \
     do {                                                                                           \
+        count_cupti_call();                                                                        \
         forbid_after_fork();                                                                       \
         int forced = forced_result(__func__, argument);                                            \
         if (forced)                                                                                \
