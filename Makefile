@@ -9,6 +9,10 @@ PAIRS ?= 3.10-2.4 3.11-2.6 3.12-2.9 3.13-2.14 3.14-newest
 SUITE ?= test
 # A release other than the one in VENV, for the wheel to run on as well.
 OTHER_TORCH ?= 2.13.0
+# Which of tests/cuda `make test` runs, as pytest's -m takes it.
+CUDA_MARKS ?=
+# Where test-gpu saves its log, figures and traces.
+OUT ?= build/test-gpu
 
 # What depends on the version of CPython or PyTorch.
 CORE_TESTS := $(patsubst %,tests/test_%.py,api bounds capture compatibility healthy holders leaks steps torch_abi trace) \
@@ -33,17 +37,17 @@ C_FILES := $(shell find src tests -name '*.[ch]' -o -name '*.cpp')
 C_FLAGS = -std=c11 -D_GNU_SOURCE=1 -Isrc -Wall -Wextra -Wshadow -Wno-unused-parameter -Werror \
 	-isystem $(shell $(BIN)/python -c 'import sysconfig; print(sysconfig.get_path("include"))')
 
-.PHONY: demo test test-core test-install matrix sanitize lint bench test-gpu clean
+.PHONY: demo test test-core test-install matrix sanitize lint bench test-gpu test-gpu-simulated clean
 
 demo: $(VENV)/.core $(VENV)/.torch
 	$(BIN)/tensorblame run -o $(VENV)/demo.tbt examples/leaky_training.py
 
-test test-core test-install sanitize: export OMP_NUM_THREADS = 1
+test test-core test-install test-gpu-simulated sanitize: export OMP_NUM_THREADS = 1
 
 test: $(VENV)/.core $(VENV)/.tools
 	tools/install-chromium
 	$(PYTEST)
-	tests/gpusim/run $(PYTEST) tests/cuda
+	tests/gpusim/run $(PYTEST) tests/cuda -m '$(CUDA_MARKS)'
 
 test-core: $(VENV)/.core $(VENV)/.tools
 	$(PYTEST) $(CORE_TESTS)
@@ -80,13 +84,13 @@ bench: $(VENV)/.core $(VENV)/.tools $(VENV)/.memray
 test-gpu:
 	@$(PYTHON) -c 'import sys, torch; torch.cuda.is_available() or sys.exit("There is no GPU here.")'
 	$(PYTHON) setup.py --quiet build_ext --inplace --parallel 8
-	status=0; export PYTHONPATH=$(CURDIR)/python; \
-	$(PYTHON) tests/gpu/questions.py || status=1; \
-	$(PYTHON) -m tensorblame doctor || status=1; \
-	$(PYTHON) -m pytest tests/cuda -m 'not simulator' || status=1; \
-	$(PYTHON) benchmarks/events.py --quick || status=1; \
-	$(PYTHON) benchmarks/training.py --cuda || status=1; \
-	exit $$status
+	PYTHONPATH=$(CURDIR)/python$${PYTHONPATH:+:$$PYTHONPATH} $(PYTHON) tests/gpu/run.py "$(OUT)"
+
+# The same, on a machine like the usual rented one, so that no GPU is spent on a broken test.
+test-gpu-simulated: $(VENV)/.core $(VENV)/.tools
+	GPUSIM_DEVICES=1 GPUSIM_MEMORY_MIB=81920 GPUSIM_CAPABILITY=9.0 PYTHONPATH=$(CURDIR)/tests/gpu/absent \
+		tests/gpusim/run $(BIN)/python -c 'import os, sys; os.execvp(sys.argv[1], sys.argv[1:])' \
+		$(MAKE) test-gpu PYTHON=$(BIN)/python OUT=build/test-gpu-simulated
 
 clean:
 	rm -rf $(VENV) $(VENV)-3.* build python/*.egg-info python/tensorblame/*.so

@@ -17,7 +17,9 @@ import harness
 import torch
 from harness import Mode, Work, median_added, paired_times, row
 
-PAIRS = 20_000  # enough for each burst to pay for its share of the file
+PAIRS = (
+    2_000 if harness.IS_TRIAL else 20_000
+)  # enough for each burst to pay for its share of the file
 SETS, ROUNDS = 2 if "--quick" in sys.argv else 15, 5
 
 
@@ -94,8 +96,8 @@ def launches() -> Work:
 
 
 @contextlib.contextmanager
-def recording(*, kernels: bool = True) -> Iterator[None]:
-    with harness.recording(kernels=kernels) as run:
+def recording(*, kernels: bool = True, full: bool = False) -> Iterator[None]:
+    with harness.recording(kernels=kernels, full=full) as run:
         # As in a training loop, steps come from elsewhere and no single allocation is one.
         run.step()
         torch.nn.Linear(1, 1)(torch.ones(1))
@@ -158,16 +160,23 @@ def main() -> None:
     cost = added(lambda: pairs("cuda", 200), **cuda)
     beside_history("CUDA pair, depth 200", cost, thrice, cost["ours"] <= 3 * usual["ours"])
 
-    if importlib.util.find_spec("gpusim_oracle"):
+    if is_simulated := importlib.util.find_spec("gpusim_oracle"):
         modes = {"ours": recording, "muted": recording_without_callbacks}
         times = paired_times(launches, modes, sets=SETS, rounds=ROUNDS)
         cost = {"ours": median_added(times, "ours", "muted") / PAIRS}
         cost["bare again"] = median_added(times, "bare again") / PAIRS
         target = f"1/15 of history's pair ({limit:.0f} ns)"
         row("Our handler for a launch", figure(cost), "", target, cost["ours"] <= limit)
-    else:
-        cost = added(launches, ours=recording, quiet=lambda: recording(kernels=False))
-        row("A launch, with CUPTI's work", f"{figure(cost)}; {cost['quiet']:,.0f} without kernels")
+    # The warm-up has used up the window, so by default these launches are not timed.
+    if not is_simulated or harness.IS_TRIAL:
+        cost = added(
+            launches,
+            ours=recording,
+            quiet=lambda: recording(kernels=False),
+            timed=lambda: recording(full=True),
+        )
+        others = f"{cost['quiet']:,.0f} without kernels, {cost['timed']:,.0f} with GPU times"
+        row("A launch, with CUPTI's work", f"{figure(cost)}; {others}")
 
     os.sched_setaffinity(0, cores)
     cost = added(lambda: pairs_from_threads(8), **cuda)

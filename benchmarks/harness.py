@@ -4,6 +4,7 @@ import contextlib
 import io
 import os
 import statistics
+import sys
 import tempfile
 import time
 import traceback
@@ -16,7 +17,8 @@ Mode = Callable[[], contextlib.AbstractContextManager[object]]
 Work = Callable[[], object]
 Prepare = Callable[[], Work]
 
-WARM_UP_BURSTS = 3
+IS_TRIAL = "--trial" in sys.argv  # only shows that a benchmark runs
+WARM_UP_BURSTS = 0 if IS_TRIAL else 3
 CONTROLS: dict[str, Mode] = {"bare": contextlib.nullcontext, "bare again": contextlib.nullcontext}
 
 
@@ -26,10 +28,11 @@ def row(work: str, ours: str, peers: str = "", target: str = "", met: bool | Non
 
 
 @contextlib.contextmanager
-def recording(*, kernels: bool = True) -> Iterator[object]:
+def recording(*, kernels: bool = True, full: bool = False) -> Iterator[object]:
     import tensorblame
 
-    with contextlib.redirect_stderr(io.StringIO()), tensorblame.profile(kernels=kernels) as run:
+    profile = tensorblame.profile(kernels=kernels, full=full)
+    with contextlib.redirect_stderr(io.StringIO()), profile as run:
         yield run
 
 
@@ -97,6 +100,7 @@ def paired_times(
     """Nanoseconds for each burst of work. Each mode has a process, and they take turns, so that
     a round's bursts see the same machine. Several sets of processes even out their luck."""
     modes = {**CONTROLS, **modes}
+    sets, rounds = (1, 1) if IS_TRIAL else (sets, rounds)
     times: dict[str, list[int]] = {name: [] for name in modes}
     for _ in range(sets):
         children = {

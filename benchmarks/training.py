@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import importlib.util
+import os
 import shutil
 import sys
 from collections.abc import Callable, Iterator
@@ -60,6 +61,13 @@ def recording_without_scans() -> Iterator[None]:
         yield
 
 
+@contextlib.contextmanager
+def recording_without_cupti() -> Iterator[None]:
+    os.environ["TENSORBLAME_NO_CUPTI"] = "1"  # each mode has a process of its own
+    with harness.recording():
+        yield
+
+
 def on_cpu() -> None:
     harness.stay_on_one_core()
     counts = instructions.counts_of(__file__) if shutil.which("valgrind") else {}
@@ -78,12 +86,22 @@ def on_cpu() -> None:
 
 
 def on_gpu() -> None:
-    modes = {"ours": harness.recording, "quiet": lambda: harness.recording(kernels=False)}
+    modes: dict[str, Mode] = {
+        "ours": harness.recording,
+        "quiet": lambda: harness.recording(kernels=False),
+        "full": lambda: harness.recording(full=True),
+        "no CUPTI": recording_without_cupti,
+    }
     for name, (example, steps, _) in WORKS.items():
-        prepare = functools.partial(training, example, steps * 3, "cuda")
-        times = paired_times(prepare, {**modes, "history": harness.history}, sets=2, rounds=20)
+        prepare = functools.partial(
+            training, example, 1 if harness.IS_TRIAL else max(steps, 12), "cuda"
+        )
+        times = paired_times(prepare, {**modes, "history": harness.history}, sets=1, rounds=20)
         ratios = {mode: f"{median_ratio(times, mode):.3f}x" for mode in times}
-        ours = f"{ratios['ours']}, {ratios['quiet']} without kernels (bare {ratios['bare again']})"
+        ours = (
+            f"{ratios['ours']} (bare {ratios['bare again']}); {ratios['full']} with GPU times, "
+            f"{ratios['quiet']} without kernels, {ratios['no CUPTI']} without CUPTI"
+        )
         row(f"Adam step on the GPU, {name}", ours, f"history {ratios['history']}")
 
 
@@ -95,7 +113,7 @@ def main() -> None:
         name, (example, steps, _) = next(iter(WORKS.items()))
         prepare = functools.partial(training, example, steps // 3, "cpu")
         instructions.count(sys.argv[2], name, prepare, modes)
-    elif sys.argv[1:] == ["--cuda"]:
+    elif "--cuda" in sys.argv:
         on_gpu()
     else:
         on_cpu()

@@ -17,7 +17,8 @@ from typing import NamedTuple
 
 HERE = Path(__file__).resolve().parent
 HARNESS_FOLDER = HERE.parent / "cupti_abi"
-SECONDS_IN_ALL, SECONDS_EACH = 110, 60
+IS_SIMULATED = "libgpusim.so" in Path("/proc/self/maps").read_text()
+SECONDS_IN_ALL, SECONDS_EACH = (330, 180) if IS_SIMULATED else (110, 60)
 HAS_GPU = "import torch; raise SystemExit(not torch.cuda.is_available())"
 SIMULATED = (
     "These answers are the SIMULATOR'S. They show that this script works, and say nothing about "
@@ -43,7 +44,7 @@ QUESTIONS = {
     "Which callbacks do expandable segments, cudaMallocAsync and graph capture produce, and does "
     "MEMORY2 report them?": [Experiment("allocator", setting) for setting in ALLOCATORS],
     "What is the cost per launch, with and without activity? Does a stop and restart still deliver "
-    "records?": [COST],
+    "records? Do kernel records take device memory?": [COST],
     "Do the kernel offsets hold in CUPTI 13.3 and 13.4?": [Experiment("kernel_offsets")],
 }
 
@@ -87,7 +88,6 @@ def run_all(harness, deadline):
 
 def main():
     deadline = time.monotonic() + SECONDS_IN_ALL
-    is_simulated = "libgpusim.so" in Path("/proc/self/maps").read_text()
     with tempfile.TemporaryDirectory() as folder:
         build = runpy.run_path(str(HARNESS_FOLDER / "cupti_harness.py"))["build"]
         harness = build(folder, HERE / "probe.c")
@@ -98,10 +98,10 @@ def main():
             else:
                 show(f"There is a GPU, but the first experiment failed: {machine.failure}")
             return 1
-        show(" ".join([*machine.lines, *[SIMULATED] * is_simulated]))
+        show(" ".join([*machine.lines, *[SIMULATED] * IS_SIMULATED]))
         sys.stdout.flush()
         outcomes = run_all(harness, deadline)
-    bullet = "   - (simulator) " if is_simulated else "   - "
+    bullet = "   - (simulator) " if IS_SIMULATED else "   - "
     for number, (question, experiments) in enumerate(QUESTIONS.items(), 1):
         print()
         show(question, f"{number}. ")
