@@ -12,9 +12,12 @@ from tensorblame.trace.scan import Group, Hop, Via
 
 # nn.Module keeps these in dicts, but the program writes them as attributes.
 MODULE_TABLES = ("_modules", "_parameters", "_buffers")
+# The objects of these have only the attributes that the user's code gives them.
+OPEN_PACKAGES = ("__main__", "types", "argparse")
 
 _MAY_BE_DATA = (Via.ATTRIBUTE, Via.KEY, Via.INDEX)
 _LONGEST_INDEX = 3  # digits; a longer integer key may be someone's number
+_LONGEST_TRAIL = 64  # more than a scan gives
 _NAME_SHAPE = re.compile(r"[\w*./:=,-]{1,120}")
 # Attributes that C code defines, those that the diagnosis goes by, and IPython's own.
 _BUILT_IN = re.compile(
@@ -127,7 +130,7 @@ class KeyFilter:
 
     def _trail(self, hops: list[Hop]) -> list[Hop]:
         way: tuple[Hop, ...] = ()
-        for hop in hops:
+        for hop in hops[:_LONGEST_TRAIL]:
             way = self._extended(way, hop)
         return list(way)
 

@@ -19,9 +19,9 @@ _TAKES_A_NAME = re.compile(
 _TAKES_A_VARIABLE = re.compile(r"(?:environ\[|environ\.(?:get|setdefault|pop)\(|getenv\()\s*\Z")
 _VARIABLE = re.compile(r"[A-Z]{1,12}(?:_[A-Z]{1,12}){0,5}")
 _EQUATION = re.compile(r"(?:[a-z]{1,5}(?![a-z])|[ ,().1]|->){1,60}")  # of einsum or einops
-_GIVEN_TO_A_CREDENTIAL = re.compile(
+_CREDENTIAL = re.compile(
     r"""(?<![a-z]) (?: pin | pass(?:wd|word|code|phrase)? | pwd? | secret | otp | cvv | api_?key )
-        ["'\]]* \s* (?: :\s*\w+\s* )? (?: [=!]?= | : ) [\s(]* \Z""",
+        ["'\]]* \s* (?: :\s*\w+\s* )? (?: [=!]?= | : ) \Z""",
     re.VERBOSE | re.IGNORECASE,
 )
 
@@ -34,12 +34,17 @@ def string_value(literal: str) -> str:
     return _FIELD.sub("0", found[3]) if "f" in found[1].lower() else found[3]
 
 
+def _is_given_to_a_credential(before: str) -> bool:
+    before = before.rstrip("( \t\n")
+    return before.endswith(("=", ":")) and bool(_CREDENTIAL.search(before))
+
+
 def _stands_for_a_name(before: str, after: str) -> bool:
     if after.startswith("]"):
         return bool(_SUBSCRIPTED.search(before))
     if after.lstrip().startswith(":"):
         return before.rstrip().endswith(("{", ","))
-    return bool(_TAKES_A_NAME.search(before))
+    return before.rstrip().endswith(("(", ",")) and bool(_TAKES_A_NAME.search(before))
 
 
 def is_name(value: str, before: str, after: str) -> bool:
@@ -47,7 +52,7 @@ def is_name(value: str, before: str, after: str) -> bool:
     if len(value) > _LONGEST_KEY or " " in value:
         return False
     if is_common(value):
-        return not _GIVEN_TO_A_CREDENTIAL.search(before)
+        return not _is_given_to_a_credential(before)
     # Tokens and passphrases are joined with hyphens, and names seldom are.
     is_shaped = "-" not in value and value.lstrip("_")[:1].isalpha()
     return is_shaped and _stands_for_a_name(before, after) and is_plain(value)
@@ -56,7 +61,7 @@ def is_name(value: str, before: str, after: str) -> bool:
 def is_harmless_string(value: str, before: str, after: str) -> bool:
     if not value:
         return True
-    if _GIVEN_TO_A_CREDENTIAL.search(before):
+    if _is_given_to_a_credential(before):
         return False
     visible = re.sub(r"\\[nrt]", " ", value)
     is_punctuation = len(visible) <= _LONGEST_PUNCTUATION and sum(map(str.isalnum, visible)) <= 1
@@ -71,7 +76,7 @@ def is_harmless_string(value: str, before: str, after: str) -> bool:
 
 def is_harmless_number(literal: str, value: complex, before: str) -> bool:
     """Sizes and rates have few digits, or are powers of two. Ids, cards and keys have many."""
-    if _GIVEN_TO_A_CREDENTIAL.search(before):
+    if _is_given_to_a_credential(before):
         return False
     if isinstance(value, int) and (value < 10**_MOST_DIGITS or value.bit_count() == 1):
         return True

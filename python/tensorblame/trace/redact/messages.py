@@ -41,7 +41,8 @@ _SYMBOL = re.compile(
     r"""[`(]? (?: (?:CU[A-Z]{2,6}|NVML|HIP)_(?:[A-Z]{2,12}_){0,5}[A-Z]{2,12}
                 | (?:cu(?:da|blas|dnn|fft|solver|sparse)?|nccl)(?:[A-Z][a-z]{1,12}){1,5}
                   (?:\(handle\))?
-                | alloc_cpu\.cpp:\d{1,4}\] | == ) [`),.:;]{0,3}""",
+                | PYTORCH_(?:CUDA_|HIP_)?ALLOC_CONF(?:=expandable_segments:True)?
+                | alloc_cpu\.cpp:\d{1,4}\] | == | 1EB | : ) [`),.:;]{0,3}""",
     re.VERBOSE,
 )
 

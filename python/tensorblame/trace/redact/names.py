@@ -22,7 +22,7 @@ _DIGITS = re.compile(r"[0-9]+")
 _LONGEST_LITERAL = 60
 
 
-def _strings_used_as_names(parts: list[str]) -> set[str]:
+def _strings_used_as_names(parts: list[str], identifiers: set[bytes]) -> set[str]:
     """The parts are code, and between them comments and strings."""
     found = set()
     for index in range(1, len(parts), 2):
@@ -34,7 +34,8 @@ def _strings_used_as_names(parts: list[str]) -> set[str]:
             before = parts[index - 3][-CONTEXT:] + before
         if before.endswith("f"):
             before, value = before[:-1], string_value(f"f{literal}")
-        if value not in found and is_name(value, before, parts[index + 1][:CONTEXT]):
+        is_new = value not in found and value.encode() not in identifiers
+        if is_new and is_name(value, before, parts[index + 1][:CONTEXT]):
             found.add(value)
     return found
 
@@ -48,8 +49,8 @@ class Names:
     def __init__(self, source: bytes) -> None:
         parts = _NOT_CODE.split(source.decode("utf-8-sig", "replace"))
         words = set(" ".join(parts[::2]).encode().translate(_TO_SPACES).split())
-        identifiers = b" ".join(word for word in words if not word[:1].isdigit()).decode()
-        names = " ".join([identifiers, *_strings_used_as_names(parts)])
+        words = {word for word in words if not word[:1].isdigit()}
+        names = " ".join([b" ".join(words).decode(), *_strings_used_as_names(parts, words)])
         self._names = f" {names} {_DIGITS.sub('*', names)} "
 
     def __contains__(self, name: str) -> bool:

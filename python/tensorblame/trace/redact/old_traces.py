@@ -5,14 +5,13 @@ from collections.abc import Iterable, Sequence
 
 from tensorblame.trace.notes import RunInfo
 from tensorblame.trace.origin import is_users
-from tensorblame.trace.redact.keys import KeyFilter, owner_of
+from tensorblame.trace.redact.keys import OPEN_PACKAGES, KeyFilter, owner_of
 from tensorblame.trace.redact.messages import redact_message
 from tensorblame.trace.redact.words import plain_path
 from tensorblame.trace.scan import Hop, Scan, Via
 from tensorblame.trace.sources import Sources
 
 _FAULT = re.compile(r"(tensorblame gave up [\w ]+: \w+\()(.*)(\)\.)", re.DOTALL)
-_HAVE_NO_ATTRIBUTES = ("", "types", "argparse")  # but those that the program gives them
 
 
 class _RecordedProgram:
@@ -36,7 +35,7 @@ class _RecordedProgram:
         owner = owner_of(way)
         if way[0].file not in self._users or not all(map(self.content, self._users)):
             return False
-        if owner.via is Via.GLOBALS or owner.package in ("__main__", *_HAVE_NO_ATTRIBUTES):
+        if owner.via is Via.GLOBALS or owner.package in OPEN_PACKAGES:
             return True
         return any(f"/{owner.package}/" in f"{file.removesuffix('.py')}/" for file in self._users)
 

@@ -30,12 +30,12 @@ _COMMON_WORDS = frozenset(_COMMON.split())
 
 _LONGEST_NAME, _LONGEST_WORD, _LONGEST_ACRONYM, _LONGEST_NUMBER = 120, 15, 6, 3
 _LONGEST_NOT_ASCII = 6  # of a script that has no spaces, more may be a sentence
-_MOST_PIECES = 6  # of a run of letters and digits, as in `branch3x3dbl`
 _RUN = re.compile(r"[^\W_]+")
 _PIECE = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[0-9]+")
 _COMMON_SHAPE = re.compile(r"(?:[A-Za-z_ ,./:=-]|(?<![0-9])[0-9]{1,2}(?![0-9])){1,48}")
 _NAME_SHAPE = re.compile(r"[\w./-]+")
 _HEXADECIMAL = re.compile(r"[0-9a-fA-F]{8,}")
+_SIZE = re.compile(r"[0-9]x[0-9]|[0-9]{1,3}(?:[dD][0-9]?)?$")  # as in branch3x3 and Conv2d
 _WORD = re.compile(r"(?=.*[aeiouyAEIOU])[A-Za-z][a-z]{2,}")
 _UNPRONOUNCEABLE = re.compile(r"[^aeiouy]{6}")
 _TOKEN_PREFIX = re.compile(r"(?:[sprw]k|hf|gh[opsur]|gsk|glpat|github_pat|xox.|pypi|npm)[_-]", re.I)
@@ -62,12 +62,12 @@ def _is_plain_piece(piece: str) -> bool:
 def _is_plain_run(run: str) -> bool:
     if not run.isascii():
         return len(run) <= _LONGEST_NOT_ASCII
-    pieces = _PIECE.findall(run)
-    # Random letters and digits fall into many short pieces.
-    is_choppy = len(pieces) > _MOST_PIECES or (len(pieces) > 4 and len(run) < 2 * len(pieces))
-    if len(run) > _LONGEST_WORD and sum(not _WORD.fullmatch(piece) for piece in pieces) > 1:
+    # Random letters and digits fall into many pieces that are not words.
+    stem = _SIZE.sub("_", run, count=1)
+    odd_pieces = sum(not _WORD.fullmatch(piece) for piece in _PIECE.findall(stem))
+    if _HEXADECIMAL.fullmatch(run) or (odd_pieces > 1 and len(stem) > _LONGEST_ACRONYM):
         return False
-    return not (is_choppy or _HEXADECIMAL.fullmatch(run)) and all(map(_is_plain_piece, pieces))
+    return all(map(_is_plain_piece, _PIECE.findall(run)))
 
 
 def is_plain(text: str) -> bool:
