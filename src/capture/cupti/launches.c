@@ -6,6 +6,7 @@
 enum {
     RECENT_LAUNCHES = 1 << 17, /* more than CUPTI's buffers hold between two flushes */
     MOST_DISORDER = 4096,      /* launches by other threads while one is under way */
+    MOST_FULL_SEARCHES = 256,  /* for a launch whose thread was descheduled for longer */
     FIRST_LATE_FLUSH = 1024,
     DEVICE_SLOTS = 256,
 };
@@ -13,10 +14,11 @@ enum {
 /* A ring, so nearly sorted: the correlation id, and the token in the low half. */
 static _Atomic uint64_t recent[RECENT_LAUNCHES], noted;
 static atomic_bool is_open, is_timed, flush_wanted;
-static _Atomic uint64_t launches, records, replays, untimed_in_a_row, timed_on[DEVICE_SLOTS];
+static _Atomic uint64_t launches, records, replays, untimed_in_a_row, misses,
+    timed_on[DEVICE_SLOTS];
 
 void cupti_launches_reset(void) {
-    launches = records = replays = 0;
+    launches = records = replays = misses = 0;
     for (size_t i = 0; i < DEVICE_SLOTS; i++)
         timed_on[i] = 0;
 }
@@ -38,24 +40,23 @@ void cupti_launches_set_timed(bool timed) {
     is_timed = timed;
 }
 
-/* True for the first few, which may have begun while timed. No later record will push out those of
- * the last timed launches, so they are fetched, at ever longer intervals until they must be done.
- */
-static bool count_untimed(void) {
-    if (!is_open || untimed_in_a_row >= RECENT_LAUNCHES)
-        return false;
-    uint64_t count = ++untimed_in_a_row;
+/* No later record will push out those of the last timed launches. So they are fetched, at ever
+ * longer intervals, before the ring has gone round. */
+static void count_untimed(void) {
+    uint64_t count = untimed_in_a_row < RECENT_LAUNCHES / 2 ? ++untimed_in_a_row : 0;
     if (count >= FIRST_LATE_FLUSH && (count & (count - 1)) == 0)
         flush_wanted = true;
-    return count < MOST_DISORDER;
 }
 
+/* Untimed ones are noted too, as the window may open or close while they are under way. */
 void cupti_launches_note(struct cupti_launch launch) {
+    if (!is_open)
+        return;
     if (is_timed) {
         atomic_fetch_add_explicit(launch.is_graph ? &replays : &launches, 1, memory_order_relaxed);
         atomic_fetch_add_explicit(&timed_on[(uint8_t)launch.device], 1, memory_order_relaxed);
-    } else if (!count_untimed()) {
-        return;
+    } else {
+        count_untimed();
     }
     atomic_store_explicit(&recent[noted++ % RECENT_LAUNCHES],
                           (uint64_t)launch.correlation_id << 32 | launch.token,
@@ -85,7 +86,10 @@ bool cupti_launches_join(uint32_t correlation_id, bool from_graph, uint32_t *tok
     if (!is_open || correlation_id == 0)
         return false;
     uint64_t near = position_of(correlation_id);
-    for (uint64_t tries = 0; tries < 2 * (uint64_t)MOST_DISORDER; tries++) {
+    uint64_t most_tries = misses < MOST_FULL_SEARCHES ? RECENT_LAUNCHES : 2 * MOST_DISORDER;
+    for (uint64_t tries = 0; tries < most_tries; tries++) {
+        if (tries == 2 * (uint64_t)MOST_DISORDER)
+            misses++;
         uint64_t entry = entry_at(tries % 2 ? near - 1 - tries / 2 : near + tries / 2);
         if (entry >> 32 == correlation_id) {
             *token = (uint32_t)entry;
