@@ -13,6 +13,7 @@ NAMES = (
     "events",
     "training",
     "scans",
+    "heaps",
     "traces",
     "startup",
     "merge_ranks",

@@ -21,9 +21,9 @@ def seconds(action: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def start() -> Callable[[], None]:
+def start(*, is_thorough: bool = True) -> Callable[[], None]:
     """Returns the whole of one scan: the pause, the walk and the note in the trace."""
-    recording = Recording(None, started_by="a benchmark")
+    recording = Recording(None, started_by="a benchmark", is_thorough=is_thorough)
     return lambda: recording._attachment.scan_now("step")
 
 
@@ -36,7 +36,7 @@ def beside_gc() -> None:
     pairs = [(seconds(scan), seconds(gc.collect)) for _ in range(9)]
     ratio = statistics.median(ours / theirs for ours, theirs in pairs)
     ours, theirs = map(statistics.median, zip(*pairs, strict=True))
-    work = f"Scan with transformers imported and {len(held):,} tensors"
+    work = f"Whole scan with transformers imported and {len(held):,} tensors"
     peer = f"`gc.collect()` {theirs:.2f} s"
     row(work, f"{ours:.2f} s, {ratio:.2f}x", peer, "2x", ratio <= 2)
 
@@ -51,7 +51,7 @@ def scans_in(duration: float, step: Callable[[], object]) -> list[float]:
         return result
 
     Scanner.scan = timed
-    start()
+    start(is_thorough=False)
     end = time.perf_counter() + duration
     while time.perf_counter() < end:
         step()
@@ -97,7 +97,7 @@ def main() -> None:
     for name, make in (("live blocks", blocks), ("graph nodes", graph_nodes)):
         small, large = (apart(time_with, make, count) for count in (100_000, 1_000_000))
         ours = f"{small:.2f} s and {large:.2f} s, {large / small:.1f}x"
-        row(f"Scan of 100,000 and of a million {name}", ours, "", "10x", large <= 10 * small)
+        row(f"Whole scan of 100,000 and of a million {name}", ours, "", "10x", large <= 10 * small)
 
 
 if __name__ == "__main__":

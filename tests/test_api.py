@@ -11,7 +11,6 @@ import leaks
 import tensorblame
 from support import MIB, ROOT, only_problem, python, record, script
 from tensorblame.live import scanner
-from tensorblame.live.host import memory_limit
 
 
 def test_importing_the_package_imports_nothing_else():
@@ -88,7 +87,7 @@ def test_misuse_names_the_remedy():
 
 
 def test_a_fault_in_a_scan_costs_one_warning(monkeypatch, capsys):
-    monkeypatch.setattr(scanner, "walk_heap", lambda **_: 1 / 0)
+    monkeypatch.setattr(scanner, "walk_heap", lambda *_, **__: 1 / 0)
     with tensorblame.profile() as run:
         leaks.summed_scores("cpu", False)
     assert capsys.readouterr().err.count("tensorblame: gave up scanning the heap") == 1
@@ -98,12 +97,12 @@ def test_a_fault_in_a_scan_costs_one_warning(monkeypatch, capsys):
 
 def test_names_from_the_program_cannot_steer_the_terminal():
     def program():
-        table = {"\x1b[H": []}
+        kept = type("\x1b[H", (list,), {})()
         for _ in range(12):
-            next(iter(table.values())).append(torch.ones(MIB // 4))
+            kept.append(torch.ones(MIB // 4))
 
     text = str(record(program))
-    assert "table['\\x1b[H'][*]" in text
+    assert "\\x1b[H of " in text
     assert "\x1b" not in text
 
 
@@ -172,18 +171,3 @@ def test_a_failed_cpu_allocation_gets_a_postmortem(tmp_path):
     assert "2 requests refused" in done.stderr
     assert "can't allocate memory" in done.stderr
     assert ("tensorblame: request-too-big" in done.stderr) == (sys.version_info >= (3, 11))
-
-
-@pytest.mark.parametrize(
-    ("membership", "file"),
-    [
-        ("0::/jobs/42/task", "jobs/42/memory.max"),
-        ("4:cpu,memory:/42", "memory/42/memory.limit_in_bytes"),
-    ],
-)
-def test_the_cgroup_limit_is_found(tmp_path, membership, file):
-    (tmp_path / "cgroup").write_text(membership + "\n")
-    (tmp_path / file).parent.mkdir(parents=True)
-    (tmp_path / file).write_text("123456\n")
-    (tmp_path / "memory.max").write_text("max\n")
-    assert memory_limit(tmp_path / "cgroup", tmp_path) == 123456

@@ -258,5 +258,5 @@ def test_a_rank_that_this_one_started_is_not_its_worker():
         return subprocess.Popen(["cat"], stdin=subprocess.PIPE, env=os.environ | variables)
 
     with child() as worker, child(LOCAL_RANK="1") as rank:
-        found, _ = read_workers()
+        found = read_workers().private_bytes
     assert (str(worker.pid) in found, str(rank.pid) in found) == (True, False)

@@ -274,7 +274,8 @@ def random_graph(generator, sizes):
             closure(items[0]),
         ]
         pool.append(generator.choice(shapes))
-    roots = having(Plain(), **dict(zip("abcd", generator.sample(pool[-8:], 4), strict=True)))
+    roots = Plain()
+    roots.a, roots.b, roots.c, roots.d = generator.sample(pool[-8:], 4)
     return roots, [StorageWeakRef(t.untyped_storage()) for t in tensors]
 
 

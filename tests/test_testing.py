@@ -98,7 +98,7 @@ def test_what_earlier_tests_left_behind_does_not_fail():
 
 
 def test_it_does_not_pass_when_it_could_not_look(monkeypatch, tmp_path):
-    monkeypatch.setattr(scanner, "walk_heap", lambda **_: 1 / 0)
+    monkeypatch.setattr(scanner, "walk_heap", lambda *_, **__: 1 / 0)
     assert "unknown whether memory grows. tensorblame gave up" in failure(lambda: torch.ones(8))
     done = python("-c", "import tensorblame; tensorblame.testing.assert_no_leak(list)")
     assert "unknown whether memory grows. The program did not import torch" in done.stderr

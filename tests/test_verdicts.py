@@ -140,7 +140,7 @@ def test_an_error_about_other_memory_is_not_put_on_the_host(error):
 
     oom = ended_by(program).oom
     assert (oom.cause, oom.device, oom.requested_bytes) == ("unknown", None, None)
-    assert str(error) in oom.details[0]
+    assert str(error).replace("database", "...") in oom.details[0]
 
 
 def test_a_needed_retain_graph_does_not_displace_the_fix():

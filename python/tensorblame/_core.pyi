@@ -25,11 +25,20 @@ def flush() -> None:
     """Wait until all that has been recorded is in the trace."""
 
 def trace_moved(path: str, ranks: int, /) -> None: ...
-def start_cupti(
-    cuda_major: int, kernels: bool, uncached: bool, beside_profiler: bool, /
-) -> str | None:
-    """Returns why CUPTI cannot be used, if it cannot. With `uncached`, what PyTorch's allocator
-    takes from the driver is also recorded as tensor blocks."""
+def start_cupti(cuda_major: int, launches: bool, records: int, /) -> str | None:
+    """Returns why CUPTI cannot be used, if it cannot. live.cupti has the values of `records`."""
+
+def timed_launches(device: int, /) -> int: ...
+def hook_cuda_allocator(is_pluggable: bool, /) -> bool:
+    """Record also the tensors that it does not report. Call it as each recording joins CUDA."""
+
+def allocator_hides_tensors() -> bool: ...
+def standing_refusal() -> int | None:
+    """The CUDA device of the latest refusal, unless the program has got over it."""
+
+def adopt_segment(device: int, address: int, size: int, /) -> None: ...
+def set_lump(pool: int, device: int, size: int, /) -> None:
+    """List older blocks that are too many to adopt as one, in place of the last such lump."""
 
 def stop_cupti(activity_only: bool, /) -> None: ...
 def cupti_totals() -> tuple[str | None, int, int, int, int, int]:
@@ -122,10 +131,29 @@ def call_between_pauses(function: object, /, *args: object, **keywords: object) 
 def call_paused(callback: Callable[[int], object], /) -> bool:
     """Call it on a fresh thread while the program is held. False if that was not safe."""
 
-def find_instances(types: tuple[type, ...], frozen: bool, /) -> tuple[list[object], ...]:
-    """One list for each type. An object of several goes in the last of them."""
+def read_tensors(begins: bool, /) -> bool:
+    """Inside a pause, bracket the reading of tensors, during which held threads wait without a
+    limit. False if one has already gone on."""
+
+def is_in_operation(thread: int, /) -> bool:
+    """Inside a pause: whether the thread of that id runs a PyTorch operation, and is not held."""
+
+# The fields of live.budget.Reach, then NumPy's getters for `nbytes` and `base` if it is loaded
+Walk: TypeAlias = (
+    tuple[int, int, int] | tuple[int, int, int, GetSetDescriptorType, GetSetDescriptorType]
+)
+
+def list_instances(
+    types: tuple[type, ...], largest_size: int, most_instances: int, /
+) -> tuple[tuple[list[object], ...], int] | None:
+    """A list for each type, and the size of the heap in objects. An object of several types goes
+    in the last of them. None as soon as a limit is passed."""
+
+def reach_instances(types: tuple[type, ...], walk: Walk, /) -> tuple[list[object], ...]:
+    """Likewise, but only those that such a walk comes to."""
 
 def walk_heap(
+    walk: Walk,
     tensors: list[object],
     nodes: list[object],
     detours: list[object],
@@ -134,11 +162,12 @@ def walk_heap(
     ignored: list[object],
     namespaces: list[object],
     unwound: list[object],
-    array_size: GetSetDescriptorType = ...,
-    array_base: GetSetDescriptorType = ...,
     /,
 ) -> tuple[
     list[RawGroup],
-    list[tuple[int, int, int, int, int]],  # shares: group, site, bytes, blocks, roles
+    # shares: group or -1 if no path reaches it, site, bytes, blocks, roles, estimated unseen bytes
+    list[tuple[int, int, int, int, int, int]],
     list[tuple[int, int, list[list[RawHop]]]],  # cuts: group, bytes freed, other holders
+    bool,  # whether it was cut short
+    bool,  # whether it was cut short among the libraries' roots
 ]: ...

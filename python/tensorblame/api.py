@@ -82,8 +82,8 @@ def profile(
 ) -> Run:
     """Record a `with` block and print the report when it ends.
 
-    With a `path` the trace is kept. `full` keeps every event in it with no cap on its size, and
-    times every kernel. `kernels=False` leaves kernel launches out.
+    With a `path` the trace is kept. `full` keeps every event in it with no cap on its size,
+    times every kernel and scans the whole heap. `kernels=False` leaves kernel launches out.
     """
     if not isinstance(path, str | os.PathLike | None):
         raise TensorblameError(

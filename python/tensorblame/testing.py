@@ -39,7 +39,7 @@ def _record(step: Callable[[], object], steps: int) -> Trace:
     finally:
         api.step_only_marks_for.discard(_NAME)
     gc.collect()
-    recording = CellAwareRecording(None, started_by=_NAME, kernels=False)
+    recording = CellAwareRecording(None, started_by=_NAME, kernels=False, is_thorough=True)
     try:
         for _ in range(steps):
             _run_as_one_step(step)

@@ -92,15 +92,19 @@ static PyObject *shared_texts(const struct groups *groups, const struct group *g
     return texts;
 }
 
+static unsigned long long rounded(double amount) {
+    return U64(amount + 0.5);
+}
+
 static PyObject *group_as_tuple(const struct groups *groups, const struct starts *starts,
                                 const struct group *group) {
     const struct paths *paths = groups->paths;
     return Py_BuildValue(
-        "iNNNIKKKKI", (int)group->parent,
+        "iNNNKKKKKK", (int)group->parent,
         hop_as_tuple(paths->graph, group->first, groups_label(groups, group->first)),
-        shared_texts(groups, group), cycle_of(paths, starts, group->first), group->members,
-        U64(group->items), U64(group->bytes_in_view), U64(group->host_bytes),
-        U64(group->array_bytes), group->autograd_nodes);
+        shared_texts(groups, group), cycle_of(paths, starts, group->first), rounded(group->members),
+        rounded(group->items), rounded(group->bytes_in_view), rounded(group->host_bytes),
+        rounded(group->array_bytes), rounded(group->autograd_nodes));
 }
 
 /* (group, bytes freed, trails to the other holders of what is not). */
@@ -134,7 +138,8 @@ static int by_priority(const void *one, const void *other) {
 
 /* A report most often asks about the items of a container, or about one tensor. */
 static uint64_t cut_priority(const struct groups *groups, const struct group *group) {
-    if (group->parent == NO_ID || groups_label(groups, group->first)->kind == LABEL_NAMESPACE)
+    if (group->parent == NO_ID || group->has_estimates ||
+        groups_label(groups, group->first)->kind == LABEL_NAMESPACE)
         return 0;
     bool likely = group->members > groups->all.at[group->parent].members ||
                   groups->paths->graph->nodes.at[group->first].kind == NODE_TENSOR;
@@ -176,8 +181,9 @@ static PyObject *shares_as_list(const struct groups *groups) {
     PyObject *list = PyList_New(0);
     for (size_t i = 0; list && i < groups->shares.count; i++) {
         const struct share *share = &groups->shares.at[i];
-        if (!append_new(list, Py_BuildValue("IiKKI", share->group, (int)share->site,
-                                            U64(share->bytes), U64(share->blocks), share->roles)))
+        if (!append_new(list, Py_BuildValue("iiKKIK", (int)share->group, (int)share->site,
+                                            U64(share->bytes), U64(share->blocks), share->roles,
+                                            rounded(share->unseen_bytes))))
             Py_CLEAR(list);
     }
     return list;
@@ -187,5 +193,7 @@ PyObject *holdings_as_tuple(struct groups *groups, const struct starts *starts) 
     PyObject *all = groups_as_list(groups, starts);
     PyObject *shares = all ? shares_as_list(groups) : NULL;
     PyObject *cuts = shares ? cuts_as_list(groups, starts) : NULL;
-    return Py_BuildValue("NNN", all, shares, cuts);
+    const struct graph *graph = groups->paths->graph;
+    return Py_BuildValue("NNNNN", all, shares, cuts, PyBool_FromLong(graph->is_cut_short),
+                         PyBool_FromLong(graph->is_cut_in_libraries));
 }

@@ -4,5 +4,5 @@
 #include "binding/binding.h"
 #include "heap/retained.h"
 
-/* A new reference to (groups, shares, cuts), or NULL with an exception set. */
+/* A new reference to what walk_heap returns, or NULL with an exception set. */
 PyObject *holdings_as_tuple(struct groups *groups, const struct starts *starts);

@@ -143,6 +143,15 @@ static PyObject *call_paused(PyObject *module, PyObject *callback) {
     return PyBool_FromLong(pause_and_call(callback, probe_thread()));
 }
 
+static PyObject *read_tensors(PyObject *module, PyObject *begins) {
+    return PyBool_FromLong(pause_read_tensors(begins == Py_True));
+}
+
+static PyObject *is_in_operation(PyObject *module, PyObject *thread) {
+    unsigned long id = PyLong_AsUnsignedLong(thread);
+    return PyErr_Occurred() ? NULL : PyBool_FromLong(pause_is_in_operation(id));
+}
+
 /* Calls the first argument with the others. */
 static PyObject *call_between_pauses(PyObject *module, PyObject *const *args, Py_ssize_t count,
                                      PyObject *keywords) {
@@ -169,6 +178,8 @@ PyMethodDef recording_methods[] = {
     {"on_pause", on_pause, METH_O, NULL},
     {"watch", watch, METH_VARARGS, NULL},
     {"call_paused", call_paused, METH_O, NULL},
+    {"read_tensors", read_tensors, METH_O, NULL},
+    {"is_in_operation", is_in_operation, METH_O, NULL},
     {"call_between_pauses", (PyCFunction)(void (*)(void))call_between_pauses,
      METH_FASTCALL | METH_KEYWORDS, NULL},
     {NULL, NULL, 0, NULL},

@@ -1,7 +1,9 @@
 /* The heap walk's entry points: what Python knows about torch goes in, and holders come out. */
+#include "binding/census.h"
 #include "binding/holdings.h"
 
 #include "capture/recorder.h"
+#include "heap/expansion.h"
 #include "heap/roots.h"
 
 /* The inputs are flat lists with these fields for each entry. */
@@ -15,71 +17,6 @@ enum {
     BLOCK_SITE,
     BLOCK_FIELDS
 };
-
-enum { VERDICTS = 512 };
-
-struct finder {
-    PyObject *types, *found;
-    /* Most objects are of a few types, so each type's bases are seldom gone through. */
-    struct verdict {
-        const PyTypeObject *type;
-        Py_ssize_t match; /* an index into `types`, or -1 */
-    } verdicts[VERDICTS];
-};
-
-static int collect_instance(PyObject *object, void *context) {
-    struct finder *finder = context;
-    struct verdict *verdict = &finder->verdicts[(uintptr_t)Py_TYPE(object) / 16 % VERDICTS];
-    if (verdict->type != Py_TYPE(object)) {
-        *verdict = (struct verdict){Py_TYPE(object), -1};
-        for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(finder->types); i++)
-            if (PyObject_TypeCheck(object, (PyTypeObject *)PyTuple_GET_ITEM(finder->types, i)))
-                verdict->match = i;
-    }
-    return verdict->match < 0 ||
-           PyList_Append(PyTuple_GET_ITEM(finder->found, verdict->match), object) == 0;
-}
-
-/* Some releases of Python 3.12 and 3.13 do not list what gc.freeze() has put aside. */
-static void collect_reachable(struct finder *finder) {
-    struct graph graph = {0};
-    roots_add(&graph);
-    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(finder->found); i++)
-        graph_add_object(&graph, PyTuple_GET_ITEM(finder->found, i), NODE_OURS);
-    graph_complete(&graph);
-    for (size_t i = 0; i < graph.nodes.count && !graph.out_of_memory; i++)
-        if (graph.nodes.at[i].kind == NODE_PLAIN)
-            graph_check(&graph, collect_instance(graph.nodes.at[i].subject, finder));
-    if (graph.out_of_memory)
-        PyErr_NoMemory();
-    graph_release(&graph);
-}
-
-static PyObject *find_instances(PyObject *module, PyObject *args) {
-    struct finder finder = {0};
-    int frozen;
-    if (!PyArg_ParseTuple(args, "O!p", &PyTuple_Type, &finder.types, &frozen))
-        return NULL;
-    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(finder.types); i++)
-        if (!PyType_Check(PyTuple_GET_ITEM(finder.types, i)))
-            return PyErr_Format(PyExc_TypeError, "find_instances takes types");
-    finder.found = PyTuple_New(PyTuple_GET_SIZE(finder.types));
-    for (Py_ssize_t i = 0; finder.found && i < PyTuple_GET_SIZE(finder.types); i++) {
-        PyObject *list = PyList_New(0);
-        PyTuple_SET_ITEM(finder.found, i, list);
-        if (!list)
-            Py_CLEAR(finder.found);
-    }
-    if (!finder.found)
-        return NULL;
-    if (frozen)
-        collect_reachable(&finder);
-    else
-        cpython_visit_tracked(collect_instance, &finder);
-    if (PyErr_Occurred())
-        Py_CLEAR(finder.found);
-    return finder.found;
-}
 
 static void add_objects(struct graph *graph, PyObject *list, enum node_kind kind) {
     graph_add_object(graph, list, NODE_OURS);
@@ -163,7 +100,8 @@ static PyObject *walk(struct graph *graph) {
     struct paths paths = {0};
     struct starts starts = {0};
     struct groups groups = {0};
-    graph_complete(graph);
+    graph_expand(graph);
+    graph_reverse_edges(graph);
     paths_find_all(&paths, graph, &starts);
     groups_build(&groups, &paths, &starts);
     PyObject *result = graph->out_of_memory ? NULL : holdings_as_tuple(&groups, &starts);
@@ -180,11 +118,10 @@ static PyObject *walk(struct graph *graph) {
 static PyObject *walk_heap(PyObject *module, PyObject *args) {
     PyObject *tensors, *nodes, *detours, *links, *blocks, *ignored, *namespaces, *unwound;
     struct graph graph = {0};
-    if (!PyArg_ParseTuple(args, "O!O!O!O!O!O!O!O!|O!O!", &PyList_Type, &tensors, &PyList_Type,
-                          &nodes, &PyList_Type, &detours, &PyList_Type, &links, &PyList_Type,
-                          &blocks, &PyList_Type, &ignored, &PyList_Type, &namespaces, &PyList_Type,
-                          &unwound, &PyGetSetDescr_Type, &graph.array_size, &PyGetSetDescr_Type,
-                          &graph.array_base))
+    if (!PyArg_ParseTuple(args, "O&O!O!O!O!O!O!O!O!", describe_walk, &graph, &PyList_Type, &tensors,
+                          &PyList_Type, &nodes, &PyList_Type, &detours, &PyList_Type, &links,
+                          &PyList_Type, &blocks, &PyList_Type, &ignored, &PyList_Type, &namespaces,
+                          &PyList_Type, &unwound))
         return NULL;
     int collecting = PyGC_Disable();
     add_stand_ins(&graph, ignored, namespaces);
@@ -204,7 +141,6 @@ static PyObject *walk_heap(PyObject *module, PyObject *args) {
 }
 
 PyMethodDef scanning_methods[] = {
-    {"find_instances", find_instances, METH_VARARGS, NULL},
     {"list_blocks", list_blocks, METH_VARARGS, NULL},
     {"walk_heap", walk_heap, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},

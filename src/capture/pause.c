@@ -1,6 +1,6 @@
 #include "capture/pause.h"
 
-#include "base/map.h"
+#include "capture/operations.h"
 
 #include <limits.h>
 #include <pthread.h>
@@ -9,8 +9,6 @@
 
 /* Held threads go on after this long, in case one of them holds something that the scan needs. */
 enum { LONGEST_HOLD_SECONDS = 10, BACKWARD_WAIT_SECONDS = 2 };
-/* An operation that takes longer is waiting for something, such as a device or another rank. */
-enum { OPERATION_WAIT_MS = 500, OPERATION_BITS = 12 };
 
 /* Never wait for the GIL while holding this. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -18,21 +16,19 @@ static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
 
 /* Changed under the lock. */
 static atomic_bool paused, enabled;
+static bool reads_tensors; /* meanwhile no thread goes on */
+static bool was_overrun;   /* a thread has gone on during this pause */
 static unsigned backward_passes;
 static unsigned (*probe_thread)(void);
 static struct job {
     PyObject *callback; /* a reference that the job owns; NULL for `usual_callback` */
     unsigned argument;
+    unsigned long asker; /* the id of the thread that began the pause */
 } job;
 
 static atomic_bool refused;
 static atomic_uint threads_with_reasons; /* spares all other times a look at `this_thread` */
 static PyObject *usual_callback;         /* owned; guarded by the GIL */
-
-/* By a hash of a thread's state: the level at which it began the operation that it is in, or 0.
- * An operation that takes the GIL back, as to free an object, is a level deeper meanwhile. */
-enum { DEEPEST_LEVEL = 0x7F, NOT_WAITED_FOR = 0x80 };
-static atomic_uchar operations[1 << OPERATION_BITS];
 
 static struct {
     int *count; /* the collector's own, while a scan has it set aside; else NULL */
@@ -58,33 +54,26 @@ static bool is_paused(void) {
 
 /* Needs the lock. */
 static void wait_for_pause_to_end(void) {
+    if (was_overrun) /* or each further operation would wait as long again */
+        return;
     struct timespec deadline = in_seconds(LONGEST_HOLD_SECONDS);
     while (is_paused() && pthread_cond_timedwait(&changed, &lock, &deadline) == 0)
         ;
+    while (is_paused() && reads_tensors)
+        pthread_cond_wait(&changed, &lock);
+    was_overrun |= paused;
 }
 
-static atomic_uchar *operation_of(const PyThreadState *thread) {
-    return &operations[hash_index((uintptr_t)thread, OPERATION_BITS)];
+bool pause_read_tensors(bool begins) {
+    pthread_mutex_lock(&lock);
+    bool reads = reads_tensors = begins && !was_overrun;
+    pthread_cond_broadcast(&changed);
+    pthread_mutex_unlock(&lock);
+    return reads;
 }
 
-static unsigned char level_of(const PyThreadState *thread) {
-    return (unsigned char)Py_MIN(thread->gilstate_counter, DEEPEST_LEVEL);
-}
-
-/* Call it after taking the GIL, which orders this with the start of each operation. */
-static void wait_for_operations(void) {
-    unsigned waited_ms = 0;
-    for (size_t i = 0; i < Py_ARRAY_LENGTH(operations); i++) {
-        unsigned char level = operations[i];
-        if (level == 0 || level & NOT_WAITED_FOR)
-            continue;
-        PyThreadState *thread = PyEval_SaveThread();
-        for (; operations[i] && waited_ms < OPERATION_WAIT_MS; waited_ms++)
-            nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL);
-        /* One that never ends, such as the loop of an autograd thread, delays only one pause. */
-        atomic_compare_exchange_strong(&operations[i], &level, level | NOT_WAITED_FOR);
-        PyEval_RestoreThread(thread);
-    }
+bool pause_is_in_operation(unsigned long thread) {
+    return thread != job.asker && thread != PyThread_get_thread_ident() && operations_has(thread);
 }
 
 static void restore_young_count(void) {
@@ -115,14 +104,13 @@ static void *run_job(void *unused) {
         return unused;
     this_thread.scanning = true;
     PyGILState_STATE gil = PyGILState_Ensure();
-    wait_for_operations();
     PyObject *callback = job.callback ? job.callback : Py_XNewRef(usual_callback);
     if (callback)
         call_unseen_by_gc(callback);
     Py_XDECREF(callback);
     PyGILState_Release(gil);
     pthread_mutex_lock(&lock);
-    paused = false;
+    paused = reads_tensors = false;
     pthread_cond_broadcast(&changed);
     pthread_mutex_unlock(&lock);
     return unused;
@@ -133,6 +121,8 @@ static bool begin_pause(struct job next) {
     if (paused || backward_passes > 0 || !Py_IsInitialized())
         return false;
     job = next;
+    job.asker = PyThread_get_thread_ident();
+    was_overrun = false;
     paused = true;
     sigset_t all, before;
     sigfillset(&all);
@@ -162,7 +152,7 @@ static void begin_requested_pause(void) {
     unsigned reasons = this_thread.reasons | (refused ? PAUSE_REFUSAL : 0);
     threads_with_reasons -= this_thread.reasons != 0;
     this_thread.reasons = 0;
-    if (!enabled || (reasons && begin_pause((struct job){NULL, reasons | probe_thread()})))
+    if (!enabled || (reasons && begin_pause((struct job){.argument = reasons | probe_thread()})))
         if (reasons & PAUSE_REFUSAL)
             refused = false;
 }
@@ -186,37 +176,29 @@ static void pause_point(void) {
         pause_if_called_for();
 }
 
-static __attribute__((noinline)) void hold_operation(const PyThreadState *thread) {
+static __attribute__((noinline)) void hold_operation(struct operation *operation) {
     if (this_thread.scanning)
         return;
     int saved_errno = errno;
     pthread_mutex_lock(&lock);
-    *operation_of(thread) = 0;
+    operation->is_held = true;
     wait_for_pause_to_end();
-    *operation_of(thread) = level_of(thread);
+    operation->is_held = false;
     pthread_mutex_unlock(&lock);
     errno = saved_errno;
 }
 
 PyThreadState *pause_operation_begins(void) {
-    PyThreadState *thread = PyThreadState_Get();
-    atomic_uchar *operation = operation_of(thread);
-    if (atomic_load_explicit(operation, memory_order_relaxed))
-        return PyEval_SaveThread();
-    atomic_store_explicit(operation, level_of(thread), memory_order_relaxed);
-    PyEval_SaveThread();
-    if (paused)
-        hold_operation(thread);
+    struct operation *operation = operations_begin(PyThreadState_Get());
+    PyThreadState *thread = PyEval_SaveThread();
+    if (operation && paused)
+        hold_operation(operation);
     return thread;
 }
 
 void pause_operation_ends(PyThreadState *thread) {
-    atomic_uchar *operation = operation_of(thread);
-    unsigned level = atomic_load_explicit(operation, memory_order_relaxed) & DEEPEST_LEVEL;
-    if (level == 0 || level_of(thread) <= level) {
-        atomic_store_explicit(operation, 0, memory_order_release);
+    if (operations_end(thread))
         pause_point();
-    }
     PyEval_RestoreThread(thread);
 }
 
@@ -243,7 +225,7 @@ bool pause_and_call(PyObject *callback, unsigned argument) {
            pthread_cond_timedwait(&changed, &lock, &deadline) == 0)
         ;
     wait_until_no_pause();
-    bool begun = begin_pause((struct job){callback, argument});
+    bool begun = begin_pause((struct job){.callback = callback, .argument = argument});
     wait_until_no_pause();
     pthread_mutex_unlock(&lock);
     PyEval_RestoreThread(thread);
@@ -255,11 +237,10 @@ bool pause_and_call(PyObject *callback, unsigned argument) {
 static void reset_in_child(void) {
     lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     changed = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
-    paused = enabled = false;
+    paused = enabled = reads_tensors = false;
     backward_passes = this_thread.backward_passes;
     restore_young_count();
-    for (size_t i = 0; i < Py_ARRAY_LENGTH(operations); i++)
-        atomic_init(&operations[i], 0);
+    operations_forget();
 }
 
 static __attribute__((constructor)) void watch_forks(void) {

@@ -26,11 +26,17 @@ void pause_set_callback(PyObject *callback, unsigned (*probe)(void));
  * taken up by whichever thread comes first once no backward pass runs. */
 void pause_request(enum pause_reason reason);
 
-/* These stand in for PyTorch's PyEval_SaveThread and PyEval_RestoreThread. A pause waits for the
- * operations under way and holds back new ones, as they may change what the scan reads. The end of
+/* These stand in for PyTorch's PyEval_SaveThread and PyEval_RestoreThread. A pause holds back
+ * new operations, as they may change what the scan reads. The end of
  * one is a pause point, unless it lies inside another, whose work may be half done. */
 PyThreadState *pause_operation_begins(void);
 void pause_operation_ends(PyThreadState *thread);
+
+/* These two are for the callback. It may read tensors only between pause_read_tensors(true) and
+ * (false), and only once no thread is in an operation that could change one. Held threads then wait
+ * without a limit, so it must take no lock meanwhile. False if one has already gone on. */
+bool pause_read_tensors(bool begins);
+bool pause_is_in_operation(unsigned long thread);
 
 /* These need the GIL, and may release it. */
 

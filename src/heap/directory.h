@@ -7,8 +7,8 @@
 
 #include "base/map.h"
 
-/* No two objects begin within the same 16 bytes, since none is smaller. */
-enum { SLOT_SPAN_BITS = 4, REGION_BITS = 13, RECENT_REGIONS = 1024 };
+/* Objects that can hold memory have 32 bytes or more, so no other begins in the same 32. */
+enum { SLOT_SPAN_BITS = 5, REGION_BITS = 13, RECENT_REGIONS = 1024 };
 
 struct directory {
     struct map regions; /* by the high bits of an address: its first slot */

@@ -1,10 +1,50 @@
 #include "heap/groups.h"
 
+#include "heap/expansion.h"
+#include "heap/items.h"
+
 enum {
     /* A lighter branch of plain objects is counted with its parent and given no name. */
     SHOWN_WEIGHT = 128 * 1024,
+    HEAVIEST = (1 << WEIGHT_BITS) - 1,
     DEEPEST_GROUP = 32,
 };
+
+/* An object with many referrers is that much likelier to be in a sample. Two are common enough
+ * without, as when a list and its slice have the same items. */
+static float sharers_of(const struct graph *graph, uint32_t id) {
+    enum { REFERENCES_OF_SCAN = 4 }; /* that the Python side may have to a tensor or node */
+    const struct node *node = &graph->nodes.at[id];
+    struct span from = graph_sources(graph, id);
+    Py_ssize_t count = from.end - from.next;
+    if (node->kind != NODE_BLOCK) {
+        bool is_listed = node->kind == NODE_TENSOR || node->kind == NODE_AUTOGRAD;
+        Py_ssize_t ours = is_listed ? REFERENCES_OF_SCAN : 0;
+        count = Py_MAX(count, Py_REFCNT((PyObject *)node->subject) - ours);
+    }
+    return count > 2 ? (float)count : 1;
+}
+
+/* Works out how many objects of the heap each node stands for. */
+static void scale(struct groups *groups) {
+    const struct paths *paths = groups->paths;
+    uint32_t container = NO_ID;
+    float weight = 1;
+    for (size_t i = 0; i < paths->order.count; i++) {
+        uint32_t id = paths->order.at[i], parent = paths_parent(paths, id);
+        float own = parent == NO_ID ? 1 : groups->nodes.at[parent].scale;
+        if (parent != NO_ID && paths->graph->nodes.at[id].is_sample) {
+            if (parent != container) /* siblings mostly come together */
+                weight = graph_sample_weight(paths->graph, container = parent);
+            own *= weight;
+        }
+        groups->nodes.at[id].scale = own > 1 ? Py_MAX(own / sharers_of(paths->graph, id), 1) : 1;
+    }
+}
+
+static double scaled(const struct groups *groups, uint32_t node, uint64_t amount) {
+    return (double)amount * groups->nodes.at[node].scale;
+}
 
 /* Sums host bytes up the tree. Any block, autograd node or array makes its path worth showing. */
 static void weigh(struct groups *groups) {
@@ -13,14 +53,14 @@ static void weigh(struct groups *groups) {
         uint32_t id = paths->order.at[i], parent = paths_parent(paths, id);
         const struct node *node = &paths->graph->nodes.at[id];
         struct membership *own = &groups->nodes.at[id];
-        own->weight =
-            Py_MIN(own->weight + (node->kind == NODE_BLOCK ? 0 : node->bytes), SHOWN_WEIGHT);
+        uint64_t bytes = node->kind == NODE_BLOCK ? 0 : (uint64_t)scaled(groups, id, node->bytes);
+        own->weight = Py_MIN(own->weight + bytes, HEAVIEST);
         own->has_block |= node->kind == NODE_BLOCK;
-        own->shown |= own->weight == SHOWN_WEIGHT || own->has_block ||
-                      node->kind == NODE_AUTOGRAD || node->kind == NODE_ARRAY;
+        own->shown |= (double)own->weight / own->scale >= SHOWN_WEIGHT || own->weight == HEAVIEST ||
+                      own->has_block || node->kind == NODE_AUTOGRAD || node->kind == NODE_ARRAY;
         if (parent != NO_ID) {
             struct membership *above = &groups->nodes.at[parent];
-            above->weight = Py_MIN(above->weight + own->weight, SHOWN_WEIGHT);
+            above->weight = Py_MIN(above->weight + own->weight, HEAVIEST);
             above->shown |= own->shown;
             above->has_block |= own->has_block;
             above->has_named_child |= own->shown && node->kind != NODE_BLOCK;
@@ -87,19 +127,6 @@ static uint32_t common_member(const struct groups *groups, uint32_t common, uint
     return common;
 }
 
-/* Only the built-in containers are asked, as `__len__` could be the user's code. */
-static uint64_t item_count(const struct node *node) {
-    PyObject *object = node->subject;
-    if (node->kind != NODE_PLAIN)
-        return 0;
-    if (PyDict_Check(object))
-        return (uint64_t)PyDict_GET_SIZE(object);
-    if (PyAnySet_Check(object))
-        return (uint64_t)PySet_GET_SIZE(object);
-    bool sized = PyList_Check(object) || PyTuple_Check(object) || label_is_deque(object);
-    return sized ? (uint64_t)Py_SIZE(object) : 0;
-}
-
 static bool enter_group(struct groups *groups, uint32_t parent_group, uint32_t id) {
     struct membership *own = &groups->nodes.at[id];
     const struct graph *graph = groups->paths->graph;
@@ -124,14 +151,19 @@ static bool enter_group(struct groups *groups, uint32_t parent_group, uint32_t i
     }
     struct group *group = &groups->all.at[own->group];
     group->common = common_member(groups, group->common, id);
-    group->members++;
-    group->items += item_count(node);
-    group->bytes_in_view += graph_view(graph, node);
+    group->members += own->scale;
+    group->items += scaled(groups, id, node->kind == NODE_PLAIN ? items_count(node->subject) : 0);
+    group->bytes_in_view += scaled(groups, id, graph_view(graph, node));
     return true;
 }
 
-static bool add_block(struct groups *groups, uint32_t group_id, const struct node *block) {
-    groups->all.at[group_id].block_bytes_below += block->bytes;
+static bool add_block(struct groups *groups, uint32_t group_id, uint32_t id) {
+    const struct node *block = &groups->paths->graph->nodes.at[id];
+    float scale = groups->nodes.at[id].scale;
+    if (group_id != NO_ID) {
+        groups->all.at[group_id].block_bytes_below += block->bytes;
+        groups->all.at[group_id].has_estimates |= scale > 1;
+    }
     uint32_t key[] = {group_id, block->detail, block->roles};
     uint32_t share = interner_add(&groups->share_ids, key, sizeof key);
     if (share == NO_ID || (share == groups->shares.count &&
@@ -141,6 +173,8 @@ static bool add_block(struct groups *groups, uint32_t group_id, const struct nod
         return false;
     groups->shares.at[share].bytes += block->bytes;
     groups->shares.at[share].blocks++;
+    if (scale > 1)
+        groups->shares.at[share].unseen_bytes += (double)block->bytes * (scale - 1);
     return true;
 }
 
@@ -167,10 +201,11 @@ static bool place_node(struct groups *groups, const struct starts *starts, uint3
         return false;
     }
     if (node->kind == NODE_BLOCK)
-        return add_block(groups, own->group, node);
+        return add_block(groups, own->group, id);
     struct group *group = &groups->all.at[own->group];
-    *(node->kind == NODE_ARRAY ? &group->array_bytes : &group->host_bytes) += node->bytes;
-    group->autograd_nodes += node->kind == NODE_AUTOGRAD;
+    *(node->kind == NODE_ARRAY ? &group->array_bytes : &group->host_bytes) +=
+        scaled(groups, id, node->bytes);
+    group->autograd_nodes += scaled(groups, id, node->kind == NODE_AUTOGRAD);
     if (own->has_named_child)
         labels_visit(graph, parent, id, label_child, &(struct labelling){groups, id});
     return true;
@@ -181,14 +216,22 @@ void groups_build(struct groups *groups, const struct paths *paths, const struct
     groups->paths = paths;
     if (!graph_check(graph, ARRAY_RESERVE(groups->nodes, graph->nodes.count)))
         return;
+    scale(groups);
     weigh(groups);
     for (size_t i = 0; i < paths->order.count; i++)
         if (!graph_check(graph, place_node(groups, starts, paths->order.at[i])))
             return;
-    for (size_t i = groups->all.count; i-- > 0;)
-        if (groups->all.at[i].parent != NO_ID)
-            groups->all.at[groups->all.at[i].parent].block_bytes_below +=
-                groups->all.at[i].block_bytes_below;
+    for (uint32_t id = 0; id < graph->nodes.count; id++)
+        if (graph->nodes.at[id].kind == NODE_BLOCK && !paths_reach(paths, id) &&
+            !graph_check(graph, add_block(groups, NO_ID, id)))
+            return;
+    for (size_t i = groups->all.count; i-- > 0;) {
+        const struct group *group = &groups->all.at[i];
+        if (group->parent != NO_ID) {
+            groups->all.at[group->parent].block_bytes_below += group->block_bytes_below;
+            groups->all.at[group->parent].has_estimates |= group->has_estimates;
+        }
+    }
 }
 
 void groups_release(struct groups *groups) {

@@ -1,9 +1,11 @@
 #include "heap/labels.h"
 
+#include "heap/items.h"
+
 #include <structmember.h>
 
-/* Up to these sizes, a dict or tuple is a record whose fields each have a meaning. */
-enum { LARGEST_RECORD_DICT = 48, LARGEST_RECORD_TUPLE = 8 };
+/* Up to this size, a tuple is a record whose fields each have a meaning. */
+enum { LARGEST_RECORD_TUPLE = 8 };
 
 struct naming {
     const struct graph *graph;
@@ -68,23 +70,24 @@ static struct label key_label(PyObject *key, bool attributes, bool many) {
     return (struct label){.kind = LABEL_INDEX, .index = index, .one_of_many = true};
 }
 
-static void offer_entries(const struct naming *naming, PyObject *dict, bool attributes) {
-    bool many = PyDict_GET_SIZE(dict) > LARGEST_RECORD_DICT;
-    PyObject *key, *value;
-    for (Py_ssize_t position = 0; PyDict_Next(dict, &position, &key, &value);) {
-        offer(naming, value, key_label(key, attributes, many));
-        offer(naming, key, unnamed(LABEL_KEY_ITSELF));
-    }
+struct item_naming {
+    const struct naming *naming;
+    bool attributes, many;
+};
+
+static void offer_item(PyObject *key, Py_ssize_t index, PyObject *value, void *context) {
+    const struct item_naming *items = context;
+    struct label indexed = {.kind = LABEL_INDEX, .index = index, .one_of_many = items->many};
+    offer(items->naming, value, key ? key_label(key, items->attributes, items->many) : indexed);
+    offer(items->naming, key, unnamed(LABEL_KEY_ITSELF));
 }
 
-static void offer_items(const struct naming *naming, PyObject *sequence) {
-    Py_ssize_t length = Py_SIZE(sequence);
-    bool list = PyList_Check(sequence);
-    for (Py_ssize_t i = 0; i < length; i++)
-        offer(naming, list ? PyList_GET_ITEM(sequence, i) : PyTuple_GET_ITEM(sequence, i),
-              (struct label){.kind = LABEL_INDEX,
-                             .index = i,
-                             .one_of_many = list || length > LARGEST_RECORD_TUPLE});
+static void offer_items(const struct naming *naming, const struct node *node, bool attributes) {
+    PyObject *object = node->subject;
+    size_t largest_record = PyDict_Check(object) ? LARGEST_RECORD_DICT : LARGEST_RECORD_TUPLE;
+    bool many = PyList_Check(object) || items_count(object) > largest_record;
+    items_visit(object, graph_stride(node), offer_item,
+                &(struct item_naming){naming, attributes, many});
 }
 
 static void offer_closure(const struct naming *naming, PyObject *function, PyObject *cells) {
@@ -165,20 +168,13 @@ void labels_visit(const struct graph *graph, uint32_t parent, uint32_t id, label
     if (PyTuple_Check(object) && parent != NO_ID)
         offer_function_part(&naming, &graph->nodes.at[parent], object);
     if (PyDict_Check(object))
-        offer_entries(&naming, object, is_namespace(graph, parent, id));
+        offer_items(&naming, node, is_namespace(graph, parent, id));
     offer_variable(NULL, cpython_visit_attributes(object, offer_variable, &naming), &naming);
     offer_members(&naming, object);
     if (PyList_Check(object) || PyTuple_Check(object))
-        offer_items(&naming, object);
+        offer_items(&naming, node, false);
     offer_unpublished_fields(&naming, object);
     offer_field(&naming, "__class__", (PyObject *)Py_TYPE(object));
-}
-
-bool label_is_deque(PyObject *object) {
-    for (PyTypeObject *type = Py_TYPE(object); type; type = type->tp_base)
-        if (strcmp(type->tp_name, "collections.deque") == 0)
-            return true;
-    return false;
 }
 
 static const char *type_name(const struct node *node) {
@@ -189,7 +185,7 @@ static const char *type_name(const struct node *node) {
 
 struct label label_by_default(const struct graph *graph, uint32_t node, uint32_t target) {
     PyObject *owner = graph->nodes.at[node].subject;
-    if (is_object(&graph->nodes.at[node]) && (PyAnySet_Check(owner) || label_is_deque(owner)))
+    if (is_object(&graph->nodes.at[node]) && (PyAnySet_Check(owner) || items_is_deque(owner)))
         return (struct label){.kind = LABEL_INDEX, .index = -1, .one_of_many = true};
     return spelled(LABEL_HIDDEN, type_name(&graph->nodes.at[target]));
 }

@@ -39,8 +39,6 @@ struct label label_by_default(const struct graph *graph, uint32_t node, uint32_t
 
 struct label label_of_start(const struct graph *graph, uint32_t node, enum anchor anchor);
 
-bool label_is_deque(PyObject *object);
-
 enum { LABEL_TEXT_SIZE = 200 };
 
 /* Folding turns what varies between siblings into `*`. Returns the length. */

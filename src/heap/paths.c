@@ -197,6 +197,11 @@ void paths_find_all(struct paths *paths, struct graph *graph, struct starts *sta
         add_start(graph, starts,
                   (struct start){graph->roots.at[i].node, graph->roots.at[i].cost, ANCHOR_ROOT});
     end_tier(paths, starts, 0);
+    /* Any left-over may hang from a reference that was not followed. */
+    if (!graph_is_whole(graph) || graph->is_cut_short) {
+        starts->tier_ends[1] = starts->tier_ends[2] = starts->all.count;
+        return;
+    }
     for (uint32_t node = 0; node < graph->nodes.count; node++)
         if (is_left_over(paths, node) && is_held_natively(graph, node))
             add_start(graph, starts, (struct start){node, 0, ANCHOR_NATIVE});

@@ -44,7 +44,8 @@ struct starts {
 
 typedef bool (*edge_filter)(uint32_t from, uint32_t to, const void *context);
 
-/* Reaches every node that is not the scan's own, and lists the starts that this took. */
+/* Reaches every node that is not the scan's own, and lists the starts that this took. In a graph
+ * of only part of the heap, the roots are the only starts. */
 void paths_find_all(struct paths *paths, struct graph *graph, struct starts *starts);
 
 /* Searches again from the same starts, along only the edges that pass the filter. The filter is

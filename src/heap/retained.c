@@ -10,7 +10,7 @@ void retention_prepare(struct retention *retention, struct groups *groups,
                                ARRAY_RESERVE(retention->blocks, graph->blocks.used) &&
                                ARRAY_RESERVE(found, graph->nodes.count)))
         for (uint32_t node = 0; node < graph->nodes.count; node++)
-            if (graph->nodes.at[node].kind == NODE_BLOCK) {
+            if (graph->nodes.at[node].kind == NODE_BLOCK && paths_reach(groups->paths, node)) {
                 retention->blocks.at[retention->blocks.count++] = found.at[found.count++] = node;
                 retention->leads_to_block.at[node] = true;
             }

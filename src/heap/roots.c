@@ -41,10 +41,13 @@ void roots_add_globals(struct graph *graph, PyObject *globals, PyObject *fallbac
     PyObject *name = text_global(globals, "__name__"), *file = text_global(globals, "__file__");
     bool main = name && PyUnicode_CompareWithASCIIString(name, "__main__") == 0;
     bool users = main || (file && is_users(file));
-    graph_add_root(graph, globals, NODE_GLOBALS,
-                   (struct root){.cost = users ? COST_USER_GLOBALS + !main : COST_LIBRARY_GLOBALS,
-                                 .name = name ? name : fallback_name,
-                                 .file = file});
+    struct root root = {.cost = users ? COST_USER_GLOBALS + !main : COST_LIBRARY_GLOBALS,
+                        .name = name ? name : fallback_name,
+                        .file = file};
+    if (users || graph_is_whole(graph))
+        graph_add_root(graph, globals, NODE_GLOBALS, root);
+    else
+        graph_add_root_later(graph, globals, root);
 }
 
 static size_t walk_whole_thread(struct graph *graph, PyThreadState *thread,

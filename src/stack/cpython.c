@@ -16,9 +16,6 @@
 #if SINCE_3(14)
 #include <internal/pycore_interpframe.h>
 #endif
-#if !SINCE_3(12)
-#include <internal/pycore_interp.h>
-#endif
 
 #if SINCE_3(11)
 
@@ -281,34 +278,57 @@ PyObject *cpython_visit_attributes(PyObject *object, named_visitor visit, void *
     return dict ? *dict : NULL;
 }
 
+/* The collector's lists. An object that is in one has these two words before it. */
+struct gc_link {
+    uintptr_t next, previous; /* their low bits are flags */
+};
+
+struct gc_generation_head {
+    struct gc_link list;
+    int threshold, count;
+};
+
+struct gc_lists {
+    struct gc_generation_head generations[3];
+#if !SINCE_3(14)
+    const void *youngest;
+#endif
+    struct gc_generation_head frozen;
+};
+
+static struct gc_link *next_in_list(const struct gc_link *link) {
+    return (struct gc_link *)(link->next & ~(uintptr_t)3);
+}
+
 /* A new object goes to the end of the young list, so its successor is that list's head. This way
  * in does not depend on the interpreter state's layout, which moves within a minor release. */
-int *cpython_young_count(void) {
-    struct young_generation {
-        uintptr_t next, previous;
-        int threshold, count;
-    };
+static struct gc_lists *find_gc_lists(void) {
     PyObject *newest = PyList_New(0);
     if (!newest) {
         PyErr_Clear();
         return NULL;
     }
-    uintptr_t successor = ((const uintptr_t *)newest)[-2] & ~(uintptr_t)3;
+    struct gc_lists *lists = (struct gc_lists *)next_in_list((struct gc_link *)newest - 1);
     Py_DECREF(newest);
-    return &((struct young_generation *)successor)->count;
+    return lists;
 }
 
-void cpython_visit_tracked(int (*visit)(PyObject *object, void *context), void *context) {
-#if SINCE_3(12)
-    PyUnstable_GC_VisitObjects(visit, context);
-#else
-    struct _gc_runtime_state *gc = &PyInterpreterState_Get()->gc;
-    for (int generation = 0; generation <= NUM_GENERATIONS; generation++) {
-        PyGC_Head *list = generation < NUM_GENERATIONS ? &gc->generations[generation].head
-                                                       : &gc->permanent_generation.head;
-        for (PyGC_Head *next = _PyGCHead_NEXT(list); next != list; next = _PyGCHead_NEXT(next))
-            if (Py_REFCNT((PyObject *)(next + 1)) > 0 && !visit((PyObject *)(next + 1), context))
-                return;
+int *cpython_young_count(void) {
+    struct gc_lists *lists = find_gc_lists();
+    return lists ? &lists->generations[0].count : NULL;
+}
+
+/* PyUnstable_GC_VisitObjects would write to each object, which unshares its page with forked
+ * workers, and in some releases it leaves out the frozen ones. */
+bool cpython_visit_tracked(bool (*visit)(PyObject *object, void *context), void *context) {
+    struct gc_lists *lists = find_gc_lists();
+    for (size_t i = 0; lists && i <= Py_ARRAY_LENGTH(lists->generations); i++) {
+        const struct gc_link *head = i < Py_ARRAY_LENGTH(lists->generations)
+                                         ? &lists->generations[i].list
+                                         : &lists->frozen.list;
+        for (struct gc_link *link = next_in_list(head); link != head; link = next_in_list(link))
+            if (Py_REFCNT((PyObject *)(link + 1)) > 0 && !visit((PyObject *)(link + 1), context))
+                return false;
     }
-#endif
+    return lists != NULL;
 }

@@ -49,5 +49,6 @@ PyObject *cpython_free_variable(PyCodeObject *code, Py_ssize_t index);
 /* The count of new objects that sets off the next collection, or NULL. */
 int *cpython_young_count(void);
 
-/* Every object that gc tracks, frozen ones too, while `visit` returns nonzero. */
-void cpython_visit_tracked(int (*visit)(PyObject *object, void *context), void *context);
+/* Every object that gc tracks, frozen ones too, while `visit` returns true. It writes to none of
+ * them. Returns whether it came to the end. */
+bool cpython_visit_tracked(bool (*visit)(PyObject *object, void *context), void *context);

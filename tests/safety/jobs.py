@@ -5,7 +5,7 @@ import contextlib
 import torch
 from torch import nn
 
-from tensorblame.live import attachment, scanner
+from tensorblame.live import attachment, models, scanner
 from tensorblame.live.recording import Recording
 
 
@@ -48,9 +48,9 @@ def during_scans(action):
 
 def leave_out_heap_walks():
     """The pauses remain. For programs that could not afford a walk in each."""
-    attachment.adopt_cpu_tensors = lambda: None
+    attachment.adopt_cpu_tensors = lambda _: True
     scanner.Scanner.scan = lambda *_: False
-    attachment.Attachment._inspect_models = lambda _: None
+    models.ModelWatch.inspect = lambda *_: None
 
 
 @contextlib.contextmanager

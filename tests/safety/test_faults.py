@@ -19,7 +19,8 @@ def test_a_mistaken_path_is_an_error_and_leaves_nothing_running(launch):
 @pytest.mark.parametrize(
     "broken",
     [
-        "core.find_instances",  # scans and the inspection of modules both need it
+        "core.list_instances",
+        "core.reach_instances",
         "core.walk_heap",
         "core.files_since",
         "tensorblame.live.schedule.Schedule.is_due",

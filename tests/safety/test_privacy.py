@@ -163,20 +163,20 @@ def test_quoted_source_has_no_secret_and_can_be_left_out(launch_recorded, tmp_pa
 
 def test_an_errors_message_keeps_only_its_figures(launch_recorded, tmp_path):
     program = """
-        from tensorblame.live import attachment
+        from tensorblame.live import models
 
         url = os.environ["URL"]
         def fail(*_):
             raise ValueError(f"no reply from {url}")
 
-        attachment.Attachment._inspect_models = lambda self, *_: self._try("a test", fail)
+        models.ModelWatch._inspect = fail
         trainer()()
         raise RuntimeError(f"out of memory: 512 bytes for {url}, Bearer FAKEBEARER")
     """
     done = launch_recorded(program, flags=FILES, status=1, URL="s3://me:FAKEPASSWORD@bucket/x")
     done.stderr = re.sub(r"(?m)^(RuntimeError: |    raise ).*", "", done.stderr)  # Python's own
     assert_in_no_output(outputs_of(done, tmp_path), "FAKEPASSWORD", "FAKEBEARER")
-    assert "gave up a test: ValueError(no ... from ...) at job.py:" in done.stderr
+    assert "gave up inspecting modules: ValueError(no ... from ...) at job.py:" in done.stderr
     assert "the error: out of memory: 512 bytes for ..." in done.stderr
 
 

@@ -148,10 +148,13 @@ def test_a_scan_waits_for_operations_and_holds_back_new_ones(launch):
             while not done.is_set():
                 counter.add_(1)
 
+        from tensorblame.live.torch_api.operations import tensors_at_rest
+
         def look():
-            before = values[-1]
-            time.sleep(0.2)
-            is_still.append(bool(values[0] == values[-1] == before))
+            with tensors_at_rest(5):
+                before = values[-1]
+                time.sleep(0.2)
+                is_still.append(bool(values[0] == values[-1] == before))
 
         counter, done, is_still = torch.zeros(1 << 22), threading.Event(), []
         values = counter.numpy()
@@ -176,7 +179,7 @@ def test_the_first_scan_waits_for_a_backward_pass_that_began_before_the_hooks(la
 
         weight, has_begun, order = torch.ones(1, requires_grad=True), threading.Event(), []
         weight.register_hook(linger)
-        tensorblame.live.attachment.adopt_cpu_tensors = lambda: order.append("scan")
+        tensorblame.live.attachment.adopt_cpu_tensors = lambda _: order.append("scan")
         threading.Thread(target=weight.sum().backward).start()
         has_begun.wait()
         with recording():
@@ -250,7 +253,7 @@ def test_the_program_can_end_during_a_daemon_threads_scan(launch):
                 write(1, b"ended")
 
         is_scanning, sys.late = threading.Event(), Late()
-        heap.take_census = lambda: (is_scanning.set(), time.sleep(1000))
+        heap.take_census = lambda _: (is_scanning.set(), time.sleep(1000))
         threading.Thread(target=tensorblame.holders, daemon=True).start()
         is_scanning.wait()
     """

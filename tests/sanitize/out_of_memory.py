@@ -34,7 +34,7 @@ def scan():
 
 
 def walk(*inputs):
-    assert core.walk_heap(*inputs)[2]
+    assert core.walk_heap((2, 10**7, 10**6), *inputs)[2]
 
 
 def record():

@@ -32,7 +32,7 @@ from test_holders import HOLDERS, SIZE
 library = ctypes.CDLL(core.__file__)
 
 # A scan takes seconds here. Pauses come as usual, but only the first at a step scans.
-Schedule.is_due = lambda schedule, now: schedule._last is None and schedule._scans == 0
+Schedule.is_due = lambda schedule, now, **_: schedule._last is None and schedule._scans == 0
 
 
 def calls_in(trace):

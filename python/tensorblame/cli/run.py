@@ -31,7 +31,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--full",
         action="store_true",
-        help="keep every event with no size cap, and time every kernel",
+        help="keep every event with no size cap, time every kernel and scan the whole heap",
     )
     parser.add_argument("--no-kernels", action="store_true", help="do not record kernel launches")
     parser.add_argument("-m", dest="is_module", action="store_true", help="run a module")

@@ -55,8 +55,8 @@ def share_out(evidence: Evidence, sites: Mapping[int, Growth], start: int) -> li
         return [Blame(None, dict.fromkeys(sites, 1.0))]
     gains = _held(view, sites)
     gains.subtract(_held(earlier, sites))
-    unheld = Counter(dict(view.scan.unheld))
-    unheld.subtract(dict(earlier.scan.unheld) if earlier else {})
+    unheld = view.scan.without_holder()
+    unheld.subtract(earlier.scan.without_holder() if earlier else {})
 
     gain_by_path: Counter[Key] = Counter()
     for (key, _), gain in gains.items():

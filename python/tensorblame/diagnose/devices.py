@@ -72,7 +72,8 @@ def _context_bytes(usage: DeviceUsage) -> int | None:
 
 def _accounts_at_end(trace: Trace, name: str, usage: DeviceUsage) -> Accounts:
     unheld = own = None
-    if trace.scans:
+    missed = trace.scans[-1].missed if trace.scans else []
+    if trace.scans and all(trace.sites[site].space.device != name for site, _ in missed):
         amounts = {s: n for s, n in trace.scans[-1].unheld if trace.sites[s].space.device == name}
         workspaces = workspace_bytes(trace)
         unheld, own = sum(amounts.values()), sum(workspaces.get(site, 0) for site in amounts)

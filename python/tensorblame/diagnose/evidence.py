@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 from tensorblame.diagnose.advice import UNKNOWN, advise
@@ -19,10 +20,25 @@ _UNSEEN_HOLDER = (
     "Look at what keeps the results of the allocating line. A snapshot cannot show it: run the "
     "job with `tensorblame run SCRIPT` to get the holder and its fix."
 )
+_MISSED_HOLDER = (
+    "The scans could not cover the whole heap, and the holder was not in the part that they saw. "
+    "Look at what keeps the results of the allocating line, or run it with --full."
+)
+_LATE_HOLDER = (
+    "No scan saw this memory while it was held, so its holder is unknown. Look at what keeps the "
+    "results of the allocating line, or call tensorblame.holders() while it grows."
+)
 _LIBRARYS_FIX = (
     "{} is what a library's {}() collects as it runs. Look for an option of that library that "
     "reduces each result or moves it elsewhere, or give it less data in one call."
 )
+
+
+def _lasting_rise(by_step: Mapping[int, int]) -> float:
+    """The least rise a step over the last three readings."""
+    latest = list(by_step.items())[-3:]
+    rates = [(b - a) / (later - step) for (step, a), (later, b) in pairwise(latest)]
+    return max(min(rates), 0) if len(rates) > 1 else 0
 
 
 @dataclass(frozen=True)
@@ -66,11 +82,25 @@ class Evidence:
         trace = self.trace
         if device not in trace.info.capacities or per_step <= 0:
             return None
-        used = max(
-            trace.peak_bytes(tensor_space(device)),
-            max(sample.host_bytes for sample in trace.samples) if device == "cpu" else 0,
-        )
+        used = trace.peak_bytes(tensor_space(device))
+        if device == "cpu":
+            others, others_per_step = self._others_on_host(per_step)
+            used = max(used, *(sample.host_bytes for sample in trace.samples)) + others
+            per_step += others_per_step
         return max(int((trace.info.capacities[device] - used) / per_step), 0)
+
+    def _others_on_host(self, per_step: float) -> tuple[int, float]:
+        """What else counts against the host's limit, and how much of its rise a step will go on.
+
+        That is no more than the workers gain, and the other ranks if they leak as this one does.
+        """
+        trace, limit = self.trace, self.trace.info.capacities["cpu"]
+        usages = {scan.step: scan.host for scan in trace.scans if scan.moment == "step"}
+        others = {step: usage.others(limit) or 0 for step, usage in usages.items()}
+        workers = {step: sum(usage.workers.values()) for step, usage in usages.items()}
+        most = _lasting_rise(workers) + per_step * ((trace.info.world_size or 1) - 1)
+        rate, last = min(_lasting_rise(others), most), max(others, default=0)
+        return round(others.get(last, 0) + rate * (trace.steps - last)), rate
 
     def belongs_to_library(self, holding: Holding) -> bool:
         """Whether only a running library function holds it, and the user stores nothing there."""
@@ -80,6 +110,18 @@ class Evidence:
         if holding not in self._is_stored_into:  # asked for each site, and it reads all the source
             self._is_stored_into[holding] = self.code.store_into(holding, set()) is not None
         return not self._is_stored_into[holding]
+
+    def _fix_without_holder(self, sites: Mapping[int, int]) -> str:
+        """C++ is suspected only if a scan has seen that no Python object has the memory."""
+        if self.trace.is_snapshot:
+            return _UNSEEN_HOLDER
+        scans = self.trace.scans
+        if any(site in sites for scan in scans[-1:] for site, _ in scan.missed):
+            return _MISSED_HOLDER
+        if any(site in sites for scan in scans for site, _ in scan.unheld):
+            return UNKNOWN.fix
+        was_missed = any(site in sites for scan in scans for site, _ in scan.missed)
+        return _MISSED_HOLDER if was_missed else _LATE_HOLDER
 
     def claim(
         self,
@@ -96,7 +138,6 @@ class Evidence:
         cause: object = None,
     ) -> Claim:
         """The kind, the fix and the cause come from the holding, unless they are given."""
-        unknown_fix = _UNSEEN_HOLDER if self.trace.is_snapshot else UNKNOWN.fix
         finding = Finding(
             kind=kind or UNKNOWN.kind,
             severity=severity,
@@ -106,7 +147,7 @@ class Evidence:
             steps_left=self.steps_left(device, per_step or 0) if severity == "problem" else None,
             summary=summary,
             allocated_at=allocations(self.trace, sites),
-            fix=fix or unknown_fix,
+            fix=fix or (UNKNOWN.fix if holding else self._fix_without_holder(sites)),
         )
         if holding is None:
             return Claim(finding, cause)

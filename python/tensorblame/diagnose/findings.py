@@ -140,6 +140,7 @@ class Host:
     autograd_nodes: int  # a count
     malloc_free: int | None
     workers: int
+    others: int | None  # all else that counts against the limit, the workers too
 
 
 @dataclass(frozen=True)

@@ -112,18 +112,19 @@ def _held_claims(
         yield claim.amended(freed_bytes=None)
 
 
-def _native_claim(evidence: Evidence, rate: float, total: int) -> Claim:
+def _native_claim(evidence: Evidence, rate: float, total: int, *, is_partial: bool) -> Claim:
+    seen = " in the part of the heap that was scanned" if is_partial else ""
     fix = (
-        "malloc has handed this out, but no tensor or Python object accounts for it. If input "
-        "shapes keep changing, the CPU kernel cache is the usual cause: pad to a few shapes, or "
-        "lower ONEDNN_PRIMITIVE_CACHE_CAPACITY and LRU_CACHE_CAPACITY. Otherwise memray can show "
-        "the native stack."
+        f"malloc has handed this out, but no tensor or Python object{seen} accounts for it. "
+        "If input shapes keep changing, the CPU kernel cache is the usual cause: pad to a few "
+        "shapes, or lower ONEDNN_PRIMITIVE_CACHE_CAPACITY and LRU_CACHE_CAPACITY. Otherwise "
+        "memray can show the native stack."
     )
     return evidence.claim(
         None,
         severity="problem",
         device="cpu",
-        summary=_summary("native code", rate, total),
+        summary=_summary("malloc's heap" if is_partial else "native code", rate, total),
         size=total,
         per_step=rate,
         sites={},
@@ -192,9 +193,21 @@ def _claims(evidence: Evidence, stretch: Stretch) -> Iterator[Claim]:
     total = min(round(rate * timeline.steps[last]), trend.gained * 2)
     if rate >= max(_SLOWEST_UNHELD, trend.per_step / 3) and total >= _SMALLEST_UNHELD:
         if heap_rate >= free_rate:
-            yield _native_claim(evidence, rate, total)
+            yield _native_claim(evidence, rate, total, is_partial=scans[-1].is_partial)
         elif claim := _fragmentation_claim(evidence, views, rate, total):
             yield claim
+
+
+def unscanned_growth(evidence: Evidence) -> int:
+    """Bytes by which the process has grown besides tensors, where the scans were too few or too
+    small to say whether that is harmless."""
+    timeline, most = evidence.timeline, 0
+    for stretch in timeline.main_stretches() if evidence.trace.scans else ():
+        trend, views = _resident_trend(evidence, stretch), views_in_steps(evidence, stretch.end)
+        if trend and (len(views) < SCANS_COMPARED or views[-1].scan.unexplained_growth):
+            tensors = timeline.total(Space(Pool.CPU_TENSORS, "cpu"))
+            most = max(most, trend.gained - max(tensors[stretch.end - 1] - tensors[trend.start], 0))
+    return most if most >= _SETTLING else 0
 
 
 def host_growth(evidence: Evidence) -> Iterator[Claim]:

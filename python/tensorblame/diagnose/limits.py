@@ -4,10 +4,13 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
+from tensorblame.diagnose.devices import partial_gpu_times
 from tensorblame.diagnose.evidence import Evidence
 from tensorblame.diagnose.findings import Finding
 from tensorblame.diagnose.gravity import is_leak
+from tensorblame.diagnose.host_growth import unscanned_growth
 from tensorblame.diagnose.lines import allocations, file_and_line
+from tensorblame.diagnose.scan_growth import SCANS_COMPARED
 from tensorblame.diagnose.series import Series
 from tensorblame.diagnose.stack_roles import StackRoles
 from tensorblame.diagnose.trend import FEWEST_RISES
@@ -78,6 +81,11 @@ def doubts(evidence: Evidence, findings: Sequence[Finding]) -> Iterator[str]:
         yield "The heap was never scanned, so only tensors could be seen to grow."
     elif not any(map(is_leak, findings)):
         yield from _young_growth(evidence)
+        if unscanned := unscanned_growth(evidence):
+            yield (
+                f"Host memory has risen by {size(unscanned)} besides tensors, and the scans saw "
+                "too little to tell why."
+            )
 
 
 def _snapshot_limits(trace: Trace) -> Iterator[str]:
@@ -94,7 +102,25 @@ def _snapshot_limits(trace: Trace) -> Iterator[str]:
         )
 
 
+def _partial_scan(trace: Trace) -> Iterator[str]:
+    """Of the scans that a finding rests on. A large heap alone is no news."""
+    for scan in reversed(trace.scans[-SCANS_COMPARED:]):
+        gaps, missed = [], sum(amount for _, amount in scan.missed)
+        if scan.estimated_bytes >= MIB:
+            gaps.append("took a sample of each large container, so their sizes are estimates")
+        if scan.is_cut_short:
+            gaps.append("left out the objects that lie deepest")
+        if missed >= MIB:
+            gaps.append(f"found no holder for {size(missed)} of tensors")
+        if gaps or scan.was_short_of_memory:
+            cause = "Memory was short" if scan.was_short_of_memory else "The heap is large"
+            gaps.append("did not look for garbage or for what only C code holds")
+            yield f"{cause}, so a scan covered part of it. It {'; '.join(gaps)}."
+            return
+
+
 def standing_limits(trace: Trace) -> list[str]:
     """Those that hold whatever was found."""
     of_snapshot = _snapshot_limits(trace) if trace.is_snapshot else ()
-    return [*trace.damage, *of_snapshot, *trace.info.limits]
+    partial = [*_partial_scan(trace), *partial_gpu_times(trace)]
+    return [*trace.damage, *of_snapshot, *trace.info.limits, *partial]

@@ -25,6 +25,7 @@ def host(trace: Trace) -> Host | None:
         autograd_nodes=sum(group.autograd_nodes for group in scan.groups),
         malloc_free=scan.host.malloc_free and max(scan.host.malloc_free, 0),
         workers=sum(scan.host.workers.values()),
+        others=scan.host.others(trace.info.capacities["cpu"]),
     )
 
 

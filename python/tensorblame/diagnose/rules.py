@@ -22,6 +22,7 @@ from tensorblame.diagnose.stray_tensors import stray_tensors
 from tensorblame.diagnose.tensor_growth import tensor_growth
 from tensorblame.diagnose.worker_growth import worker_growth
 from tensorblame.trace.model import Trace
+from tensorblame.trace.redact.messages import describe_fault
 
 _Part = TypeVar("_Part")
 _Rule = Callable[[Evidence], Iterable[Claim]]
@@ -77,7 +78,7 @@ def diagnose(trace: Trace) -> Diagnosis:
         try:
             return work()
         except Exception as error:  # one broken part must not cost the user the whole report
-            faults.append(f"{name} failed, so this report is incomplete: {error!r}")
+            faults.append(f"{name} failed, so this report is incomplete: {describe_fault(error)}")
             return otherwise
 
     def apply(rule: _Rule) -> None:

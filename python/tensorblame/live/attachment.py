@@ -1,14 +1,15 @@
 """The part of a recording that needs torch. Importing this module imports torch."""
 
+import contextlib
 from collections.abc import Callable
 
 from tensorblame.extension import core
 from tensorblame.live import host
+from tensorblame.live.budget import IN_STEP
 from tensorblame.live.checkup_driver import driver_problems
 from tensorblame.live.cuda import CudaWatch
 from tensorblame.live.driver_detail import DriverDetail
 from tensorblame.live.heap import adopt_cpu_tensors
-from tensorblame.live.hidden import Census, take_census
 from tensorblame.live.journal import Journal
 from tensorblame.live.models import ModelWatch
 from tensorblame.live.pause import Reason
@@ -17,30 +18,37 @@ from tensorblame.live.schedule import NEVER
 from tensorblame.live.support import torch_version
 from tensorblame.live.torch_api import gpu as torch_gpu
 from tensorblame.live.torch_api import hooks as torch_hooks
+from tensorblame.live.torch_api.operations import BusyError
 from tensorblame.trace.notes import Failure
+from tensorblame.trace.redact.messages import redact_message
 from tensorblame.trace.scan import Moment
 
 
 class Attachment:
     def __init__(
-        self, journal: Journal, *, has_earlier_tensors: bool, detail: DriverDetail
+        self,
+        journal: Journal,
+        *,
+        has_earlier_tensors: bool,
+        is_thorough: bool,
+        detail: DriverDetail,
     ) -> None:
         torch_hooks.install_hooks()
         self._journal = journal
-        self._scanner = Scanner(self._inspect_models)
-        self._models = ModelWatch(journal.info)
+        self._models = ModelWatch(journal)
+        self._scanner = Scanner(journal, self._models, is_thorough=is_thorough)
         self._failed: set[str] = set()
         journal.info.torch = torch_version()
         journal.info.capacities["cpu"] = host.memory_limit()
         if has_earlier_tensors:
-            core.call_paused(lambda _: self._scan(adopt_cpu_tensors))
+            core.call_paused(lambda _: self._scan(self._adopt))
         self._cuda = CudaWatch(journal, detail)
         core.on_pause(self._on_pause)
         self._stop_counting = torch_hooks.count_optimizer_steps()
 
     def scan_now(self, moment: Moment, ending: BaseException | None = None) -> None:
         def scan(reasons: int) -> None:
-            self._scan(lambda: self._scanner.scan(moment, Reason(reasons), ending))
+            self._scan(lambda: self._scanner.scan_for_report(moment, Reason(reasons), ending))
             self._look_around(after_refusal=False)
 
         if not core.call_paused(scan):
@@ -50,7 +58,7 @@ class Attachment:
     def note_failure(self, message: str) -> None:
         info = self._journal.info
         failure = info.failure = Failure(
-            message, [], host.available_bytes(), host.limited_address_space()
+            redact_message(message), [], host.available_bytes(), host.limited_address_space()
         )
         if not torch_gpu.cuda_is_initialised():
             return
@@ -71,8 +79,15 @@ class Attachment:
         if "scanning the heap" in self._failed:
             core.watch(*NEVER)
 
-    def _inspect_models(self, census: Census | None = None) -> None:
-        self._try("inspecting modules", lambda: self._models.inspect(census or take_census()))
+    def _adopt(self) -> None:
+        with contextlib.suppress(BusyError):
+            if adopt_cpu_tensors(self._scanner.budget(IN_STEP)):
+                return
+        self._journal.limit(
+            "earlier tensors",
+            "Not all CPU tensors from before the recording could be listed, so the CPU's totals "
+            "may be too low. Start recording earlier to count them.",
+        )
 
     def _look_around(self, *, after_refusal: bool) -> None:
         self._try("reading source files", self._journal.add_users_modules)
@@ -88,7 +103,7 @@ class Attachment:
         elif Reason.STEP in reasons:
             self._scan(lambda: self._on_step(reasons))
         else:
-            self._inspect_models()
+            self._models.inspect()
             self._journal.save()
 
     def _on_refusal(self, reasons: Reason) -> None:

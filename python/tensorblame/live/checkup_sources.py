@@ -19,7 +19,7 @@ def record(device: str) -> Trace:
         workload.keep_tensor(device)
     finally:
         trace = recording.stop()
-        workload.kept.clear()
+        workload.tensor_for_the_doctor.clear()
     return trace
 
 
@@ -75,8 +75,10 @@ def _check_stacks(trace: Trace) -> Check:
 
 def _check_scan(trace: Trace) -> Check:
     sites = _block_sites(trace, "cpu")
-    for group in trace.scans[-1].groups if trace.scans else ():
-        if workload.HOLDER in group.hop.text and any(s.site in sites for s in group.shares):
+    groups = trace.scans[-1].groups if trace.scans else []
+    for group in groups:
+        is_its_item = groups[group.parent].hop.text == workload.HOLDER
+        if is_its_item and any(share.site in sites for share in group.shares):
             return Check("heap scan", "ok", "found the object that holds it")
     return _failure("heap scan", "The tensor's holder was not found.", _TRY_OTHER_TORCH, trace)
 

@@ -1,14 +1,16 @@
 """Lists what gc cannot see: the blocks behind tensors, and references that C++ holds."""
 
 import contextlib
-import gc
+from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
 from tensorblame.extension import core
+from tensorblame.live.budget import PER_READ, Budget
+from tensorblame.live.census import Instances
 from tensorblame.live.torch_api import autograd as torch_autograd
 from tensorblame.live.torch_api import tensors as torch_tensors
 from tensorblame.trace.scan import GRADIENT, PARAMETER, stand_in_site
@@ -26,6 +28,8 @@ class Hidden:
     detours: list[object] = field(default_factory=list)
     links: list[object] = field(default_factory=list)
     blocks: list[object] = field(default_factory=list)
+    cost: int = 0  # of reading them
+    is_complete: bool = True
 
 
 def attributes_of(item: object) -> dict[str, Any]:
@@ -40,29 +44,6 @@ def type_name(kind: type) -> str:
 _BATCH = 512  # few enough to stay in the cache, and to cost little if one of them refuses
 
 
-class Census(NamedTuple):
-    """The objects that a pause looks at, from one pass over the heap."""
-
-    tensors: list[object]
-    storages: list[object]
-    custom_nodes: list[object]
-    checkpoints: list[object]
-    optimizers: list[object]
-    modules: list[object]
-
-
-def take_census() -> Census:
-    types = (
-        torch_tensors.TENSOR,
-        torch_tensors.STORAGE,
-        torch_autograd.CUSTOM_NODE,
-        torch_autograd.CHECKPOINT_FRAME,
-        torch.optim.Optimizer,
-        torch.nn.Module,
-    )
-    return Census(*core.find_instances(types, gc.get_freeze_count() > 0))
-
-
 def _types_of(items: list[object]) -> Iterable[type]:
     """Each once. A set would ask their metaclasses for a hash."""
     types = list(map(type, items))
@@ -73,7 +54,7 @@ class _Collector:
     def __init__(self, with_sites: bool) -> None:
         self._with_sites = with_sites
         self.hidden = Hidden()
-        self.pending: list[object] = []
+        self.pending: deque[object] = deque()
         self._seen: set[int] = set()  # safe, as `hidden` keeps all of them alive
 
     def add(self, item: object) -> None:
@@ -90,6 +71,7 @@ class _Collector:
                 plain, others = torch_tensors.split_off_plain(tensors)
                 amounts = torch_tensors.addresses_and_bytes_in_view(plain)
                 self.hidden.tensors += plain
+                self.hidden.cost += len(plain) * PER_READ
                 tensors = others + core.list_blocks(plain, *amounts, self.hidden.blocks)
         for tensor in tensors:
             self.add(tensor)
@@ -145,24 +127,23 @@ def unrecorded_block(storage: object) -> tuple[int, int]:
     )
 
 
-def collect_hidden(census: Census, *, with_sites: bool) -> Hidden:
-    """Empties the census, which the walk would otherwise take for a holder."""
+def collect_hidden(found: Instances, budget: Budget, *, with_sites: bool) -> Hidden:
+    """Needs the tensors at rest. What lies deepest in a graph is left out past the budget."""
     collector = _Collector(with_sites)
+    hidden = collector.hidden
+    tensors = found.tensors[: budget.reading // PER_READ]
     with torch_tensors.plain_dispatch():
-        for start in range(0, len(census.tensors), _BATCH):
-            collector.add_tensors(census.tensors[start : start + _BATCH])
-        for item in (
-            *census.storages,
-            *census.custom_nodes,
-            *census.checkpoints,
-            *census.optimizers,
-        ):
+        for item in (*found.optimizers, *found.checkpoints, *found.custom_nodes):
             collector.add(item)
-        for objects in census:
-            objects.clear()
-        while collector.pending:
+        for start in range(0, len(tensors), _BATCH):
+            collector.add_tensors(tensors[start : start + _BATCH])
+        for item in found.storages:
+            collector.add(item)
+        while collector.pending and hidden.cost < budget.reading:
+            hidden.cost += budget.per_linked
             try:
-                collector.expand(collector.pending.pop())
+                collector.expand(collector.pending.popleft())
             except RuntimeError:  # an exotic tensor refused a getter; its memory stays unexplained
                 continue
-    return collector.hidden
+    hidden.is_complete = not collector.pending and len(tensors) == len(found.tensors)
+    return hidden

@@ -3,38 +3,69 @@
 import contextlib
 import os
 import resource
+from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 
-_CGROUP_LIMIT_FILES = {"": ("", "memory.max"), "memory": ("memory", "memory.limit_in_bytes")}
+from tensorblame.units import MIB
+
+_MEMBERSHIP, _HIERARCHY = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+_MOST_WORKER_BYTES = 8192 * MIB  # the kernel takes about 10 ms a GiB to tell what is shared
 
 
-def _cgroup_limits(membership: Path, hierarchy: Path) -> list[int]:
-    """A job's limit is often set on a group above its own."""
-    limits = []
-    for line in membership.read_text().splitlines():
-        _, controllers, group = line.split(":", 2)
-        for controller in _CGROUP_LIMIT_FILES.keys() & controllers.split(","):
-            mount, name = _CGROUP_LIMIT_FILES[controller]
-            own = Path(group.lstrip("/"))
-            for folder in (own, *own.parents):
-                with contextlib.suppress(OSError, ValueError):  # no such file, or "max"
-                    limits.append(int((hierarchy / mount / folder / name).read_text()))
-    return limits
+class _CgroupFiles(NamedTuple):
+    mount: str
+    limit: str
+    usage: str
+    page_cache: tuple[str, ...]  # lines of memory.stat; shared memory is not among them
 
 
-def memory_limit(
-    membership: Path = Path("/proc/self/cgroup"), hierarchy: Path = Path("/sys/fs/cgroup")
-) -> int:
-    limits = [psutil.virtual_memory().total]
+_CGROUP_FILES = {
+    "": _CgroupFiles("", "memory.max", "memory.current", ("active_file", "inactive_file")),
+    "memory": _CgroupFiles(
+        "memory",
+        "memory.limit_in_bytes",
+        "memory.usage_in_bytes",
+        ("total_active_file", "total_inactive_file"),
+    ),
+}
+
+
+def _limited_cgroups(membership: Path, hierarchy: Path) -> Iterator[tuple[int, Path, _CgroupFiles]]:
+    """Each with its limit. A job's limit is often set on a group above its own."""
     with contextlib.suppress(OSError, ValueError):
-        limits += _cgroup_limits(membership, hierarchy)
-    return int(min(limits))
+        for line in membership.read_text().splitlines():
+            _, controllers, group = line.split(":", 2)
+            for controller in _CGROUP_FILES.keys() & controllers.split(","):
+                files, own = _CGROUP_FILES[controller], Path(group.lstrip("/"))
+                for folder in (hierarchy / files.mount / part for part in (own, *own.parents)):
+                    with contextlib.suppress(OSError, ValueError):  # no such file, or "max"
+                        yield int((folder / files.limit).read_text()), folder, files
 
 
-def available_bytes() -> int:
-    return int(psutil.virtual_memory().available)
+def memory_limit(membership: Path = _MEMBERSHIP, hierarchy: Path = _HIERARCHY) -> int:
+    limits = (limit for limit, _, _ in _limited_cgroups(membership, hierarchy))
+    return min([psutil.virtual_memory().total, *limits])
+
+
+def available_bytes(membership: Path = _MEMBERSHIP, hierarchy: Path = _HIERARCHY) -> int:
+    """What the machine and the job's cgroups can all still give. Other ranks, workers and shared
+    memory count against that, and files that are merely cached do not."""
+    available = psutil.virtual_memory().available
+    for limit, folder, files in _limited_cgroups(membership, hierarchy):
+        used = resident_bytes()
+        with contextlib.suppress(OSError, ValueError):
+            lines = map(str.split, (folder / "memory.stat").read_text().splitlines())
+            cached = sum(int(amount) for name, amount in lines if name in files.page_cache)
+            used = int((folder / files.usage).read_text()) - cached
+        available = min(available, limit - used)
+    return max(available, 0)
+
+
+def resident_bytes() -> int:
+    return psutil.Process().memory_info().rss
 
 
 def limited_address_space() -> tuple[int, int] | None:
@@ -48,14 +79,26 @@ def _is_another_rank(child: psutil.Process) -> bool:
     return child.environ().get("LOCAL_RANK") not in (None, os.environ.get("LOCAL_RANK"))
 
 
-def read_workers() -> tuple[dict[str, int], bool]:
-    """What each process below this one does not share, by process id, and whether any is a fork
-    of this one. Under a fork server, Python 3.14's default, workers are grandchildren."""
-    usage, has_forks, own = {}, False, psutil.Process()
+class Workers(NamedTuple):
+    private_bytes: dict[str, int]  # by process id
+    has_forks: bool  # of this process
+    left_out: int  # a count
+
+
+def read_workers() -> Workers:
+    """What each process below this one does not share. Of many large ones, the oldest are read.
+    Under a fork server, Python 3.14's default, workers are grandchildren."""
+    usage, has_forks, left_out, own = {}, False, 0, psutil.Process()
+    unread_bytes = _MOST_WORKER_BYTES
     with contextlib.suppress(psutil.Error, OSError):
-        for child in own.children(recursive=True):
+        for child in sorted(own.children(recursive=True), key=lambda child: child.pid):
             with contextlib.suppress(psutil.Error, OSError):
-                if not _is_another_rank(child):
-                    usage[str(child.pid)] = child.memory_full_info().uss
-                    has_forks |= child.cmdline() == own.cmdline()
-    return usage, has_forks
+                if _is_another_rank(child):
+                    continue
+                if unread_bytes <= 0:
+                    left_out += 1
+                    continue
+                memory = child.memory_full_info()
+                usage[str(child.pid)], unread_bytes = memory.uss, unread_bytes - memory.rss
+                has_forks |= child.cmdline() == own.cmdline()
+    return Workers(usage, has_forks, left_out)

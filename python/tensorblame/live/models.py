@@ -1,10 +1,17 @@
 """Keeps the trace's knowledge of the program's models current. It runs inside a pause."""
 
+import contextlib
+
 from tensorblame.errors import say
-from tensorblame.live.hidden import Census, type_name
-from tensorblame.live.module_tree import live_trees, paths_by_number
+from tensorblame.live.census import Instances, nearest_instances
+from tensorblame.live.hidden import type_name
+from tensorblame.live.journal import Journal
+from tensorblame.live.module_tree import has_run_model, live_trees, paths_by_number
 from tensorblame.live.strays import find_strays
-from tensorblame.trace.notes import RunInfo, StrayTensors
+from tensorblame.live.torch_api.operations import BusyError, tensors_at_rest
+from tensorblame.trace.notes import StrayTensors
+
+_PATIENCE = 0.02  # seconds; each scan looks again
 
 
 def _warning(stray: StrayTensors) -> str | None:
@@ -21,15 +28,28 @@ def _warning(stray: StrayTensors) -> str | None:
 
 
 class ModelWatch:
-    def __init__(self, info: RunInfo) -> None:
-        self._info = info
+    def __init__(self, journal: Journal) -> None:
+        self._journal, self._info = journal, journal.info
         self._warnings: set[str] = set()
+        self._has_failed = False
+        self.has_run_model = False  # a module with parameters, unlike a transform of the data
 
-    def inspect(self, census: Census) -> None:
-        trees = live_trees(census.modules)
+    def inspect(self, found: Instances | None = None) -> None:
+        """A fault costs one warning, and no scan."""
+
+        def look() -> None:
+            with contextlib.suppress(BusyError):
+                self._inspect(found or nearest_instances())
+
+        self._has_failed = self._has_failed or not self._journal.guard("inspecting modules", look)
+
+    def _inspect(self, found: Instances) -> None:
+        trees = live_trees(found.modules)
         self._info.modules.update(paths_by_number(trees))
+        self.has_run_model = self.has_run_model or has_run_model(trees)
+        with tensors_at_rest(_PATIENCE):
+            strays = find_strays(trees, found.optimizers)
         # What was found in a model that has since been deleted still holds.
-        strays = find_strays(trees, census.optimizers)
         alive = {type_name(type(member.module)) for members in trees for member in members}
         kept = [stray for stray in self._info.strays if stray.module not in alive]
         self._info.strays = kept + strays

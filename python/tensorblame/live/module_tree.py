@@ -2,10 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 
 from tensorblame.extension import core
 from tensorblame.live.hidden import attributes_of, type_name
 from tensorblame.live.torch_api import tensors as torch_tensors
+from tensorblame.trace.redact.words import plain_path
+
+MOST_MODULES = 8000  # in one pause, which this keeps short
 
 
 @dataclass(frozen=True)
@@ -41,17 +45,37 @@ def tree(root: object) -> Iterator[Member]:
 
 
 def live_trees(all_modules: list[object]) -> list[list[Member]]:
-    """One list for each module that is no other's child, the root first. No replicas."""
+    """One list for each module that is no other's child, the root first. No replicas. They end
+    after MOST_MODULES in all."""
     modules = [
         module for module in all_modules if not attributes_of(module).get(torch_tensors.IS_REPLICA)
     ]
     below = {id(child) for module in modules for child in children(module).values()}
-    return [list(tree(module)) for module in modules if id(module) not in below]
+    trees, room = [], MOST_MODULES
+    for module in modules:
+        if room and id(module) not in below:
+            trees.append(list(islice(tree(module), room)))
+            room -= len(trees[-1])
+    return trees
+
+
+def _identity(member: Member) -> tuple[int, int]:
+    return id(member.module), id(type(member.module))
 
 
 def paths_by_number(trees: list[list[Member]]) -> dict[str, str]:
     """For the modules that the recorder has numbered and that are still alive."""
     members = (member for members in sorted(trees, key=len) for member in members)
-    paths = {(id(member.module), id(type(member.module))): member.path for member in members}
+    paths = {_identity(member): member.path for member in members}
     numbered = enumerate(core.numbered_modules(), 1)
-    return {str(number): paths[identity] for number, identity in numbered if identity in paths}
+    return {str(n): plain_path(paths[identity]) for n, identity in numbered if identity in paths}
+
+
+def has_run_model(trees: list[list[Member]]) -> bool:
+    """Whether a tree with parameters has allocated in a forward pass."""
+    numbered = set(core.numbered_modules())
+    return any(
+        any(_identity(member) in numbered for member in members)
+        and any(own_tensors(member.module, torch_tensors.MODULE_PARAMETERS) for member in members)
+        for members in trees
+    )

@@ -43,6 +43,7 @@ class Recording:
         started_by: str,
         cap: int = DEFAULT_CAP,
         kernels: bool = True,
+        is_thorough: bool = False,
         gives_way: bool = False,
         program: str | None = None,
         users_path: str | None = None,
@@ -50,6 +51,7 @@ class Recording:
     ) -> None:
         self._started_by = started_by
         self._detail = DriverDetail(kernels, full=cap == 0, silent=gives_way)
+        self._is_thorough = is_thorough or cap == 0  # its scans take as long as they need
         self._gives_way = gives_way  # to a recording that the program asks for by name
         self._attachment: Attachment | None = None
         self._had_torch = "torch" in sys.modules
@@ -162,7 +164,10 @@ class Recording:
                 from tensorblame.live.attachment import Attachment
 
             self._attachment = Attachment(
-                self._journal, has_earlier_tensors=self._had_torch, detail=self._detail
+                self._journal,
+                has_earlier_tensors=self._had_torch,
+                is_thorough=self._is_thorough,
+                detail=self._detail,
             )
             detach = self._attachment.detach
             self._undo.callback(self._journal.guard, "ending the recording", detach)

@@ -4,12 +4,12 @@ import collections
 import functools
 import itertools
 import queue
-import sys
 import types
 from typing import TYPE_CHECKING, Any
 
 import torch
 
+from tensorblame.live.census import array_type
 from tensorblame.live.hidden import attributes_of, inherits, type_name
 from tensorblame.live.torch_api import autograd as torch_autograd
 from tensorblame.live.torch_api import tensors as torch_tensors
@@ -38,11 +38,6 @@ _ROLES: list[tuple[type, str]] = [
     (set, "container"),
     (collections.deque, "container"),
 ]
-
-
-def array_type() -> type | None:
-    kind: type | None = getattr(sys.modules.get("numpy"), "ndarray", None)
-    return kind
 
 
 def _role(kind: type, item: object) -> str:

@@ -1,6 +1,7 @@
 """Finds parameters, modules and device tensors that a module keeps in a plain container."""
 
 import collections
+import time
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any, Literal
@@ -14,13 +15,15 @@ from tensorblame.live.hidden import (
     type_name,
     unrecorded_block,
 )
-from tensorblame.live.module_tree import Member, own_tensors, tree
+from tensorblame.live.module_tree import MOST_MODULES, Member, own_tensors, tree
 from tensorblame.live.torch_api import tensors as torch_tensors
 from tensorblame.trace.notes import StrayTensors
+from tensorblame.trace.redact.words import plain_path
 from tensorblame.trace.scan import stand_in_device
 
 _CONTAINERS: tuple[Any, ...] = (dict, list, tuple, set, frozenset, collections.deque)
-_MOST_ITEMS = 20_000  # of one attribute; a larger container is data, not layers
+_MOST_ITEMS = 2000  # of one attribute; a larger container is data, not layers
+_LONGEST_SEARCH = 0.05  # seconds; the layers of a model that takes longer are much alike
 _BASE_ATTRIBUTES = {
     torch_tensors.MODULE_CHILDREN,
     torch_tensors.MODULE_PARAMETERS,
@@ -29,21 +32,21 @@ _BASE_ATTRIBUTES = {
 }
 
 
-def _items(container: Any) -> list[object] | None:
+def _items(container: Any, most: int) -> list[object] | None:
     base = next((base for base in _CONTAINERS if inherits(base, type(container))), None)
-    if base is None or base.__len__(container) > _MOST_ITEMS:
+    if base is None or base.__len__(container) > most:
         return None
     return list(dict.values(container) if base is dict else base.__iter__(container))
 
 
-def _contents(container: object) -> Iterator[object]:
+def _contents(container: object, most: int = _MOST_ITEMS) -> Iterator[object]:
     """What is not itself a container, at any depth."""
-    pending, seen = _items(container) or [], {id(container)}
-    while pending and len(seen) < _MOST_ITEMS:
+    pending, seen = _items(container, most) or [], {id(container)}
+    while pending and len(seen) < most:
         item = pending.pop()
         if id(item) not in seen:
             seen.add(id(item))
-            inner = _items(item)
+            inner = _items(item, most)
             if inner is None:
                 yield item
             else:
@@ -85,8 +88,10 @@ class _Inspector:
         wrappers = [m for m in members if inherits(torch.nn.DataParallel, type(m.module))]
         self._replicated = {id(inner.module) for m in wrappers for inner in tree(m.module)}
 
-    def strays(self) -> Iterator[StrayTensors]:
+    def strays(self, deadline: float) -> Iterator[StrayTensors]:
         for member in self._members:
+            if time.thread_time() > deadline:
+                return
             # PyTorch's own classes look after what they keep.
             if not vars(type)["__module__"].__get__(type(member.module)).startswith("torch."):
                 for name, value in list(attributes_of(member.module).items()):
@@ -113,7 +118,7 @@ class _Inspector:
             return None
         return StrayTensors(
             module=type_name(type(member.module)),
-            attribute=name,
+            attribute=plain_path(name),
             container=type_name(type(value)),
             holds=holds,
             registered_elsewhere=not unregistered,
@@ -129,10 +134,15 @@ class _Inspector:
 
 
 def find_strays(trees: list[list[Member]], optimizers: list[object]) -> list[StrayTensors]:
+    """Needs the tensors at rest."""
     optimised = {
         id(item)
         for optimizer in optimizers
-        for item in _contents(attributes_of(optimizer).get("param_groups"))
+        for item in _contents(attributes_of(optimizer).get("param_groups"), 4 * MOST_MODULES)
     }
+    # In a tree that was cut off, a registered parameter could pass for a stray one.
+    whole = trees[:-1] if sum(map(len, trees)) == MOST_MODULES else trees
     with torch_tensors.plain_dispatch():
-        return [stray for members in trees for stray in _Inspector(members, optimised).strays()]
+        inspectors = [_Inspector(members, optimised) for members in whole]
+        deadline = time.thread_time() + _LONGEST_SEARCH
+        return [stray for inspector in inspectors for stray in inspector.strays(deadline)]

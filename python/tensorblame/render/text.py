@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
-from tensorblame.diagnose.findings import Device, Diagnosis, Finding, Line, OutOfMemory
+from tensorblame.diagnose.findings import Device, Diagnosis, Finding, Host, Line, OutOfMemory
 from tensorblame.diagnose.inventory import Holder
 from tensorblame.diagnose.lines import file_and_line
 from tensorblame.diagnose.rank_names import rank_names
@@ -169,6 +169,21 @@ def render_rank_line(diagnosis: Diagnosis) -> str:
     return f"tensorblame: rank {rank.rank} of {diagnosis.world_size}: {verdict} {figures}"
 
 
+def _is_filling(host: Host) -> bool:
+    return host.resident * 2 > host.limit - (host.others or 0)
+
+
+def _host(host: Host) -> str:
+    workers = f", and {size(host.workers)} in workers" if host.workers else ""
+    rest = (host.others or 0) - host.workers
+    taken = f", of which other processes and shared memory take {size(rest)}"
+    is_telling = rest * 10 > host.limit
+    return (
+        f"{size(host.resident)} resident{workers}; the limit is {size(host.limit)}"
+        f"{taken if is_telling else ''}"
+    )
+
+
 def _overview(diagnosis: Diagnosis) -> Iterator[str]:
     source = f" ({diagnosis.step_source})" if diagnosis.step_source else ""
     ending = _ENDINGS.get(diagnosis.ended, "")
@@ -179,11 +194,8 @@ def _overview(diagnosis: Diagnosis) -> Iterator[str]:
         yield from _field(device.name, *_device(device))
     if rest := len(used) - len(shown):
         yield from _field("", f"The JSON report has {counted(rest, 'more device')}.")
-    if (host := diagnosis.host) and (diagnosis.ended == "killed" or host.resident * 2 > host.limit):
-        workers = f", and {size(host.workers)} in workers" if host.workers else ""
-        yield from _field(
-            "host", f"{size(host.resident)} resident{workers}; the limit is {size(host.limit)}"
-        )
+    if (host := diagnosis.host) and (diagnosis.ended == "killed" or _is_filling(host)):
+        yield from _field("host", _host(host))
     for limit in diagnosis.limits:
         yield from _field("limit", limit)
 

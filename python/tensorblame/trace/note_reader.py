@@ -64,7 +64,7 @@ def _checked_scan(scan: Scan, site_count: int) -> Scan:
         if group.members < 1 or not all(group.other_holders):
             raise ValueError("an empty group or trail")
         _check_sites((share.site for share in group.shares), site_count)
-    _check_sites((site for site, _ in scan.unheld), site_count, first=0)
+    _check_sites((site for site, _ in scan.unheld + scan.missed), site_count, first=0)
     return scan
 
 

@@ -1,5 +1,6 @@
 """What one heap scan found: a tree of folded paths, and the memory at the end of each."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Literal, NamedTuple
@@ -86,6 +87,12 @@ class HostUsage:
     malloc_free: int | None = None
     workers: dict[str, int] = field(default_factory=dict)  # private bytes by process id
     has_forked_workers: bool = False
+    available: int | None = None  # to all processes under the job's limit
+
+    def others(self, limit: int) -> int | None:
+        """What else counts against the limit, such as other ranks, workers and shared memory."""
+        own = self.resident + self.scan_overhead
+        return None if self.available is None else max(limit - self.available - own, 0)
 
     @property
     def malloc_besides_tensors(self) -> int:
@@ -101,6 +108,17 @@ class Scan:
     in_autocast: bool = False
     unheld: list[tuple[int, int]] = field(default_factory=list)  # site, bytes with no holder
     host: HostUsage = field(default_factory=HostUsage)
+    # A partial scan samples large containers, and finds neither garbage nor what only C holds.
+    is_partial: bool = False
+    missed: list[tuple[int, int]] = field(default_factory=list)  # site, bytes of unknown holders
+    unexplained_growth: int = 0  # of host memory, which a whole scan might have explained
+    estimated_bytes: int = 0  # of the tensors in the items that its samples left out
+    is_cut_short: bool = False  # it left out what lies deepest
+    was_short_of_memory: bool = False
+
+    def without_holder(self) -> Counter[int]:
+        """Bytes by site for which none was found, whether or not there is one."""
+        return Counter(dict(self.unheld)) + Counter(dict(self.missed))
 
 
 def stand_in_site(device_index: int) -> int:

@@ -35,7 +35,7 @@ class _RecordedProgram:
         owner = owner_of(way)
         if way[0].file not in self._users or not all(map(self.content, self._users)):
             return False
-        if owner.via is Via.GLOBALS or owner.package in OPEN_PACKAGES:
+        if owner.via is Via.GLOBALS or owner.package in ("", *OPEN_PACKAGES):
             return True
         return any(f"/{owner.package}/" in f"{file.removesuffix('.py')}/" for file in self._users)
 

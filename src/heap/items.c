@@ -1,0 +1,93 @@
+#include "heap/items.h"
+
+bool items_is_deque(PyObject *object) {
+    const PySequenceMethods *methods = Py_TYPE(object)->tp_as_sequence;
+    if (!methods || !methods->sq_length)
+        return false;
+    for (PyTypeObject *type = Py_TYPE(object); type; type = type->tp_base)
+        if (strcmp(type->tp_name, "collections.deque") == 0)
+            return true;
+    return false;
+}
+
+size_t items_count(PyObject *object) {
+    if (PyList_Check(object) || PyTuple_Check(object))
+        return (size_t)Py_SIZE(object);
+    if (PyDict_Check(object))
+        return (size_t)PyDict_GET_SIZE(object);
+    const PySequenceMethods *methods = Py_TYPE(object)->tp_as_sequence;
+    if (!methods || !methods->sq_length) /* spares most objects the walk through their bases */
+        return 0;
+    if (PyAnySet_Check(object))
+        return (size_t)PySet_GET_SIZE(object);
+    return items_is_deque(object) ? (size_t)Py_SIZE(object) : 0;
+}
+
+struct sampling {
+    size_t period; /* from the start of one run to that of the next */
+    item_visitor visit;
+    void *context;
+    size_t position, visited;
+};
+
+/* The first position from this one on that lies in a run. */
+static size_t next_sampled(const struct sampling *sampling, size_t position) {
+    size_t offset = position & (sampling->period - 1);
+    return offset < SAMPLE_RUN ? position : position - offset + sampling->period;
+}
+
+static void take(struct sampling *sampling, PyObject *key, Py_ssize_t index, PyObject *value) {
+    sampling->visited++;
+    if (sampling->visit)
+        sampling->visit(key, index, value, sampling->context);
+}
+
+static void visit_sequence(struct sampling *sampling, PyObject *sequence) {
+    PyObject **items = PySequence_Fast_ITEMS(sequence);
+    for (size_t i = 0; i < (size_t)Py_SIZE(sequence); i = next_sampled(sampling, i + 1))
+        if (items[i]) /* one that is being built has gaps */
+            take(sampling, NULL, (Py_ssize_t)i, items[i]);
+}
+
+/* A position is an index into the dict's entries, so it can be moved on. */
+static void visit_dict(struct sampling *sampling, PyObject *dict) {
+    PyObject *key, *value;
+    for (Py_ssize_t position = 0; PyDict_Next(dict, &position, &key, &value);
+         position = (Py_ssize_t)next_sampled(sampling, (size_t)position))
+        take(sampling, key, -1, value);
+}
+
+static void visit_set(struct sampling *sampling, const PySetObject *set) {
+    for (size_t i = 0; i <= (size_t)set->mask; i = next_sampled(sampling, i + 1))
+        if (set->table[i].key && set->table[i].hash != -1) /* else empty or removed */
+            take(sampling, NULL, -1, set->table[i].key);
+}
+
+static int visit_deque_item(PyObject *item, void *context) {
+    struct sampling *sampling = context;
+    size_t position = sampling->position++;
+    if (next_sampled(sampling, position) == position)
+        take(sampling, NULL, -1, item);
+    return 0;
+}
+
+/* The built-in class's own traversal, which leaves out a subclass's attributes. */
+static void visit_deque(struct sampling *sampling, PyObject *deque) {
+    PyTypeObject *type = Py_TYPE(deque);
+    while (type->tp_base != &PyBaseObject_Type)
+        type = type->tp_base;
+    type->tp_traverse(deque, visit_deque_item, sampling);
+}
+
+size_t items_visit(PyObject *container, size_t stride, item_visitor visit, void *context) {
+    struct sampling sampling = {.period = stride * SAMPLE_RUN, .visit = visit, .context = context};
+    if (PyList_Check(container) || PyTuple_Check(container))
+        visit_sequence(&sampling, container);
+    else if (PyDict_Check(container))
+        visit_dict(&sampling, container);
+    else if (PyAnySet_Check(container))
+        visit_set(&sampling, (PySetObject *)container);
+    else if (items_is_deque(container))
+        visit_deque(&sampling, container);
+    return sampling.visited;
+}
