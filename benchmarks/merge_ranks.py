@@ -20,8 +20,8 @@ from harness import row
 from transformers import GPT2Config, GPT2LMHeadModel
 
 from tensorblame.extension import core
-from tensorblame.live.recording import Recording
-from tensorblame.trace import notes
+from tensorblame.model import run_info as notes
+from tensorblame.record.recording import Recording
 from tensorblame.units import size
 
 RANKS, LEAKY_RANK = 64, 37

@@ -9,8 +9,8 @@ import torch
 from harness import apart, row
 from training import linear_stack, training
 
-from tensorblame.live.recording import Recording
-from tensorblame.live.scanner import Scanner
+from tensorblame.record.recording import Recording
+from tensorblame.record.scan.scanner import Scanner
 
 LEAKING_SECONDS, STEADY_SECONDS = 240, 20
 

@@ -17,8 +17,8 @@ from harness import apart, row
 from training import linear_stack, training
 
 from tensorblame.extension import core
-from tensorblame.live.recording import DEFAULT_CAP, Recording
-from tensorblame.trace.reader import read_trace
+from tensorblame.formats.tbt.reader import read_trace
+from tensorblame.record.recording import DEFAULT_CAP, Recording
 
 MB = 1e6
 

@@ -54,7 +54,7 @@ def training(example: Example, steps: int, device: str) -> Work:
 def recording_without_scans() -> Iterator[None]:
     """Valgrind's own memory grows, which would set scans off."""
     from tensorblame.extension import core
-    from tensorblame.live.schedule import NEVER
+    from tensorblame.record.scan.schedule import NEVER
 
     with harness.recording():
         core.watch(*NEVER)

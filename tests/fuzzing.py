@@ -15,14 +15,14 @@ import traceback
 from pathlib import Path
 
 import snapshots
-from tensorblame.diagnose.log_verdict import diagnose_log
 from tensorblame.errors import TensorblameError
+from tensorblame.explain.input import chunks_of
+from tensorblame.explain.reader import read_log
+from tensorblame.explain.verdict import diagnose_log
+from tensorblame.formats.snapshot.reader import read_snapshot
 from tensorblame.render.json_report import render_json
 from tensorblame.render.text import render_explanation
 from tensorblame.report import report_on
-from tensorblame.trace.log_input import chunks_of
-from tensorblame.trace.log_reader import read_log
-from tensorblame.trace.snapshot import read_snapshot
 
 NUMBERS = [0, 1, 2, 255, 511, 512, *(n << 20 for n in (1, 2, 64)), (1 << 63) - 1, (1 << 64) - 1]
 ODD_VALUES = [None, True, -1, 1 << 64, 0.5, "", "oom", "\x1b[2J\ud800", (), (1, 1), b"x"]

@@ -2,8 +2,11 @@
 
 import random
 
-from tensorblame.trace.block_map import Block, Segment
-from tensorblame.trace.model import (
+from tensorblame.model.block_map import Block, Segment
+from tensorblame.model.run_info import DeviceUsage, RunInfo
+from tensorblame.model.scan import Group, Hop, Scan, Share, Via
+from tensorblame.model.sources import Sources, fingerprint
+from tensorblame.model.trace import (
     Frame,
     Peak,
     Pool,
@@ -14,9 +17,6 @@ from tensorblame.trace.model import (
     Trace,
     tensor_space,
 )
-from tensorblame.trace.notes import DeviceUsage, RunInfo
-from tensorblame.trace.scan import Group, Hop, Scan, Share, Via
-from tensorblame.trace.sources import Sources, fingerprint
 
 SAMPLES, STEPS_APART, CAPACITY = 1024, 1000, 80 << 30
 _LINES, _HOLDERS, _CHANGES_PER_SAMPLE = 3000, 200, 10

@@ -3,7 +3,7 @@
 import struct
 from enum import IntEnum
 
-from tensorblame.trace.header import MAGIC, VERSION, Status
+from tensorblame.formats.tbt.header import MAGIC, VERSION, Status
 
 HEADER_SIZE = 48
 WORD = (1 << 64) - 1

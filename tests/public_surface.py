@@ -11,9 +11,9 @@ import typing
 
 import tensorblame
 from tensorblame import testing
+from tensorblame.analysis import composition
 from tensorblame.cli import doctor, gate, output
 from tensorblame.cli.main import make_parser
-from tensorblame.diagnose import composition
 from tensorblame.render.json_report import SCHEMA
 from tensorblame.report import Holders
 

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import tensorblame
 from tensorblame.extension import core
-from tensorblame.live.recording import Recording
-from tensorblame.live.schedule import NEVER
+from tensorblame.record.recording import Recording
+from tensorblame.record.scan.schedule import NEVER
 
 ROOT = Path(__file__).parent.parent
 MIB = 1 << 20

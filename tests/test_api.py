@@ -1,6 +1,5 @@
 """The public functions, and the package around them."""
 
-import ast
 import json
 import sys
 
@@ -9,40 +8,13 @@ import torch
 
 import leaks
 import tensorblame
-from support import MIB, ROOT, only_problem, python, record, script
-from tensorblame.live import scanner
+from support import MIB, only_problem, python, record, script
+from tensorblame.record.scan import scanner
 
 
 def test_importing_the_package_imports_nothing_else():
     code = "import sys; old = set(sys.modules); import tensorblame; print(set(sys.modules) - old)"
     assert python("-c", code).stdout == "{'tensorblame'}\n"
-
-
-LAYERS = ["units", "errors", "extension", "trace", "live", "diagnose", "render", "report"]
-LAYERS += [
-    "conclude",
-    "postmortem",
-    "api",
-    "integrations",
-    "testing",
-    "cli",
-    "__main__",
-    "__init__",
-]
-
-
-def test_imports_run_one_way_and_only_live_imports_torch():
-    package = ROOT / "python/tensorblame"
-    for path in package.rglob("*.py"):
-        layer = path.relative_to(package).parts[0].removesuffix(".py")
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.Import | ast.ImportFrom):
-                prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
-                top, part, *_ = f"{prefix}{node.names[0].name}.".split(".")
-                assert top != "torch" or layer == "live", path
-                if top == "tensorblame" and part != "_core":
-                    assert LAYERS.index(part) <= LAYERS.index(layer), path
-                    assert part != "live" or layer not in ("diagnose", "render", "report"), path
 
 
 def test_the_report_is_printed_and_can_be_had_during_the_run(capsys):

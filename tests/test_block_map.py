@@ -5,7 +5,7 @@ import random
 import pytest
 
 from support import MIB
-from tensorblame.trace.block_map import MOST_BLOCKS, Block, Segment, bounded, bytes_in
+from tensorblame.model.block_map import MOST_BLOCKS, Block, Segment, bounded, bytes_in
 
 HOLE = Block(4096 * MIB, "free")
 

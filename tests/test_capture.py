@@ -15,7 +15,7 @@ from torch import nn
 
 from leaks import batch, network, train
 from support import MIB, device, record, traced
-from tensorblame.trace.model import Pool
+from tensorblame.model.trace import Pool
 
 
 def lines_of(trace, size):

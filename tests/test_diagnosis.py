@@ -8,13 +8,14 @@ import torch
 import leaks
 import tensorblame
 from support import MIB, only_problem, problems, record
-from tensorblame.diagnose import overview, rules
-from tensorblame.diagnose.timeline import Timeline
-from tensorblame.diagnose.trend import find_trend
-from tensorblame.trace.model import Frame, Peak, Sample, Site, StepKind, Trace, tensor_space
-from tensorblame.trace.notes import Failure, RunInfo
-from tensorblame.trace.scan import Scan
-from tensorblame.trace.sources import Sources
+from tensorblame.analysis import overview
+from tensorblame.analysis.growth.timeline import Timeline
+from tensorblame.analysis.growth.trend import find_trend
+from tensorblame.diagnose import rules
+from tensorblame.model.run_info import Failure, RunInfo
+from tensorblame.model.scan import Scan
+from tensorblame.model.sources import Sources
+from tensorblame.model.trace import Frame, Peak, Sample, Site, StepKind, Trace, tensor_space
 
 
 def trace_of(series, files=None, **info):

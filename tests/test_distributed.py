@@ -11,8 +11,8 @@ import pytest
 import torch
 
 from support import MIB, cli, python, script
-from tensorblame.live.host import read_workers
-from tensorblame.trace.reader import read_trace
+from tensorblame.formats.tbt.reader import read_trace
+from tensorblame.record.system.host import read_workers
 
 ENVIRONMENT = {
     **os.environ,

@@ -9,11 +9,11 @@ from itertools import chain, repeat, zip_longest
 
 import pytest
 
-from tensorblame.diagnose.log_verdict import diagnose_log
+from tensorblame.explain.input import CHUNK
+from tensorblame.explain.reader import read_log
+from tensorblame.explain.verdict import diagnose_log
 from tensorblame.render.json_report import render_json
 from tensorblame.render.text import render_explanation
-from tensorblame.trace.log_input import CHUNK
-from tensorblame.trace.log_reader import read_log
 
 MIB, GIB = 1 << 20, 1 << 30
 NO_LIMIT = "17179869184.00 GiB"

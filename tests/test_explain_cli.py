@@ -110,7 +110,7 @@ for name in ("torch", "psutil", "fcntl", "resource", "tensorblame._core"):
     sys.modules[name] = None  # importing it now fails
 from tensorblame.cli.main import main
 status = main()
-assert not [name for name in sys.modules if name.startswith("tensorblame.live")]
+assert not [name for name in sys.modules if name.startswith("tensorblame.record")]
 sys.exit(status)
 """
     command = [sys.executable, "-c", program, "explain", "-"]

@@ -13,8 +13,10 @@ import fuzzing
 from snapshots import MIB, leaking, segment
 from support import cli
 from tensorblame.errors import TensorblameError
-from tensorblame.trace import snapshot_layout, snapshot_pickle, snapshot_segments
-from tensorblame.trace.opening import open_run
+from tensorblame.formats.opening import open_run
+from tensorblame.formats.snapshot import layout as snapshot_layout
+from tensorblame.formats.snapshot import pickle_data as snapshot_pickle
+from tensorblame.formats.snapshot import segments as snapshot_segments
 
 START = b"\x80\x04"
 

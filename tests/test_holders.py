@@ -20,10 +20,10 @@ from torch.utils.checkpoint import checkpoint
 import tensorblame
 from leaks import SHOWS_WHAT_HOOKS_SAVE
 from support import only_problem, record
-from tensorblame.diagnose.paths import paths_of
-from tensorblame.live.heap import scan_once
-from tensorblame.live.origins import apply_origin_rules
-from tensorblame.trace.scan import Via
+from tensorblame.analysis.holders.paths import paths_of
+from tensorblame.model.scan import Via
+from tensorblame.record.origins import apply_origin_rules
+from tensorblame.record.scan.heap import scan_once
 
 SIZE = 123_456
 

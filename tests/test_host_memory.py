@@ -2,7 +2,7 @@
 
 import pytest
 
-from tensorblame.live.host import available_bytes, memory_limit
+from tensorblame.record.system.host import available_bytes, memory_limit
 from tensorblame.units import MIB
 
 VERSION_2 = ("0::/jobs/42/task", "jobs/42", "memory.max", "memory.current", "")

@@ -11,17 +11,17 @@ import torch
 from browser import blank_page, chromium
 from large_trace import large_trace
 from support import MIB, python, script, traced
-from tensorblame.diagnose.charts.panels import panels
-from tensorblame.diagnose.jobs import member_of
-from tensorblame.diagnose.merge import merge
 from tensorblame.diagnose.rules import diagnose
 from tensorblame.extension import core
-from tensorblame.render import html as html_report
+from tensorblame.formats.tbt.reader import read_trace
+from tensorblame.job.members import member_of
+from tensorblame.job.merge import merge
+from tensorblame.model.block_map import Block, Segment
+from tensorblame.model.run_info import DeviceUsage, Failure
+from tensorblame.model.trace import Refusal, Sample, StepKind
+from tensorblame.render.charts.panels import panels
+from tensorblame.render.html import page as html_report
 from tensorblame.report import report_of, report_on
-from tensorblame.trace.block_map import Block, Segment
-from tensorblame.trace.model import Refusal, Sample, StepKind
-from tensorblame.trace.notes import DeviceUsage, Failure
-from tensorblame.trace.reader import read_trace
 
 STEPS = 40
 HOSTILE = '</script><img src=x onerror=alert(1)><a href="x">%{y}$$</a>&lt;{{7}}<!--'
@@ -340,5 +340,5 @@ def test_the_inline_view_is_small_takes_the_theme_and_styles_nothing_else(leaky,
 def test_a_page_is_recognised_without_importing_what_makes_one(leaky):
     assert html_report.is_html_report(report_on(leaky).to_html().encode()[:256])
     assert not html_report.is_html_report(b'<!doctype html>\n<html lang="en"><title>tensorblame')
-    code = "import sys, tensorblame.render.html; print({'jinja2', 'plotly'} & {*sys.modules})"
+    code = "import sys, tensorblame.render.html.page; print({'jinja2', 'plotly'} & {*sys.modules})"
     assert python("-c", code).stdout == "set()\n"

@@ -15,11 +15,11 @@ import torch
 from snapshots import leaking
 from support import MIB, cli, traced
 from tensorblame.cli.inputs import Inputs
-from tensorblame.diagnose.jobs import jobs_among, member_of
-from tensorblame.diagnose.rank_names import rank_names
 from tensorblame.extension import core
-from tensorblame.live.recording import Recording
-from tensorblame.trace.reader import read_trace
+from tensorblame.formats.tbt.reader import read_trace
+from tensorblame.job.members import jobs_among, member_of
+from tensorblame.job.rank_names import rank_names
+from tensorblame.record.recording import Recording
 
 
 def train(leak=0, steps=16, batch=1):

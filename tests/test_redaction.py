@@ -12,18 +12,18 @@ from pathlib import Path
 import pytest
 
 from made_up_traces import Records
-from tensorblame.diagnose.log_verdict import diagnose_log
-from tensorblame.diagnose.paths import paths_of
+from tensorblame.analysis.holders.paths import paths_of
+from tensorblame.explain.reader import read_log
+from tensorblame.explain.verdict import diagnose_log
+from tensorblame.formats.key_filter import KeyFilter
+from tensorblame.formats.tbt.reader import read_trace
+from tensorblame.model import run_info as notes
+from tensorblame.model.scan import Group, Hop, Scan, Share, Via
+from tensorblame.redact.messages import describe_fault, redact_message
+from tensorblame.redact.names import Names
+from tensorblame.redact.source import redact_code, redacted_lines
+from tensorblame.redact.words import is_plain
 from tensorblame.render.json_report import render_json
-from tensorblame.trace import notes
-from tensorblame.trace.log_reader import read_log
-from tensorblame.trace.reader import read_trace
-from tensorblame.trace.redact.keys import KeyFilter
-from tensorblame.trace.redact.messages import describe_fault, redact_message
-from tensorblame.trace.redact.names import Names
-from tensorblame.trace.redact.source import redact_code, redacted_lines
-from tensorblame.trace.redact.words import is_plain
-from tensorblame.trace.scan import Group, Hop, Scan, Share, Via
 
 # Source
 

@@ -3,8 +3,8 @@
 import json
 
 from support import ROOT, cli
-from tensorblame.trace.events import EventKind, timed_events
-from tensorblame.trace.reader import read_trace_and_events
+from tensorblame.formats.tbt.reader import read_trace_and_events
+from tensorblame.model.events import EventKind, timed_events
 
 TRACE = ROOT / "tests/fixtures/version1.tbt"
 

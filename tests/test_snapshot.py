@@ -8,9 +8,9 @@ import pytest
 
 from snapshots import MIB, SEGMENT, TORCH, event, frames, leaking, segment
 from support import cli, only_problem, python
+from tensorblame.formats.opening import open_run
+from tensorblame.formats.snapshot.pickle_data import decode
 from tensorblame.report import report_on
-from tensorblame.trace.opening import open_run
-from tensorblame.trace.snapshot_pickle import decode
 
 
 @pytest.fixture

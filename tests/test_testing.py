@@ -12,7 +12,7 @@ from torch import nn
 import leaks
 import tensorblame
 from support import MIB, ROOT, python, script
-from tensorblame.live import scanner
+from tensorblame.record.scan import scanner
 from tensorblame.testing import assert_no_leak
 
 

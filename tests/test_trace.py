@@ -13,8 +13,8 @@ import leaks
 import tensorblame
 from support import MIB, cli, only_problem, python, script, stop_scanning, traced
 from tensorblame.extension import core
+from tensorblame.formats.tbt.reader import read_trace
 from tensorblame.report import report_on
-from tensorblame.trace.reader import read_trace
 
 
 def long_run():

@@ -16,11 +16,11 @@ from made_up_traces import HEADER_SIZE
 from support import ROOT, python, traced
 from tensorblame.errors import TensorblameError
 from tensorblame.extension import core
+from tensorblame.formats.tbt import slots
+from tensorblame.formats.tbt.header import read_header
+from tensorblame.formats.tbt.reader import read_trace
+from tensorblame.model.trace import Pool
 from tensorblame.report import report_on
-from tensorblame.trace import slots
-from tensorblame.trace.header import read_header
-from tensorblame.trace.model import Pool
-from tensorblame.trace.reader import read_trace
 
 CAP = 256 << 10
 INCOMPLETE, UNRELIABLE = "only the part before the damage", "any figure here may be wrong"

@@ -13,9 +13,9 @@ import trace_fuzzing
 from made_up_traces import GOLDEN, WORD, Records, Tag, zigzag
 from support import MIB, cli, traced
 from tensorblame.extension import core
-from tensorblame.trace import notes
-from tensorblame.trace.reader import read_trace
-from tensorblame.trace.scan import Group, Hop, Scan, Share, Via
+from tensorblame.formats.tbt.reader import read_trace
+from tensorblame.model import run_info as notes
+from tensorblame.model.scan import Group, Hop, Scan, Share, Via
 
 
 def test_absurd_traces(tmp_path):

@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from tensorblame.diagnose.trend import find_trend
+from tensorblame.analysis.growth.trend import find_trend
 
 
 def trend_of(values):

@@ -11,7 +11,7 @@ import leaks
 import tensorblame
 from support import MIB, only_problem, problems, record, run_script, stop_scanning, traced
 from tensorblame.diagnose.rules import diagnose
-from tensorblame.live import scanner
+from tensorblame.record.scan import scanner
 
 
 def training(steps, after_step=lambda loss: None):

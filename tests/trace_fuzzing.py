@@ -9,12 +9,12 @@ import zlib
 
 import fuzzing
 from made_up_traces import FEWEST_SITES, LEAK, NAMES, NUMBERS, odd_records
+from tensorblame.formats.tbt.reader import read_trace
+from tensorblame.model import run_info as notes
+from tensorblame.model.block_map import Block, Segment
+from tensorblame.model.scan import Group, Hop, HostUsage, Scan, Share, Via
 from tensorblame.render.perfetto import write_perfetto
 from tensorblame.report import report_on
-from tensorblame.trace import notes
-from tensorblame.trace.block_map import Block, Segment
-from tensorblame.trace.reader import read_trace
-from tensorblame.trace.scan import Group, Hop, HostUsage, Scan, Share, Via
 
 ROLES = ["", "tensor", "node", "container", "module", "replica", "optimizer", "array", "exception"]
 ROLES += ["state_dict", "cache", "dataset", "function", "queue", "repeater"]

@@ -18,11 +18,11 @@ import torch
 
 from tensorblame.errors import TensorblameError
 from tensorblame.extension import core
-from tensorblame.live.recording import Recording
+from tensorblame.formats.tbt.header import read_header
+from tensorblame.formats.tbt.reader import read_trace
+from tensorblame.model.trace import Pool
+from tensorblame.record.recording import Recording
 from tensorblame.report import report_on
-from tensorblame.trace.header import read_header
-from tensorblame.trace.model import Pool
-from tensorblame.trace.reader import read_trace
 
 CAP, SIZE = 256 << 10, 777
 BALLAST = 9000  # live blocks: with the filler, checkpoints then take much of the time

@@ -4,8 +4,8 @@ TYPE_CHECKING = False  # spares the import of typing
 if TYPE_CHECKING:
     from tensorblame import testing as testing
     from tensorblame.api import Run, holders, install_postmortem, profile, step
-    from tensorblame.diagnose.findings import Finding
     from tensorblame.errors import TensorblameError
+    from tensorblame.model.diagnosis import Finding
     from tensorblame.report import Report
 
 __all__ = [
@@ -19,7 +19,7 @@ __all__ = [
     "step",
 ]
 
-_MODULES = {"Finding": "diagnose.findings", "Report": "report", "TensorblameError": "errors"}
+_MODULES = {"Finding": "model.diagnosis", "Report": "report", "TensorblameError": "errors"}
 
 
 def _load(name: str) -> object:
@@ -43,12 +43,12 @@ def __dir__() -> list[str]:
 
 
 def load_ipython_extension(shell: object) -> None:
-    from tensorblame.integrations import ipython
+    from tensorblame import ipython
 
     ipython.load(shell)
 
 
 def unload_ipython_extension(shell: object) -> None:
-    from tensorblame.integrations import ipython
+    from tensorblame import ipython
 
     ipython.unload()

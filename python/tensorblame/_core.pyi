@@ -26,7 +26,7 @@ def flush() -> None:
 
 def trace_moved(path: str, ranks: int, /) -> None: ...
 def start_cupti(cuda_major: int, launches: bool, records: int, /) -> str | None:
-    """Returns why CUPTI cannot be used, if it cannot. live.cupti has the values of `records`."""
+    """Returns why CUPTI cannot be used, if it cannot. record.cuda.cupti has the values of `records`."""
 
 def timed_launches(device: int, /) -> int: ...
 def hook_cuda_allocator(is_pluggable: bool, /) -> bool:
@@ -55,10 +55,10 @@ def mark_step() -> None: ...
 def optimizer_step(optimizer: object, args: object, kwargs: object, /) -> None: ...
 def note(key: str, content: bytes, /) -> None: ...
 def on_pause(callback: Callable[[int], object], /) -> None:
-    """Set what a pause calls. Its argument has the bits of live.pause.Reason."""
+    """Set what a pause calls. Its argument has the bits of record.scan.pause.Reason."""
 
 def watch(tick: int, tensor_bytes: int, host_bytes: int, step_kind: int, /) -> None:
-    """Say at which steps to pause. The arguments are the fields of live.schedule.Watch."""
+    """Say at which steps to pause. The arguments are the fields of record.scan.schedule.Watch."""
 
 def progress() -> tuple[bool, int, int, int, int, int, int]:
     """Recording or not, ticks, steps, step kind, nanoseconds, tensor bytes, host bytes."""
@@ -102,9 +102,9 @@ def decode(
     bool,  # whether it got as far as a reading of the clock
     list[str],
     list[tuple[int, int, int, int]],  # frames: caller, file, function, line
-    # sites: stack, space, module, kernel, stream, then the totals in the order of trace.model.Site
+    # sites: stack, space, module, kernel, stream, then the totals in the order of model.trace.Site
     list[tuple[int, ...]],
-    # spaces: the fields of trace.model.Peak, and those of trace.model.Refusal; or None if unused
+    # spaces: the fields of model.trace.Peak, and those of model.trace.Refusal; or None if unused
     list[tuple[tuple[int, int, int], tuple[int, int, int, int, int]] | None],
     # samples: step, nanoseconds, host bytes, kind, loop, tensor bytes ever, end of its changes
     list[tuple[int, int, int, int, int, int, int]],
@@ -138,7 +138,7 @@ def read_tensors(begins: bool, /) -> bool:
 def is_in_operation(thread: int, /) -> bool:
     """Inside a pause: whether the thread of that id runs a PyTorch operation, and is not held."""
 
-# The fields of live.budget.Reach, then NumPy's getters for `nbytes` and `base` if it is loaded
+# The fields of record.scan.budget.Reach, then NumPy's getters for `nbytes` and `base` if it is loaded
 Walk: TypeAlias = (
     tuple[int, int, int] | tuple[int, int, int, GetSetDescriptorType, GetSetDescriptorType]
 )

@@ -9,20 +9,20 @@ from collections.abc import Callable
 from types import TracebackType
 from typing import ParamSpec, TypeVar
 
-from tensorblame import postmortem
-from tensorblame.conclude import finish, report_so_far, unknown_report
-from tensorblame.diagnose.inventory import inventory
+from tensorblame.analysis.holders.inventory import inventory
 from tensorblame.errors import TensorblameError, say
 from tensorblame.extension import core
-from tensorblame.live.aside import aside
-from tensorblame.live.cells import CellAwareRecording
-from tensorblame.live.origins import apply_origin_rules
-from tensorblame.live.recording import DEFAULT_CAP, Recording
-from tensorblame.live.shell import running_shell
-from tensorblame.live.support import importing_torch_api
-from tensorblame.live.torch_api import dynamo
+from tensorblame.model.scan import stand_in_device
+from tensorblame.record.cells import CellAwareRecording
+from tensorblame.record.isolation import aside
+from tensorblame.record.origins import apply_origin_rules
+from tensorblame.record.recording import DEFAULT_CAP, Recording
+from tensorblame.record.shell import running_shell
+from tensorblame.record.torch_api import dynamo
+from tensorblame.record.torch_api.support import importing_torch_api
 from tensorblame.report import Holders, Report
-from tensorblame.trace.scan import stand_in_device
+from tensorblame.session import postmortem
+from tensorblame.session.conclude import finish, report_so_far, unknown_report
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -183,8 +183,8 @@ def holders() -> Holders:
     if "torch" not in sys.modules:
         return Holders([], {})
     with importing_torch_api():
-        from tensorblame.live.device_usage import cached_bytes
-        from tensorblame.live.heap import scan_once
+        from tensorblame.record.cuda.device_usage import cached_bytes
+        from tensorblame.record.scan.heap import scan_once
 
     if not Recording.current:
         apply_origin_rules()

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tensorblame.diagnose.findings import Diagnosis
-from tensorblame.diagnose.inventory import Holder
+from tensorblame.analysis.holders.inventory import Holder
 from tensorblame.diagnose.rules import diagnose
+from tensorblame.model.diagnosis import Diagnosis
+from tensorblame.model.trace import Trace
 from tensorblame.render.json_report import render_json
 from tensorblame.render.text import render_holders, render_text
-from tensorblame.trace.model import Trace
 
 
 class Report(Diagnosis):
@@ -24,7 +24,7 @@ class Report(Diagnosis):
 
         `source=False` leaves the program's source out.
         """
-        from tensorblame.render.html import render_html
+        from tensorblame.render.html.page import render_html
 
         report = self if source else self._without_source()
         return render_html(report, report._traces)
@@ -39,7 +39,7 @@ class Report(Diagnosis):
         )
 
     def _repr_html_(self) -> str:
-        from tensorblame.render.html import render_inline
+        from tensorblame.render.html.page import render_inline
 
         return render_inline(self)
 

@@ -4,16 +4,17 @@ import gc
 from collections.abc import Callable
 from dataclasses import replace
 
-from tensorblame import api, postmortem
+from tensorblame import api
 from tensorblame.diagnose.limits import FEWEST_STEPS
 from tensorblame.diagnose.rules import diagnose
-from tensorblame.diagnose.strict_growth import at_marks_only, leaks_in
 from tensorblame.errors import TensorblameError
 from tensorblame.extension import core
-from tensorblame.live.cells import CellAwareRecording
-from tensorblame.live.progress import progress
+from tensorblame.leaks.strict import at_marks_only, leaks_in
+from tensorblame.model.trace import StepKind, Trace
+from tensorblame.record.cells import CellAwareRecording
+from tensorblame.record.scan.progress import progress
 from tensorblame.render.text import render_text
-from tensorblame.trace.model import StepKind, Trace
+from tensorblame.session import postmortem
 
 __all__ = ["assert_no_leak"]
 __tracebackhide__ = True  # pytest leaves this module's frames out

@@ -46,7 +46,7 @@ enum { LARGEST_RECORD_DICT = 48 };
 
 /* A whole walk takes every object that gc tracks, and so also finds garbage and what only C holds.
  * The others follow references from the roots, and leave out code that seldom keeps data.
- * python/tensorblame/live/budget.py lists these in the same order. */
+ * python/tensorblame/record/scan/budget.py lists these in the same order. */
 enum scope { SCOPE_USERS_ROOTS, SCOPE_ALL_ROOTS, SCOPE_WHOLE };
 
 /* What bounds the time and memory of a walk. */

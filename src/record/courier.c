@@ -8,7 +8,7 @@
 enum {
     NAP_NS = 10 * 1000 * 1000,
     ROUNDS_TO_REVIEW = 100,
-    ROUNDS_TO_HEARTBEAT = 500, /* python/tensorblame/trace/liveness.py waits far longer */
+    ROUNDS_TO_HEARTBEAT = 500, /* python/tensorblame/formats/tbt/liveness.py waits far longer */
     MOST_WAITING = 8 << 20,
 };
 

@@ -4,7 +4,7 @@
 #include "record/event_log.h"
 #include "record/state.h"
 
-/* python/tensorblame/trace/slots.py lists these in the same order. */
+/* python/tensorblame/formats/tbt/slots.py lists these in the same order. */
 enum outcome {
     DECODED_WHOLE,
     DECODED_CUT_OFF, /* the state holds what came before the missing bytes */

@@ -3,7 +3,7 @@
 
 #include "base/array.h"
 
-/* python/tensorblame/trace/events.py has the same kinds and layout. */
+/* python/tensorblame/model/events.py has the same kinds and layout. */
 enum event_kind {
     EVENT_CLOCK,
     EVENT_LEVEL,

@@ -10,7 +10,7 @@ enum {
     MOST_SITES = 100000,
 };
 
-/* python/tensorblame/trace/reader.py looks for this text. */
+/* python/tensorblame/formats/tbt/reader.py looks for this text. */
 static const char STAND_IN[] = "<too many to keep>";
 
 bool state_init(struct state *state) {

@@ -12,9 +12,9 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
+from tensorblame.formats.opening import open_run
+from tensorblame.model.sources import Sources
 from tensorblame.report import report_on
-from tensorblame.trace.opening import open_run
-from tensorblame.trace.sources import Sources
 
 HERE = Path(__file__).parent
 NAMES = sorted(path.stem for path in (HERE / "traces").iterdir())

@@ -10,9 +10,9 @@ import sys
 
 import torch
 
-from tensorblame.live.recording import Recording
+from tensorblame.model.trace import Pool, Space
+from tensorblame.record.recording import Recording
 from tensorblame.report import report_on
-from tensorblame.trace.model import Pool, Space
 
 MIB = 1 << 20
 STEPS, REPLAYS = 12, 20

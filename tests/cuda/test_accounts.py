@@ -8,7 +8,7 @@ from torch import nn
 
 import leaks
 from support import MIB, device, python, record, run_script, script, source_of, traced
-from tensorblame.trace.model import Pool
+from tensorblame.model.trace import Pool
 
 pytestmark = pytest.mark.filterwarnings("ignore:Attempting to run cuBLAS")
 

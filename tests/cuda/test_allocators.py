@@ -11,9 +11,9 @@ import pytest
 import torch
 
 from support import MIB, device, only_problem, python, record, script, traced
-from tensorblame.live import device_usage
-from tensorblame.live.torch_api import gpu as torch_gpu
-from tensorblame.trace.model import Pool, Space
+from tensorblame.model.trace import Pool, Space
+from tensorblame.record.cuda import device_usage
+from tensorblame.record.torch_api import gpu as torch_gpu
 
 HERE = Path(__file__).parent
 CACHING = {

@@ -4,12 +4,12 @@ import pytest
 import torch
 
 from support import MIB, source_of, traced
-from tensorblame.diagnose.charts.panels import panels
-from tensorblame.diagnose.lines import users_frame
+from tensorblame.analysis.lines import users_frame
 from tensorblame.extension import core
-from tensorblame.live.recording import Recording
+from tensorblame.model.block_map import MOST_BLOCKS, bytes_in
+from tensorblame.record.recording import Recording
+from tensorblame.render.charts.panels import panels
 from tensorblame.report import report_on
-from tensorblame.trace.block_map import MOST_BLOCKS, bytes_in
 
 STATES = {"active_allocated": "live", "inactive": "free"}
 

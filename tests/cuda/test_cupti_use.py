@@ -9,7 +9,7 @@ import torch
 
 import tensorblame
 from support import MIB, device, record, traced
-from tensorblame.live.torch_api import gpu as torch_gpu
+from tensorblame.record.torch_api import gpu as torch_gpu
 
 KERNELS, MEMORY, POOLS = 10, 49, 50
 

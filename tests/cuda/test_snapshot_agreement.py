@@ -8,8 +8,8 @@ import torch
 from torch import nn
 
 from support import MIB, device, only_problem, problems, record, source_of
+from tensorblame.formats.opening import open_run
 from tensorblame.report import report_on
-from tensorblame.trace.opening import open_run
 
 pytestmark = pytest.mark.filterwarnings("ignore:Attempting to run cuBLAS")
 

@@ -5,8 +5,9 @@ import contextlib
 import torch
 from torch import nn
 
-from tensorblame.live import attachment, models, scanner
-from tensorblame.live.recording import Recording
+from tensorblame.record import attachment
+from tensorblame.record.recording import Recording
+from tensorblame.record.scan import models, scanner
 
 
 def trainer():

@@ -14,7 +14,7 @@ import sys
 import torch
 
 import tensorblame.api
-import tensorblame.live.attachment  # noqa: F401
+import tensorblame.record.attachment  # noqa: F401
 
 
 def serve():

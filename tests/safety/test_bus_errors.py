@@ -34,7 +34,7 @@ def library(tmp_path_factory):
 # The kernel answers a store past the end as it does one to a disk that has failed.
 def test_a_trace_that_is_cut_short_keeps_its_beginning(launch, tmp_path):
     program = f"""
-        from tensorblame.trace.header import read_header
+        from tensorblame.formats.tbt.header import read_header
 
         with tensorblame.profile("run.tbt") as run:
             {QUICK_LEAK}

@@ -5,7 +5,7 @@ import threading
 
 import pytest
 
-from tensorblame.live.torch_api.operations import _called_attribute
+from tensorblame.record.torch_api.operations import _called_attribute
 
 # `resize_` calls back into Python from inside the operation, and stays there until it is told.
 STUCK_IN_AN_OPERATION = """
@@ -25,7 +25,7 @@ STUCK_IN_AN_OPERATION = """
         reads.append(may_end.is_set())
         return collect_hidden(*arguments, **keywords)
 
-    from tensorblame.live import heap
+    from tensorblame.record.scan import heap
     collect_hidden, heap.collect_hidden = heap.collect_hidden, collect
     tensor, has_begun, may_end, reads = torch.ones(4), threading.Event(), threading.Event(), []
     train, kept = trainer(), []
@@ -77,7 +77,7 @@ def test_a_thread_that_only_waits_does_not_prevent_scans(launch):
 def test_threads_are_held_for_as_long_as_tensors_are_read_and_no_longer(launch):
     """A hold ends after ten seconds, in case the scan needs a lock that a held thread has."""
     program = """
-        from tensorblame.live.torch_api.operations import BusyError, tensors_at_rest
+        from tensorblame.record.torch_api.operations import BusyError, tensors_at_rest
 
         def work():
             while not done.is_set():

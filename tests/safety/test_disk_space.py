@@ -149,7 +149,7 @@ def test_the_ending_is_known_after_the_trace_stopped(
     launch_recorded, tmp_path, last_line, status, ended
 ):
     program = f"""
-        from tensorblame.trace.reader import read_trace
+        from tensorblame.formats.tbt.reader import read_trace
 
         leave_out_heap_walks()
         kept = [torch.empty(1) for _ in range(60_000)]

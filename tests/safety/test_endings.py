@@ -5,8 +5,8 @@ import signal
 import pytest
 from jobs import holders_in
 
+from tensorblame.formats.tbt.reader import read_trace
 from tensorblame.report import report_on
-from tensorblame.trace.reader import read_trace
 
 INTERRUPT = "os.kill(os.getpid(), signal.SIGINT)"
 
@@ -35,10 +35,10 @@ def test_the_status_is_the_jobs_own(launch, tmp_path, ending, status, ended):
 @pytest.mark.parametrize(
     "function",
     [
-        "live.attachment.adopt_cpu_tensors",  # the scan at the start
-        "live.scanner.Scanner.scan_if_due",
-        "live.scanner.Scanner.scan",  # here only the scan at the end
-        "live.recording.read_own_recording",
+        "record.attachment.adopt_cpu_tensors",  # the scan at the start
+        "record.scan.scanner.Scanner.scan_if_due",
+        "record.scan.scanner.Scanner.scan",  # here only the scan at the end
+        "record.recording.read_own_recording",
         "conclude.diagnose",
     ],
 )

@@ -23,11 +23,11 @@ def test_a_mistaken_path_is_an_error_and_leaves_nothing_running(launch):
         "core.reach_instances",
         "core.walk_heap",
         "core.files_since",
-        "tensorblame.live.schedule.Schedule.is_due",
-        "tensorblame.live.models.find_strays",
-        "tensorblame.live.attachment.CudaWatch",
-        "tensorblame.conclude.diagnose",
-        "tensorblame.conclude.for_stream",
+        "tensorblame.record.scan.schedule.Schedule.is_due",
+        "tensorblame.record.scan.models.find_strays",
+        "tensorblame.record.attachment.CudaWatch",
+        "tensorblame.session.conclude.diagnose",
+        "tensorblame.session.conclude.for_stream",
     ],
 )
 def test_a_bug_of_ours(launch, tmp_path, broken):

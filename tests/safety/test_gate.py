@@ -54,7 +54,7 @@ def test_a_healthy_job_that_ends_by_os_exit_passes(launch_recorded, tmp_path):
     [
         "leak(3)",
         "leak(3); os._exit(0)",
-        "tensorblame.conclude.diagnose = None",
+        "tensorblame.session.conclude.diagnose = None",
         "import atexit; atexit._run_exitfuncs()",
     ],
 )

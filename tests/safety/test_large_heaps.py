@@ -143,7 +143,7 @@ SHORT_OF_MEMORY = """
     report = run.report()
     print(report.verdict, holders_in(report), *report.limits, sep="|")
 """
-LITTLE_FREE = "tensorblame.live.host.available_bytes = lambda: {} << 20"
+LITTLE_FREE = "tensorblame.record.system.host.available_bytes = lambda: {} << 20"
 
 
 def test_short_of_memory_a_scan_is_smaller_and_says_so(launch):
@@ -172,7 +172,7 @@ def test_the_forecast_counts_what_else_is_under_the_limit(launch):
     """Three other ranks hold 3 GiB of the 8, and leak as this one does."""
     program = """
         import psutil
-        from tensorblame.live import host
+        from tensorblame.record.system import host
 
         def own():
             memory = psutil.Process().memory_info()

@@ -163,7 +163,7 @@ def test_quoted_source_has_no_secret_and_can_be_left_out(launch_recorded, tmp_pa
 
 def test_an_errors_message_keeps_only_its_figures(launch_recorded, tmp_path):
     program = """
-        from tensorblame.live import models
+        from tensorblame.record.scan import models
 
         url = os.environ["URL"]
         def fail(*_):

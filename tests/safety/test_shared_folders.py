@@ -7,14 +7,14 @@ import pytest
 from traces import CHURN, KILL, NFS, QUICK_LEAK, rates_in, trace_in, warnings_of
 
 from tensorblame.cli.inputs import Inputs
+from tensorblame.formats.tbt.reader import read_trace
 from tensorblame.report import report_on
-from tensorblame.trace.reader import read_trace
 
 LOCKS = pytest.mark.parametrize("locks", ["none", "local"])
 
 START = """
-        from tensorblame.trace import liveness
-        from tensorblame.trace.reader import read_trace
+        from tensorblame.formats.tbt import liveness
+        from tensorblame.formats.tbt.reader import read_trace
 
         def start_job(path="run.tbt", *, elsewhere=False):
             reading, writing = os.pipe()
@@ -71,7 +71,7 @@ def test_a_restart_with_the_same_process_id_keeps_the_earlier_trace(launch, tmp_
 
 def test_a_default_name_that_gains_a_rank_replaces_nothing(launch, tmp_path):
     program = """
-        from tensorblame.live.ranks import Place
+        from tensorblame.record.system.ranks import Place
 
         leave_out_heap_walks()
         for _ in range(2):
@@ -160,7 +160,7 @@ def test_siblings_that_race_for_one_name_each_get_a_file(launch, tmp_path, locks
 
 def test_a_job_that_is_killed_while_it_claims_the_name_blocks_no_other(launch, tmp_path):
     program = f"""{START}
-        from tensorblame.live import claims
+        from tensorblame.record import trace_name as claims
 
         claims._LONGEST_TURN = 1000
         if not os.fork():
@@ -191,7 +191,7 @@ def test_the_job_does_not_wait_for_a_file_server(launch_recorded, tmp_path):
 @pytest.mark.parametrize("disk", [{"DISK_TYPE": NFS}, {"DISK_CANNOT_MAP": 1}])
 def test_a_job_that_hangs_and_is_killed_leaves_every_event(launch_recorded, tmp_path, disk):
     program = f"""
-        from tensorblame.trace.reader import read_trace
+        from tensorblame.formats.tbt.reader import read_trace
 
         leave_out_heap_walks()
         {CHURN.format(777)}
@@ -208,8 +208,8 @@ def test_a_capped_trace_goes_round_without_mapping(launch, tmp_path):
     """It is read after each step, as a kill at that moment would leave it."""
     program = f"""
         from tensorblame.extension import core
-        from tensorblame.trace.header import read_header
-        from tensorblame.trace.reader import read_trace
+        from tensorblame.formats.tbt.header import read_header
+        from tensorblame.formats.tbt.reader import read_trace
 
         leave_out_heap_walks()
         kept = []

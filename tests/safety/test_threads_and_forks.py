@@ -148,7 +148,7 @@ def test_a_scan_waits_for_operations_and_holds_back_new_ones(launch):
             while not done.is_set():
                 counter.add_(1)
 
-        from tensorblame.live.torch_api.operations import tensors_at_rest
+        from tensorblame.record.torch_api.operations import tensors_at_rest
 
         def look():
             with tensors_at_rest(5):
@@ -179,7 +179,7 @@ def test_the_first_scan_waits_for_a_backward_pass_that_began_before_the_hooks(la
 
         weight, has_begun, order = torch.ones(1, requires_grad=True), threading.Event(), []
         weight.register_hook(linger)
-        tensorblame.live.attachment.adopt_cpu_tensors = lambda _: order.append("scan")
+        tensorblame.record.attachment.adopt_cpu_tensors = lambda _: order.append("scan")
         threading.Thread(target=weight.sum().backward).start()
         has_begun.wait()
         with recording():
@@ -224,7 +224,7 @@ DAEMONS = """
 
     is_working, is_late, parked = threading.Event(), threading.Event(), threading.Barrier(4)
     atexit.register(park)
-    atexit.unregister(stop_at_exit := tensorblame.live.recording._stop_at_exit)
+    atexit.unregister(stop_at_exit := tensorblame.record.recording._stop_at_exit)
     atexit.register(stop_at_exit)
     {start}
     for _ in range(3):
@@ -244,7 +244,7 @@ def test_daemon_threads_at_exit(launch, start, reports):
 
 def test_the_program_can_end_during_a_daemon_threads_scan(launch):
     program = """
-        from tensorblame.live import heap
+        from tensorblame.record.scan import heap
 
         class Late:
             def __del__(self, tensor=torch.ones(1), write=os.write):
@@ -288,7 +288,7 @@ def test_a_thousand_recordings_leave_nothing_behind(launch):
                 assert run.report().steps == 1
 
         leave_out_heap_walks()
-        tensorblame.live.journal.Journal.add_users_modules = lambda _: None
+        tensorblame.record.journal.Journal.add_users_modules = lambda _: None
         (train := trainer())()
         threads = psutil.Process().num_threads()
         before = state()

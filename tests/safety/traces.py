@@ -1,6 +1,6 @@
 """What the tests of trace files share."""
 
-from tensorblame.trace.reader import read_trace
+from tensorblame.formats.tbt.reader import read_trace
 
 CHURN = "[torch.empty(1) is None for _ in range({})]"
 KILL = "os.kill(os.getpid(), signal.SIGKILL)"

@@ -23,10 +23,10 @@ import tensorblame
 from fuzzing import with_flipped_bytes
 from support import MIB, record, traced
 from tensorblame.extension import core
-from tensorblame.live.recording import Recording
-from tensorblame.live.schedule import Schedule
-from tensorblame.trace.header import read_header
-from tensorblame.trace.reader import read_trace_and_events
+from tensorblame.formats.tbt.header import read_header
+from tensorblame.formats.tbt.reader import read_trace_and_events
+from tensorblame.record.recording import Recording
+from tensorblame.record.scan.schedule import Schedule
 from test_holders import HOLDERS, SIZE
 
 library = ctypes.CDLL(core.__file__)

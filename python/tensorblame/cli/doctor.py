@@ -6,7 +6,7 @@ from tensorblame.cli.output import print_report
 
 TYPE_CHECKING = False  # spares `--help` the imports
 if TYPE_CHECKING:
-    from tensorblame.live.checkup import Checkup
+    from tensorblame.doctor.runner import Checkup
 
 SUMMARY = "check what can be captured here, and say how to fix what cannot"
 EXAMPLES = """
@@ -24,7 +24,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(options: argparse.Namespace) -> int:
-    from tensorblame.live.checkup import examine
+    from tensorblame.doctor.runner import examine
 
     checkup = examine()
     print_report(render(checkup))

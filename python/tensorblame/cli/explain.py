@@ -19,12 +19,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def execute(options: argparse.Namespace) -> int:
     from tensorblame.cli.progress import Progress
-    from tensorblame.diagnose.log_verdict import diagnose_log
     from tensorblame.errors import say
+    from tensorblame.explain.input import chunks_of
+    from tensorblame.explain.reader import read_log
+    from tensorblame.explain.verdict import diagnose_log
     from tensorblame.render.terminal import is_terminal
     from tensorblame.render.text import render_explanation
-    from tensorblame.trace.log_input import chunks_of
-    from tensorblame.trace.log_reader import read_log
 
     outputs = output.Outputs(options)
     outputs.check([options.log], "log")

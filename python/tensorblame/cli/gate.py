@@ -6,7 +6,7 @@ from tensorblame.errors import say
 
 TYPE_CHECKING = False  # spares `--help` the imports
 if TYPE_CHECKING:
-    from tensorblame.diagnose.findings import Diagnosis
+    from tensorblame.model.diagnosis import Diagnosis
 
 LEAK_FOUND, CANNOT_JUDGE = 3, 4
 
@@ -21,7 +21,7 @@ def add_option(parser: argparse.ArgumentParser) -> None:
 
 def judge(diagnosis: "Diagnosis | None", *, is_whole_job: bool = True) -> int:
     """The exit status. None stands for a report that could not be made."""
-    from tensorblame.diagnose.gravity import is_leak
+    from tensorblame.model.gravity import is_leak
 
     if diagnosis is None:
         return _cannot_judge("there is no report")

@@ -7,15 +7,15 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from tensorblame.cli.progress import Progress
-from tensorblame.diagnose.jobs import Member, member_of
-from tensorblame.diagnose.merge import as_one_rank, merge
 from tensorblame.errors import TensorblameError
+from tensorblame.formats.opening import beginning_of, open_run
+from tensorblame.formats.tbt.header import MAGIC
+from tensorblame.formats.tbt.naming import TRACE_SUFFIX
+from tensorblame.job.members import Member, member_of
+from tensorblame.job.merge import as_one_rank, merge
+from tensorblame.model.trace import Trace
+from tensorblame.redact.messages import describe_fault
 from tensorblame.report import Report, report_of, without_source
-from tensorblame.trace.header import MAGIC
-from tensorblame.trace.model import Trace
-from tensorblame.trace.naming import TRACE_SUFFIX
-from tensorblame.trace.opening import beginning_of, open_run
-from tensorblame.trace.redact.messages import describe_fault
 from tensorblame.units import size
 
 _SNAPSHOT_SUFFIXES = (".pickle", ".pkl")
@@ -118,7 +118,7 @@ class Inputs:
         diagnosis, self.reported_on = merge(members, self._named, self._unreadable)
         if not with_charts:
             return report_of(diagnosis, [])
-        from tensorblame.render.html import MOST_CHARTED
+        from tensorblame.render.html.page import MOST_CHARTED
 
         # Read again, because to keep them all would take the memory of the whole job.
         traces = [_open(path, self._source) for path in self.reported_on[:MOST_CHARTED]]

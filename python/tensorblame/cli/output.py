@@ -11,7 +11,7 @@ TYPE_CHECKING = False  # spares `--help` the imports
 if TYPE_CHECKING:
     from typing import BinaryIO
 
-    from tensorblame.diagnose.findings import Diagnosis
+    from tensorblame.model.diagnosis import Diagnosis
     from tensorblame.report import Report
 
 BAD_INPUT, LEAK_FOUND = 2, 3
@@ -46,7 +46,7 @@ def print_report(text: str) -> None:
 
 def _format(option: str) -> tuple[str, Callable[[bytes], bool]]:
     if option == "html":
-        from tensorblame.render.html import is_html_report
+        from tensorblame.render.html.page import is_html_report
 
         return "HTML report", is_html_report
     if option == "perfetto":
@@ -126,13 +126,13 @@ class Outputs:
             say(f"tensorblame: {error}")
             self.has_failed = True
         except Exception as fault:
-            from tensorblame.trace.redact.messages import describe_fault
+            from tensorblame.redact.messages import describe_fault
 
             say(f"tensorblame: could not make the {file.role}: {describe_fault(fault)}")
             self.has_fault = True
 
 
 def exit_status(report: "Report", *, fail_on_leak: bool) -> int:
-    from tensorblame.diagnose.gravity import is_leak
+    from tensorblame.model.gravity import is_leak
 
     return LEAK_FOUND if fail_on_leak and any(map(is_leak, report.findings)) else 0

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from typing import BinaryIO, cast
 
 from tensorblame.errors import TensorblameError, is_taken_over
-from tensorblame.trace.naming import tagged
+from tensorblame.formats.tbt.naming import tagged
 from tensorblame.units import MIB
 
 STDOUT = "-"

@@ -10,7 +10,7 @@ from tensorblame.errors import NestingError, TensorblameError, say
 
 TYPE_CHECKING = False  # spares `--help` the imports
 if TYPE_CHECKING:
-    from tensorblame.live.recording import Recording
+    from tensorblame.record.recording import Recording
 
 SUMMARY = "run a script or module as python would, record it and print the report"
 EXAMPLES = """
@@ -51,7 +51,7 @@ def _report(
     is_whole_job: bool = True,
 ) -> int:
     """Without a gate, a fault of ours leaves the job's exit status as it is."""
-    from tensorblame.conclude import announce, stop_and_diagnose
+    from tensorblame.session.conclude import announce, stop_and_diagnose
 
     report = stop_and_diagnose(recording, ending, source=not options.no_source)
     if report:
@@ -64,13 +64,13 @@ def _report(
 
 def execute(options: argparse.Namespace) -> int:
     # All imported now, before the script's folder can shadow a module that they need.
-    import tensorblame.conclude  # noqa: F401
+    import tensorblame.session.conclude  # noqa: F401
     from tensorblame.cli.exits import Exits
     from tensorblame.cli.program import Program
-    from tensorblame.live.aside import aside
-    from tensorblame.live.ranks import find_place
-    from tensorblame.live.recording import DEFAULT_CAP, Recording
-    from tensorblame.trace.naming import tagged
+    from tensorblame.formats.tbt.naming import tagged
+    from tensorblame.record.isolation import aside
+    from tensorblame.record.recording import DEFAULT_CAP, Recording
+    from tensorblame.record.system.ranks import find_place
 
     command = options.command[1:] if options.command[:1] == ["--"] else options.command
     if not command:

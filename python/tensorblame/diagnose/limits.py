@@ -4,17 +4,17 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
-from tensorblame.diagnose.devices import partial_gpu_times
-from tensorblame.diagnose.evidence import Evidence
-from tensorblame.diagnose.findings import Finding
-from tensorblame.diagnose.gravity import is_leak
-from tensorblame.diagnose.host_growth import unscanned_growth
-from tensorblame.diagnose.lines import allocations, file_and_line
-from tensorblame.diagnose.scan_growth import SCANS_COMPARED
-from tensorblame.diagnose.series import Series
-from tensorblame.diagnose.stack_roles import StackRoles
-from tensorblame.diagnose.trend import FEWEST_RISES
-from tensorblame.trace.model import Trace
+from tensorblame.analysis.devices import partial_gpu_times
+from tensorblame.analysis.growth.by_scan import SCANS_COMPARED
+from tensorblame.analysis.growth.series import Series
+from tensorblame.analysis.growth.trend import FEWEST_RISES
+from tensorblame.analysis.lines import allocations, file_and_line
+from tensorblame.analysis.run_index import Evidence
+from tensorblame.leaks.host import unscanned_growth
+from tensorblame.model.diagnosis import Finding
+from tensorblame.model.frame_roles import StackRoles
+from tensorblame.model.gravity import is_leak
+from tensorblame.model.trace import Trace
 from tensorblame.units import MIB, counted, size
 
 FEWEST_STEPS = 10  # by then there are three scans, without which only tensors are seen to grow

@@ -4,25 +4,25 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import TypeVar
 
-from tensorblame.diagnose import overview
-from tensorblame.diagnose.devices import devices
-from tensorblame.diagnose.driver_growth import driver_growth
-from tensorblame.diagnose.evidence import Claim, Evidence
-from tensorblame.diagnose.findings import Diagnosis, Finding
-from tensorblame.diagnose.graph_growth import graph_growth
-from tensorblame.diagnose.gravity import gravity, is_leak
-from tensorblame.diagnose.held_once import held_once
-from tensorblame.diagnose.host_growth import HEAP_ITSELF, host_growth
-from tensorblame.diagnose.imbalance import imbalance
+from tensorblame.analysis import overview
+from tensorblame.analysis.devices import devices
+from tensorblame.analysis.lines import places
+from tensorblame.analysis.run_index import Claim, Evidence
 from tensorblame.diagnose.limits import FEWEST_STEPS, doubts, standing_limits
-from tensorblame.diagnose.lines import places
-from tensorblame.diagnose.oom import out_of_memory, unexplained_failure
-from tensorblame.diagnose.piled_up import piled_up
-from tensorblame.diagnose.stray_tensors import stray_tensors
-from tensorblame.diagnose.tensor_growth import tensor_growth
-from tensorblame.diagnose.worker_growth import worker_growth
-from tensorblame.trace.model import Trace
-from tensorblame.trace.redact.messages import describe_fault
+from tensorblame.leaks.driver import driver_growth
+from tensorblame.leaks.graphs import graph_growth
+from tensorblame.leaks.host import HEAP_ITSELF, host_growth
+from tensorblame.leaks.piled_up import piled_up
+from tensorblame.leaks.tensors import tensor_growth
+from tensorblame.leaks.workers import worker_growth
+from tensorblame.model.diagnosis import Diagnosis, Finding
+from tensorblame.model.gravity import gravity, is_leak
+from tensorblame.model.trace import Trace
+from tensorblame.oom.postmortem import out_of_memory, unexplained_failure
+from tensorblame.redact.messages import describe_fault
+from tensorblame.retention.held_once import held_once
+from tensorblame.retention.imbalance import imbalance
+from tensorblame.retention.unregistered import stray_tensors
 
 _Part = TypeVar("_Part")
 _Rule = Callable[[Evidence], Iterable[Claim]]

@@ -4,7 +4,7 @@ import dataclasses
 import json
 import re
 
-from tensorblame.diagnose.findings import Diagnosis
+from tensorblame.model.diagnosis import Diagnosis
 
 SCHEMA = 1
 

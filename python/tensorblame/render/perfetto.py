@@ -8,14 +8,14 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import BinaryIO
 
-from tensorblame.diagnose.devices import demangle
-from tensorblame.diagnose.lines import file_and_line, users_frame
-from tensorblame.diagnose.timeline import Timeline
+from tensorblame.analysis.devices import demangle
+from tensorblame.analysis.growth.timeline import Timeline
+from tensorblame.analysis.lines import file_and_line, users_frame
 from tensorblame.errors import TensorblameError
-from tensorblame.trace.events import Event, EventKind, timed_events
-from tensorblame.trace.model import Pool, Space, Trace
-from tensorblame.trace.opening import is_snapshot
-from tensorblame.trace.reader import read_trace_and_events, space_numbered
+from tensorblame.formats.opening import is_snapshot
+from tensorblame.formats.tbt.reader import read_trace_and_events, space_numbered
+from tensorblame.model.events import Event, EventKind, timed_events
+from tensorblame.model.trace import Pool, Space, Trace
 
 _BEGINNING = b'{"tensorblame":1,"displayTimeUnit":"ns","traceEvents":[\n'
 _MOST_EVENTS = 1_000_000  # about 100 MB, which a browser still opens

@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
-from tensorblame.diagnose.findings import Device, Diagnosis, Finding, Host, Line, OutOfMemory
-from tensorblame.diagnose.inventory import Holder
-from tensorblame.diagnose.lines import file_and_line
-from tensorblame.diagnose.rank_names import rank_names
+from tensorblame.analysis.holders.inventory import Holder
+from tensorblame.analysis.lines import file_and_line
+from tensorblame.job.rank_names import rank_names
+from tensorblame.model.diagnosis import Device, Diagnosis, Finding, Host, Line, OutOfMemory
 from tensorblame.render.columns import WIDTH, shortened, width, wrapped
-from tensorblame.render.wording import (
+from tensorblame.render.phrases import (
     can_have_holder,
     forecast,
     main_allocations,

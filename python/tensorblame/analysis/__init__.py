@@ -1,0 +1,1 @@
+"""Facts that are derived from a trace, with no judgement on them."""

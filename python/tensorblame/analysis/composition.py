@@ -1,0 +1,175 @@
+"""What the tensors on a device are, at its peak or when it refused a request."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Set
+
+from tensorblame.analysis.growth.timeline import Timeline
+from tensorblame.analysis.holders.holder_path import ScanView
+from tensorblame.analysis.holders.paths import Path
+from tensorblame.analysis.lines import allocations, fold_layers
+from tensorblame.model.diagnosis import Composition, ModuleBytes
+from tensorblame.model.frame_roles import Role, StackRoles
+from tensorblame.model.scan import GRADIENT, PARAMETER
+from tensorblame.model.trace import Site, Trace, tensor_space
+
+PARAMETERS, GRADIENTS, OPTIMIZER = "parameters", "gradients", "optimizer state"
+ACTIVATIONS, INPUTS, TEMPORARIES = "saved activations", "inputs", "temporaries"
+REPLICAS, GATHERED, WORKSPACES, OTHER = (
+    "replicas",
+    "gathered outputs",
+    "workspaces",
+    "other tensors",
+)
+
+GROW_WITH_BATCH = (ACTIVATIONS, INPUTS, TEMPORARIES, GATHERED)
+_SEEN_CATEGORIES = (PARAMETERS, GRADIENTS, OPTIMIZER, ACTIVATIONS, OTHER)
+_MOST_MODULES = 12
+_CATEGORY_BY_ROLE: dict[Role, str] = {  # the first that fits
+    "optimizer set-up": OPTIMIZER,
+    "optimizer": TEMPORARIES,
+    "loading data": INPUTS,
+    "building": PARAMETERS,
+    "forward": TEMPORARIES,
+    "loading weights": OTHER,
+}
+
+
+def _seen_as(path: Path, roles: int) -> str:
+    is_buffer = any(hop.text == "_buffers" for hop in path.hops) and not path.leaf.autograd_nodes
+    if roles & PARAMETER or is_buffer:
+        return PARAMETERS
+    if roles & GRADIENT:
+        return GRADIENTS
+    if path.first_level("optimizer") is not None:
+        return OPTIMIZER
+    return ACTIVATIONS if path.leaf.autograd_nodes else OTHER
+
+
+def _sorted_by_category(view: ScanView) -> dict[str, dict[int, int]]:
+    seen: dict[str, dict[int, int]] = defaultdict(lambda: defaultdict(int))
+    for path in view.paths:
+        kinds = {share.roles for share in path.leaf.shares}
+        amounts = {roles: seen[_seen_as(path, roles)] for roles in kinds}
+        for site, count, _, roles in path.leaf.shares:
+            amounts[roles][site] += count
+    return seen
+
+
+def _is_renewed(site: Site) -> bool:
+    return bool(site.stack and site.stack.function) and site.calls > 2 * site.live_blocks
+
+
+def workspace_bytes(trace: Trace) -> dict[int, int]:
+    """PyTorch's own memory has no Python holder and, once taken, stays the same at every scan."""
+    history: dict[int, list[int]] = {}
+    for scan in trace.scans:
+        unheld = dict(scan.unheld)
+        for site in unheld.keys() | history.keys():
+            history.setdefault(site, []).append(unheld.get(site, 0))
+    return {
+        site: min(amounts)
+        for site, amounts in history.items()
+        if (len(amounts) > 1 or trace.scans[-1].moment == "exit") and amounts[-1] == min(amounts)
+    }
+
+
+class Composer:
+    """Sorts sites by their stacks, by how their blocks were freed, and by what scans saw."""
+
+    def __init__(self, trace: Trace, timeline: Timeline, views: list[ScanView]) -> None:
+        self._trace, self._timeline = trace, timeline
+        self._in_relay = {site: whole for sites, whole in timeline.relays.items() for site in sites}
+        self._roles = StackRoles()
+        self._workspaces = workspace_bytes(trace)
+        # For each category and site, the most that any scan saw.
+        self._seen: dict[str, dict[int, int]] = defaultdict(dict)
+        for view in views:
+            for category, amounts in _sorted_by_category(view).items():
+                most_seen = self._seen[category]
+                most_seen.update({s: n for s, n in amounts.items() if n > most_seen.get(s, 0)})
+        totals: dict[int, int] = defaultdict(int)
+        largest: dict[int, dict[int, int]] = {}
+        for amounts in self._seen.values():
+            for site, count in amounts.items():
+                totals[site] += count
+                if site not in largest or count > largest[site][site]:
+                    largest[site] = amounts
+        # What a site has added since the last scan is taken to be more of the same.
+        for site in totals.keys() & timeline.by_site.keys():
+            unseen = (
+                max(timeline.by_site[site].bytes) - totals[site] - self._workspaces.get(site, 0)
+            )
+            largest[site][site] += max(unseen, 0)
+
+    def _by_stack(self, index: int, roles: Set[Role]) -> str:
+        site = self._trace.sites[index]
+        for role, category in _CATEGORY_BY_ROLE.items():
+            if role in roles:
+                return category
+        # With no scan to say otherwise, weights made in a loop would pass for inputs.
+        if self._trace.is_snapshot and not (self._trace.samples and _is_renewed(site)):
+            return OTHER
+        is_frequent = site.calls >= max(self._trace.steps // 2, 2)
+        return INPUTS if is_frequent and not self._is_kept(index) else OTHER
+
+    def _is_kept(self, index: int) -> bool:
+        series = self._in_relay.get(index) or self._timeline.by_site.get(index)
+        return series is not None and (
+            max(series.blocks) * 2 > self._trace.sites[index].calls
+            or series.trend(0, series.samples[-1] + 1) is not None
+        )
+
+    def limits(self, index: int, freed_by_backward: int | None) -> Iterator[tuple[str, float]]:
+        """Categories in order of certainty, each with the most bytes that it can take."""
+        site, rest = self._trace.sites[index], float("inf")
+        seen = {name: self._seen[name].get(index, 0) for name in _SEEN_CATEGORIES}
+        yield WORKSPACES, self._workspaces.get(index, 0)
+        roles = self._roles.of(site.stack)
+        if "backward" in roles:
+            if freed_by_backward is None:
+                yield from ((GRADIENTS, seen[GRADIENTS] or seen[OTHER]), (TEMPORARIES, rest))
+            yield from ((TEMPORARIES, freed_by_backward or 0), (GRADIENTS, rest))
+        if "replicate" in roles:
+            yield REPLICAS, rest
+        if "gather" in roles:
+            yield GATHERED, rest
+        yield from ((name, seen[name]) for name in (PARAMETERS, GRADIENTS, OPTIMIZER))
+        by_stack = self._by_stack(index, roles)
+        yield ACTIVATIONS, max(freed_by_backward or 0, seen[ACTIVATIONS])
+        yield OTHER, seen[OTHER] if by_stack == TEMPORARIES else 0
+        yield by_stack, rest
+
+    def _compose(self, amounts: Mapping[int, int], *, at_peak: bool) -> Composition:
+        categories: Counter[str] = Counter()
+        modules: Counter[str] = Counter()
+        for index, left in amounts.items():
+            site = self._trace.sites[index]
+            modules[fold_layers(site.module)] += left if site.module else 0
+            for name, limit in self.limits(index, site.freed_by_backward if at_peak else None):
+                if limit:
+                    taken = int(min(left, limit))
+                    categories[name] += taken
+                    left -= taken
+                if not left:
+                    break
+        return Composition(
+            dict((+categories).most_common()),
+            tuple(ModuleBytes(*entry) for entry in (+modules).most_common(_MOST_MODULES)),
+            allocations(self._trace, amounts),
+        )
+
+    def _sites_on(self, device: str) -> list[tuple[int, Site]]:
+        space = tensor_space(device)
+        sites = enumerate(self._trace.sites)
+        return [(index, site) for index, site in sites if site.space == space]
+
+    def at_peak(self, device: str) -> Composition:
+        amounts = {
+            i: site.bytes_at_peak for i, site in self._sites_on(device) if site.bytes_at_peak
+        }
+        return self._compose(amounts, at_peak=True)
+
+    def at_refusal(self, device: str) -> Composition:
+        sites = self._sites_on(device)
+        amounts = {i: site.bytes_at_refusal for i, site in sites if site.bytes_at_refusal}
+        return self._compose(amounts, at_peak=False)

@@ -1,0 +1,1 @@
+"""How memory changes from step to step."""

@@ -1,0 +1,1 @@
+"""Which objects hold memory, in the names of the program."""

@@ -1,0 +1,149 @@
+"""A holder as a report presents it: a path, and the reference on it that should go."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+
+from tensorblame.analysis.holders.paths import Key, Path, paths_of, spell_cycle, spell_trail
+from tensorblame.model.scan import Group, Hop, Scan, Via
+from tensorblame.units import counted
+
+
+class ScanView:
+    """A scan with its paths worked out."""
+
+    def __init__(self, scan: Scan) -> None:
+        self.scan = scan
+        self.paths = paths_of(scan)
+        self.groups: dict[Key, Group] = {path.key: path.leaf for path in self.paths}
+
+
+@dataclass(frozen=True, eq=False)
+class Holding:
+    path: Path
+    level: int  # of the reference that should go
+    piles_up: bool = False  # whether that level is the items of a container
+    items_per_step: float | None = None
+    scan: Scan | None = None  # that found it
+
+    @property
+    def cause(self) -> Key:
+        """Shared by all the memory that one change would free."""
+        return self.path.key[: max(self.level + 1 - self.piles_up, 1)]
+
+    @property
+    def root(self) -> Hop:
+        return self.path.hops[0]
+
+    @property
+    def name(self) -> str:
+        """Of the container, or else of the one reference."""
+        level = self.level - self.piles_up
+        while level > 0 and self.path.hops[level].via is Via.HIDDEN:
+            level -= 1
+        return self.path.name(max(level, 0))
+
+    @property
+    def container(self) -> Group | None:
+        return self.path.groups[self.level - 1] if self.piles_up and self.level else None
+
+    @property
+    def bound(self) -> int | None:
+        """The most items that the container takes. A queue or a cache wraps the real one."""
+        around = self.path.hops[max(self.level - 3, 0) : self.level] if self.piles_up else []
+        owners = [hop for hop in around[:-1] if hop.role in ("queue", "cache")] + around[-1:]
+        return next((hop.bound for hop in owners if hop.bound), None)
+
+    @property
+    def owner(self) -> Hop | None:
+        """The object that has the last attribute on the way, if that is no plain variable."""
+        hops = self.path.hops[: self.level + 1 - self.piles_up]
+        shown = [hop for hop in hops[1:] if hop.via is not Via.NAMESPACE]
+        owners = [owner for owner, hop in pairwise(shown) if hop.via is Via.ATTRIBUTE]
+        return owners[-1] if owners else None
+
+    def is_owned_by_package_of(self, file: str) -> bool:
+        package = self.owner and self.owner.package
+        return bool(package) and f"/{package}/" in file
+
+    @property
+    def cycle(self) -> list[Hop]:
+        return self.path.groups[0].cycle
+
+    @property
+    def is_in_autocast_cache(self) -> bool:
+        """The cache is all C++. It shows as tensors with no holder, inside one long block."""
+        lone_tensor = self.root.via is Via.NATIVE and self.root.role == "tensor"
+        return lone_tensor and self.piles_up and self.scan is not None and self.scan.in_autocast
+
+    def has_role(self, *roles: str) -> bool:
+        return self.path.first_level(*roles) is not None
+
+    def holder(self) -> str:
+        if not self.cycle:
+            return self.path.name()
+        way_in = f"{self.path.name()} in " if len(self.path.groups) > 1 else ""
+        return f"{way_in}the cycle {spell_cycle(self.cycle)}"
+
+    def freed_bytes(self) -> int | None:
+        return self.path.groups[self.level].freed_bytes
+
+    def other_holders(self) -> tuple[str, ...]:
+        trails = self.path.groups[self.level].other_holders
+        lasting = [t for t in trails if not (t[0].via is Via.FRAME and "/torch/" in t[0].file)]
+        return tuple(dict.fromkeys(map(spell_trail, lasting)))
+
+    def other_parts(self) -> list[Path]:
+        """What else the same items hold, if it weighs about as much."""
+        own, item = self.path, self.path.key[: self.level + 1]
+        tensor = own.key[: reference_level(own) + 1]
+        return [
+            path
+            for path in (paths_of(self.scan) if self.scan and self.piles_up else ())
+            if path.key[: len(item)] == item
+            and path.key[: len(tensor)] != tensor
+            and path.leaf.block_bytes * 2 > own.leaf.block_bytes > 0
+        ]
+
+    def details(self) -> tuple[str, ...]:
+        hops, leaf = self.path.hops, self.path.leaf
+        named = self.root.via in (Via.FRAME, Via.GLOBALS) and len(hops) > 1
+        variable = self.path.name(int(named))
+        if variable == "self":
+            variable += f", a {hops[1].type},"
+        details = [f"{variable} is {self.path.scope()}"]
+        when = f" at step {self.scan.step:,}" if self.scan and self.scan.step else ""
+        if container := self.container:
+            count = counted(container.items or self.path.groups[self.level].members, "item")
+            rate = f", +{self.items_per_step:.3g} a step" if self.items_per_step else ""
+            owners = [hop for hop in hops[: self.level - 1] if hop.via is not Via.NAMESPACE]
+            is_attribute = container.hop.via is Via.ATTRIBUTE and len(owners) > 1
+            owner = f"{owners[-1].type}.{container.hop.text}: " if is_attribute else ""
+            details.append(f"{owner}{container.hop.type} of {count}{when}{rate}")
+            when = ""
+        if leaf.autograd_nodes:
+            blocks = sum(share.blocks for share in leaf.shares)
+            nodes, saved = counted(leaf.autograd_nodes, "node"), counted(blocks, "saved tensor")
+            details.append(f"autograd graph of {nodes}, {saved}{when}")
+        return tuple(details)
+
+
+def reference_level(path: Path) -> int:
+    """The last reference that the program itself made: to a tensor, an array or the leaf."""
+    level = path.first_level("tensor", "array", "node")
+    return len(path.groups) - 1 if level is None else level
+
+
+def growing_holding(path: Path, view: ScanView, earlier: ScanView | None) -> Holding:
+    """Finds where on the path the members multiply, by comparing with an earlier scan."""
+    fan_outs = path.fan_outs()
+    if earlier and path.key[:2] in earlier.groups:
+        for level in fan_outs:
+            before = earlier.groups.get(path.key[: level + 1])
+            added = path.groups[level].members - (before.members if before else 0)
+            if added > 0 and (before or level == max(fan_outs)):
+                steps = view.scan.step - earlier.scan.step
+                rate = added / steps if before and steps > 0 else None
+                return Holding(path, level, True, rate, view.scan)
+    elif fan_outs:
+        return Holding(path, max(fan_outs, key=fan_outs.__getitem__), True, None, view.scan)
+    return Holding(path, reference_level(path), scan=view.scan)

@@ -1,0 +1,63 @@
+"""What holds tensor memory at one moment, with no judgement on it."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from tensorblame.analysis.holders.holder_path import Holding, reference_level
+from tensorblame.analysis.holders.paths import MODULE_ROLES, MODULE_TABLES, Key, Path, paths_of
+from tensorblame.model.scan import Scan, Via
+
+
+@dataclass(frozen=True)
+class Holder:
+    holder: str
+    scope: str
+    device: str
+    bytes: int
+    freed_bytes: int | None  # on all devices, if this reference went; None if not measured
+    also_held_by: tuple[str, ...]
+
+
+def _model_level(path: Path) -> int | None:
+    """The level of the outermost module, if the path goes on only to its registered tensors."""
+    level = path.first_level(*MODULE_ROLES)
+    if level is None or path.leaf.autograd_nodes:
+        return None
+    attributes = {hop.text for hop in path.hops[level + 1 :] if hop.via is Via.ATTRIBUTE}
+    return level if attributes <= {*MODULE_TABLES, "grad", "_flat_weights"} else None
+
+
+def shown_level(path: Path) -> int:
+    if path.hops[0].via in (Via.CYCLE, Via.NATIVE):
+        return 0
+    items = (level for level in path.fan_outs() if path.hops[level - 1].text not in MODULE_TABLES)
+    levels = [_model_level(path), path.first_level("optimizer", "exception"), next(items, None)]
+    return min(level for level in (*levels, reference_level(path)) if level is not None)
+
+
+def inventory(scan: Scan, device_of: Callable[[int], str]) -> list[Holder]:
+    sizes: Counter[tuple[Key, str]] = Counter()
+    holdings: dict[Key, Holding] = {}
+    for path in sorted(paths_of(scan), key=lambda path: -path.leaf.block_bytes):
+        holding = Holding(path, shown_level(path))
+        for site, count, _, _ in path.leaf.shares:
+            sizes[holding.cause, device_of(site)] += count
+            holdings.setdefault(holding.cause, holding)
+
+    holders = []
+    for (cause, device), count in sizes.most_common():
+        holding = holdings[cause]
+        shown = Path(holding.path.groups[: holding.level + 1])
+        through_graph = holding.path.hops[-1].role == "node" and holding.level
+        holders.append(
+            Holder(
+                holder=holding.holder() if through_graph or holding.cycle else shown.name(),
+                scope=shown.scope(),
+                device=device,
+                bytes=count,
+                freed_bytes=holding.freed_bytes(),
+                also_held_by=holding.other_holders(),
+            )
+        )
+    return holders

@@ -1,0 +1,142 @@
+"""A path through a scan, and how to write it in the program's own names."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from tensorblame.formats.key_filter import MODULE_TABLES as MODULE_TABLES
+from tensorblame.formats.key_filter import variant
+from tensorblame.model.scan import Group, Hop, Scan, Via
+from tensorblame.model.shell import SHELL_ERROR, SHELL_RESULT
+
+MODULE_ROLES = ("module", "replica")
+_SILENT = (Via.NAMESPACE, Via.CELL)
+_FUNCTION_PARTS = {
+    "__closure__": "<closure>",
+    "__defaults__": "<default>",
+    "__kwdefaults__": "<default>",
+}
+_SHELL_SCOPES = {
+    SHELL_RESULT: "kept by IPython as a cell's result",
+    SHELL_ERROR: "kept by IPython as the last error",
+}
+
+Key = tuple[tuple[Via, str, str], ...]
+
+
+def _visible(hops: Sequence[Hop]) -> Iterator[Hop]:
+    shown = [hop for hop in hops if hop.via not in _SILENT]
+    for index, hop in enumerate(shown):
+        following = shown[index + 1] if index + 1 < len(shown) else None
+        if index and shown[index - 1].text in MODULE_TABLES and hop.via is Via.KEY:
+            is_name = hop.text.replace("*", "0").isidentifier()
+            yield replace(hop, via=Via.ATTRIBUTE if is_name else Via.INDEX)
+        elif not following or not (
+            (hop.text in MODULE_TABLES and following.via is Via.KEY)
+            or (hop.text == "_base" and following.text == "grad_fn")
+        ):
+            yield hop
+
+
+def _spell_hop(hop: Hop) -> str:
+    if hop.via is Via.ATTRIBUTE and hop.text == "*":
+        return ".__dict__[*]"
+    if hop.via is Via.ATTRIBUTE:
+        return f".{_FUNCTION_PARTS.get(hop.text, hop.text)}"
+    if hop.via is Via.KEY and hop.text != "*":
+        return f"[{hop.text!r}]"
+    if hop.via in (Via.KEY, Via.INDEX):
+        return f"[{hop.text}]"
+    return ".keys()[*]" if hop.via is Via.KEY_ITSELF else f".<{hop.text}>"
+
+
+def spell(hops: Sequence[Hop]) -> str:
+    """The path as an expression, with <angle brackets> for what Python has no name for."""
+    root, rest = hops[0], "".join(map(_spell_hop, _visible(hops[1:])))
+    if root.via in (Via.NATIVE, Via.CYCLE):
+        return f"<{root.text}>{rest}"
+    if root.via is Via.GLOBALS and root.text != "__main__":
+        return root.text + rest
+    if rest.startswith(".__dict__[*]"):
+        scope = "globals()" if root.via is Via.GLOBALS else "locals()"
+        return scope + rest.removeprefix(".__dict__")
+    return rest.removeprefix(".") or f"<{root.text}>"
+
+
+def spell_trail(hops: Sequence[Hop]) -> str:
+    """Like spell, for an unfolded trail, which it ends where a graph begins."""
+    nodes = (index + 1 for index, hop in enumerate(hops) if hop.role == "node")
+    return spell(hops[: next(nodes, len(hops))])
+
+
+def spell_cycle(hops: Sequence[Hop]) -> str:
+    """Each object of a cycle in turn, the first one again at the end."""
+    parts = [hops[0].text]
+    for hop in _visible(hops[1:]):
+        parts[-1] += _spell_hop(hop)
+        if hop.role != "container" and hop.type != "cell":
+            parts.append(hop.type)
+    if len(parts) > 6:
+        parts[3:-2] = ["..."]
+    return " -> ".join([*parts[:-1], hops[0].text] if len(parts) > 1 else parts)
+
+
+@dataclass(frozen=True, eq=False)
+class Path:
+    """From a root, at level 0, to one group."""
+
+    groups: tuple[Group, ...]
+
+    @property
+    def leaf(self) -> Group:
+        return self.groups[-1]
+
+    @cached_property
+    def key(self) -> Key:
+        """The same for the same path in another scan."""
+        hops = (group.hop for group in self.groups)
+        return tuple((hop.via, hop.text, hop.file or variant(hop)) for hop in hops)
+
+    @cached_property
+    def hops(self) -> list[Hop]:
+        """Folded only where the members of the leaf really differ."""
+        hops = [group.hop for group in self.groups]
+        exact = [replace(hop, text=text) for hop, text in zip(hops, self.leaf.exact, strict=False)]
+        return exact + hops[len(exact) :]
+
+    def name(self, level: int | None = None) -> str:
+        return spell(self.hops if level is None else self.hops[: level + 1])
+
+    def first_level(self, *roles: str) -> int | None:
+        levels = (level for level, hop in enumerate(self.hops) if hop.role in roles)
+        return next(levels, None)
+
+    def fan_outs(self) -> dict[int, float]:
+        """The levels that have more members than the one above, and how many times more."""
+        counts = [1, *(group.members for group in self.groups)]
+        ratios = {level: counts[level + 1] / counts[level] for level in range(len(self.groups))}
+        if self.groups[0].hop.via is Via.FRAME:  # one function that runs in several threads
+            del ratios[0]
+        return {level: ratio for level, ratio in ratios.items() if ratio > 1}
+
+    def scope(self) -> str:
+        root = self.hops[0]
+        file = os.path.basename(root.file)
+        if (level := self.first_level(*_SHELL_SCOPES)) is not None:
+            return _SHELL_SCOPES[self.hops[level].role]
+        if root.via is Via.FRAME:
+            return f"a local of {root.text}() in {file}"
+        if root.via is Via.GLOBALS:
+            return f"a global of {file or root.text}"
+        if root.via is Via.CYCLE:
+            return "in a cycle that no variable leads to"
+        return "in no variable: C code or an unfinished expression holds it"
+
+
+def paths_of(scan: Scan) -> list[Path]:
+    paths: list[Path] = []
+    for group in scan.groups:
+        above = paths[group.parent].groups if group.parent >= 0 else ()
+        paths.append(Path((*above, group)))
+    return paths

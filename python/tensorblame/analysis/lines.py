@@ -1,0 +1,86 @@
+"""From sites to the lines that a user should look at."""
+
+import functools
+import os
+import re
+from collections import Counter
+from collections.abc import Mapping
+
+from tensorblame.model.diagnosis import Allocation, Finding, Line
+from tensorblame.model.trace import Frame, Site, Trace
+
+_MOST_LINES = 8
+_Place = tuple[str, int, str]
+
+
+def file_and_line(place: Frame | Line) -> str:
+    return f"{os.path.basename(place.file)}:{place.line}"
+
+
+def users_frame(trace: Trace, site: Site) -> Frame | None:
+    """The innermost frame in the user's code, or failing that the innermost of all."""
+    innermost = None
+    for frame in site.frames():
+        if frame.function and trace.is_users(frame.file):
+            return frame
+        innermost = innermost or (frame if frame.function else None)
+    return innermost
+
+
+@functools.lru_cache(maxsize=4096)
+def fold_layers(module: str) -> str:
+    """`layers.3.mlp` becomes `layers.*.mlp`."""
+    return re.sub(r"(?<=\.)\d+(?=\.|$)", "*", module)
+
+
+def _main_module(modules: Counter[str]) -> str | None:
+    """The innermost module, or like-numbered layers, with more than half of the bytes."""
+    prefixes: Counter[str] = Counter()
+    for module, count in modules.items():
+        spellings = [module.split("."), fold_layers(module).split(".")]
+        names = {".".join(parts[: n + 1]) for parts in spellings for n in range(len(parts))}
+        prefixes.update(dict.fromkeys(names, count))
+    large = [name for name, count in prefixes.items() if name and count * 2 > modules.total()]
+    return max(large, key=lambda name: (name.count("."), -name.count("*")), default=None)
+
+
+def allocations(trace: Trace, bytes_by_site: Mapping[int, int]) -> tuple[Allocation, ...]:
+    totals: Counter[_Place] = Counter()
+    placed: list[tuple[_Place, str, int]] = []
+    for site, count in bytes_by_site.items():
+        if site >= 0 and (frame := users_frame(trace, trace.sites[site])):
+            place = frame.file, frame.line, frame.function
+            totals[place] = totals.get(place, 0) + count
+            placed.append((place, trace.sites[site].module, count))
+    largest: dict[_Place, Counter[str]] = {
+        at: Counter() for at, _ in totals.most_common(_MOST_LINES)
+    }
+    for place, module, count in placed:
+        if place in largest:
+            largest[place][module] += count
+    return tuple(
+        Allocation(*place, trace.sources.line(*place[:2]), modules.total(), _main_module(modules))
+        for place, modules in largest.items()
+    )
+
+
+def places(finding: Finding) -> set[tuple[str, int]]:
+    return {(at.file, at.line) for at in finding.allocated_at}
+
+
+def has_frame(site: Site, file_part: str, function: str | None = None) -> bool:
+    return any(
+        file_part in frame.file and function in (None, frame.function) for frame in site.frames()
+    )
+
+
+def runs_in_module(site: Site) -> bool:
+    return has_frame(site, "/torch/nn/", "_call_impl")
+
+
+def is_inside_module(site: Site, file: str, function: str) -> bool:
+    """Whether that function is on the site's stack, at or under a module's call."""
+    frames = list(site.frames())
+    calls = [index for index, frame in enumerate(frames) if frame.function == "_wrapped_call_impl"]
+    inside = frames[: max(calls, default=-1) + 1]
+    return any((frame.file, frame.function) == (file, function) for frame in inside)

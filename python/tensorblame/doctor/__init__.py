@@ -1,0 +1,1 @@
+"""`tensorblame doctor`: what can be captured on this machine."""

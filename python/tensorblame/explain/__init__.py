@@ -1,0 +1,1 @@
+"""`tensorblame explain`: the cause of an out-of-memory error, from a log alone."""

@@ -1,0 +1,147 @@
+"""Finds the messages in a log of any size, in bounded memory."""
+
+import bisect
+import re
+from collections.abc import Iterable, Iterator
+
+from tensorblame.explain.cleaning import Line, blocks, lines, squeeze
+from tensorblame.explain.forms import CLUES, KEYWORDS, OPENINGS, Opening, Place
+from tensorblame.explain.model import Clue, Form, Log, Message, Sighting
+
+_LONGEST_MESSAGE = 6000  # squeezed; room for a clause on each of 150 processes
+_CONTEXT = 32 << 10  # so much is read on each side of a keyword
+_LONGEST_KEYWORD = max(map(len, KEYWORDS))
+_MOST_WRITERS = 256
+_KEPT_OF_EACH_KIND = 8
+_NEW_ERROR = re.compile(r"Traceback|(?:torch\.[\w.]{0,60}|Runtime)Error:")
+
+
+class _Passage:
+    """The recent lines of one process, joined, so that wrapped messages are whole again."""
+
+    def __init__(self) -> None:
+        self._lines: list[tuple[int, Line]] = []  # each with its position in the log
+        self._length = 0
+        self._searched = 0  # the messages that start before this offset have been reported
+
+    def add(self, position: int, line: Line) -> list[Sighting]:
+        self._lines.append((position, line))
+        self._length += len(line.squeezed)
+        if self._length - self._searched < 3 * _LONGEST_MESSAGE:
+            return []
+        found = self.search(leave=_LONGEST_MESSAGE)  # a message at the end may go on
+        dropped = 0
+        while (length := len(self._lines[dropped][1].squeezed)) <= self._searched:
+            self._searched -= length
+            self._length -= length
+            dropped += 1
+        del self._lines[:dropped]
+        return found
+
+    def search(self, leave: int = 0) -> list[Sighting]:
+        text = "".join(line.squeezed for _, line in self._lines)
+        starts = [0]
+        for _, line in self._lines:
+            starts.append(starts[-1] + len(line.squeezed))
+        openings = list(_openings(text, set(starts)))
+        ends = [start for start, _, _ in openings[1:]] + [len(text)]
+        found = []
+        searched = len(text) - leave
+        for (start, words_end, opening), end in zip(openings, ends, strict=False):
+            if not self._searched <= start < len(text) - leave:
+                continue
+            searched = max(searched, words_end)
+            index = bisect.bisect_right(starts, start) - 1
+            position, line = self._lines[index]
+            position += start - starts[index]
+            message = opening.read(text[start : min(end, start + _LONGEST_MESSAGE)])
+            if line.is_source_code and message.requested is None:
+                continue  # a traceback shows code that tests for the error
+            survived = line.is_warning or message.form is Form.ALLOCATOR_WARNING
+            found.append(Sighting(message, position, line.rank, survived))
+        self._searched = searched
+        return found
+
+
+def _is_in_place(found: re.Match[str], place: Place, line_starts: set[int]) -> bool:
+    starts_line, ends_line = found.start() in line_starts, found.end() in line_starts
+    if place is Place.RAISED:
+        return starts_line or found.string[found.start() - 1] in ":(]"
+    if place is Place.LINE_END:
+        return ends_line or found.string[found.end()] in ",)}"
+    return place is Place.ANYWHERE or (starts_line and ends_line)
+
+
+def _openings(text: str, line_starts: set[int]) -> Iterator[tuple[int, int, Opening]]:
+    """Where each message's opening words start and end, in order and without overlaps."""
+    candidates = [
+        (found.start(), found.end(), opening)
+        for opening in OPENINGS
+        for found in opening.words.finditer(text)
+        if _is_in_place(found, opening.place, line_starts)
+    ]
+    taken = 0
+    for start, end, opening in sorted(candidates, key=lambda candidate: candidate[0]):
+        if start >= taken:
+            taken = end
+            yield start, end, opening
+
+
+def _near_keywords(chunks: Iterable[bytes]) -> Iterator[str | None]:
+    """The text that may hold a message, with None where some has been passed over.
+
+    A wrap and a prefix together can split a keyword, so both ends of a log are read regardless.
+    """
+    before = seam = b""
+    still_wanted = _CONTEXT
+    for block in blocks(chunks):
+        squeezed = seam + squeeze(block)
+        seam = squeezed[-_LONGEST_KEYWORD:]
+        if any(keyword in squeezed for keyword in KEYWORDS):
+            yield (before + block).decode()
+            before, still_wanted = b"", _CONTEXT
+        elif still_wanted > 0:
+            yield block.decode()
+            still_wanted -= len(block)
+        else:
+            before = (before + block)[-_CONTEXT:]
+            yield None
+    yield before.decode()
+
+
+def _sightings(chunks: Iterable[bytes], clues: set[Clue]) -> Iterator[Sighting]:
+    passages: dict[str, _Passage] = {}  # the one written to last comes last
+    writer = ""
+    position = 0
+    for text in _near_keywords(chunks):
+        if text is None:
+            while passages:
+                yield from passages.popitem()[1].search()
+            continue
+        clues.update(clue for clue in CLUES.keys() - clues if CLUES[clue].search(text))
+        for line in lines(text):
+            # A terminal wraps a line without repeating its prefix.
+            if line.writer or _NEW_ERROR.match(line.squeezed):
+                writer = line.writer
+            passage = passages[writer] = passages.pop(writer, _Passage())
+            yield from passage.add(position, line)
+            position += len(line.squeezed)
+            if len(passages) > _MOST_WRITERS:
+                yield from passages.pop(next(iter(passages))).search()
+    for passage in passages.values():
+        yield from passage.search()
+
+
+def read_log(chunks: Iterable[bytes]) -> Log:
+    clues: set[Clue] = set()
+    kinds: dict[tuple[Form, bool, bool], dict[Message, Sighting]] = {}
+    for sighting in _sightings(chunks, clues):
+        message = sighting.message
+        kind = (message.form, sighting.was_survived, message.allocated is None)
+        latest = kinds.setdefault(kind, {})
+        if message not in latest or latest[message].position < sighting.position:
+            latest[message] = sighting
+        if len(latest) > _KEPT_OF_EACH_KIND:
+            del latest[min(latest.values(), key=lambda kept: kept.position).message]
+    kept = (sighting for latest in kinds.values() for sighting in latest.values())
+    return Log(tuple(sorted(kept, key=lambda sighting: sighting.position)), frozenset(clues))

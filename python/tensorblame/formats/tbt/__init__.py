@@ -1,0 +1,1 @@
+"""tensorblame's own trace files."""

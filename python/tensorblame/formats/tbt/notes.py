@@ -1,0 +1,92 @@
+"""Unpacks and checks the notes of a trace. One that is unsound costs a warning, not the trace."""
+
+import json
+import zlib
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from tensorblame.formats.tbt.old_traces import redact_notes
+from tensorblame.formats.tbt.typed_json import from_json
+from tensorblame.model.run_info import RUN_KEY, SCAN_PREFIX, RunInfo
+from tensorblame.model.scan import Scan, stand_in_site
+from tensorblame.units import MIB, size
+
+_LARGEST_NOTE, _LARGEST_TOTAL = 32 * MIB, 256 * MIB  # unpacked
+_MOST_GROUPS, _DEEPEST_GROUP = 10_000, 64  # a scan keeps 2,000, down to depth 32
+_LAST_STAND_IN = stand_in_site(255)
+
+
+class Notes(NamedTuple):
+    info: RunInfo
+    scans: list[Scan]  # oldest first
+    damage: list[str]
+
+
+class _TooLarge(ValueError):
+    pass
+
+
+class _Unpacker:
+    def __init__(self) -> None:
+        self._left = _LARGEST_TOTAL
+
+    def unpack(self, content: bytes) -> object:
+        most, inflater = min(_LARGEST_NOTE, max(self._left, 0)), zlib.decompressobj()
+        self._left -= most  # all of it is spent on a note that fails
+        text = inflater.decompress(content, most + 1)
+        if len(text) > most:
+            raise _TooLarge
+        self._left += most - len(text)
+        if not inflater.eof:
+            raise ValueError("the note is cut short")
+        return json.loads(text)
+
+
+def _check_sites(sites: Iterable[int | None], site_count: int, first: int = _LAST_STAND_IN) -> None:
+    if any(site is not None and not first <= site < site_count for site in sites):
+        raise ValueError("unknown site")
+
+
+def _sites_of_run(info: RunInfo) -> Iterator[int | None]:
+    yield from (site for stray in info.strays for site, _ in stray.shares)
+    for usage in (*info.usage.values(), *info.usage_at_refusal.values()):
+        yield from (block.site for segment in usage.segments for block in segment.blocks)
+
+
+def _checked_scan(scan: Scan, site_count: int) -> Scan:
+    if len(scan.groups) > _MOST_GROUPS:
+        raise ValueError("too many groups")
+    depths = {-1: 0}
+    for index, group in enumerate(scan.groups):
+        if depths.get(group.parent, _DEEPEST_GROUP) >= _DEEPEST_GROUP:
+            raise ValueError("a group must come after its parent, and not lie too deep")
+        depths[index] = depths[group.parent] + 1
+        if group.members < 1 or not all(group.other_holders):
+            raise ValueError("an empty group or trail")
+        _check_sites((share.site for share in group.shares), site_count)
+    _check_sites((site for site, _ in scan.unheld + scan.missed), site_count, first=0)
+    return scan
+
+
+def read_notes(contents: dict[str, bytes], site_count: int) -> Notes:
+    info, scans, damage, unpacker = RunInfo(), [], [], _Unpacker()
+    for key in sorted(contents, key=lambda key: key != RUN_KEY):
+        try:
+            if key == RUN_KEY:
+                found = from_json(RunInfo, unpacker.unpack(contents[key]))
+                _check_sites(_sites_of_run(found), site_count)
+                info = found
+            elif key.startswith(SCAN_PREFIX):
+                scan = from_json(Scan, unpacker.unpack(contents[key]))
+                scans.append(_checked_scan(scan, site_count))
+        except _TooLarge:
+            damage.append(
+                f"The trace's note {key[:40]!r} was left out: a note may unpack to "
+                f"{size(_LARGEST_NOTE)}, and all together to {size(_LARGEST_TOTAL)}."
+            )
+        except (ValueError, RecursionError, zlib.error):
+            damage.append(f"The trace's note {key[:40]!r} is damaged and was left out.")
+    scans.sort(key=lambda scan: scan.time_ns)
+    if not info.is_redacted:
+        redact_notes(info, scans)
+    return Notes(info, scans, damage)

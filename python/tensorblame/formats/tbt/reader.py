@@ -1,0 +1,178 @@
+"""Reads a trace file: whole, cut off, damaged or still being written."""
+
+import contextlib
+import json
+import os
+import stat
+import zlib
+from typing import Any
+
+from tensorblame.errors import TensorblameError
+from tensorblame.extension import core
+from tensorblame.formats.tbt.header import Header, Status, read_header
+from tensorblame.formats.tbt.liveness import WRITER_KEY, Fate, Process, Writer, fate_of, is_locked
+from tensorblame.formats.tbt.notes import read_notes
+from tensorblame.formats.tbt.slots import read_records
+from tensorblame.formats.tbt.typed_json import from_json
+from tensorblame.model.sources import Sources
+from tensorblame.model.trace import (
+    Ending,
+    Frame,
+    Peak,
+    Pool,
+    Refusal,
+    Sample,
+    Site,
+    Space,
+    StepKind,
+    Trace,
+)
+
+_DEVICES_PER_POOL = 256
+_UNKNOWN_DEVICE = 255
+_DEEPEST_STACK = 1024  # a thread records 255 frames, under those of the threads it works for
+_STAND_IN = "<too many to keep>"  # from src/record/state.c
+_LARGEST_WRITER_NOTE = 4096
+_STOPPED_EARLY = "Recording stopped before the program did, so the end of the run is missing."
+_MAY_BE_RUNNING = (
+    "The program has not ended by itself. It ran on another machine or in another container, so "
+    "whether it still runs or was killed is unknown."
+)
+
+
+def read_trace(path: str) -> Trace:
+    return read_trace_and_events(path, 0)[0]
+
+
+def read_trace_and_events(path: str, most_events: int) -> tuple[Trace, bytes]:
+    """Also gives the latest events, for events.py to unpack."""
+    try:
+        fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+        try:
+            if not stat.S_ISREG(os.fstat(fd).st_mode):
+                raise TensorblameError(f"{path} is not a tensorblame trace: it is not a file")
+            return _read(fd, path, most_events)
+        finally:
+            os.close(fd)
+    except OSError as error:
+        raise TensorblameError(f"cannot read {path}: {error.strerror}") from None
+
+
+def _read(fd: int, name: str, most_events: int) -> tuple[Trace, bytes]:
+    try:
+        was_locked = is_locked(fd)
+        records = read_records(fd, name, most_events)
+        ended = _ending(records.header) or fate_of(_writer_in(records.tables), fd, was_locked)
+        if ended == "killed":  # or has it ended since it was read?
+            later = read_header(fd, name)
+            ended = "running" if later.is_intact and _ending(later) else ended
+        damage = [records.damage] if records.damage else []
+        damage += [_STOPPED_EARLY] if Status.GAVE_UP in records.header.status else []
+        trace = _build(records.tables, ended, damage)
+    except MemoryError:
+        raise TensorblameError(f"there is not enough memory to read {name}") from None
+    if ended == "unknown":
+        trace.info.limits.append(_MAY_BE_RUNNING)
+    return trace, records.events
+
+
+def read_own_recording(ended: Ending) -> Trace:
+    """From the recorder's memory, so it needs no file, and no time for each event or block."""
+    is_whole, (_, _, *tables, _) = core.recorded()
+    return _build(tables, ended, [] if is_whole else [_STOPPED_EARLY])
+
+
+def fate_of_other_writer(fd: int) -> Fate | None:
+    """None if the trace has ended, cannot be read, or is this process's from before an exec."""
+    with contextlib.suppress(TensorblameError):
+        if _ending(read_header(fd, "")):
+            return None
+        if was_locked := is_locked(fd):
+            return "running"
+        writer = _writer_in(read_records(fd, "", 0).tables)
+        if not (writer and writer.process == Process.this()):
+            return fate_of(writer, fd, was_locked)
+    return None
+
+
+def _writer_in(tables: list[Any]) -> Writer | None:
+    strings, *_, note_rows = tables
+    for content in (content for key, content in note_rows if strings[key] == WRITER_KEY):
+        with contextlib.suppress(ValueError, RecursionError, zlib.error):
+            text = zlib.decompressobj().decompress(content, _LARGEST_WRITER_NOTE)
+            return from_json(Writer, json.loads(text))
+    return None
+
+
+def space_numbered(number: int) -> Space:
+    pool, index = divmod(number, _DEVICES_PER_POOL)
+    if pool in (Pool.CPU_TENSORS, Pool.PINNED):
+        return Space(Pool(pool), "cpu")
+    return Space(Pool(pool), "cuda" if index == _UNKNOWN_DEVICE else f"cuda:{index}")
+
+
+def _ending(header: Header) -> Ending | None:
+    if Status.ENDED not in header.status:
+        return None
+    return "error" if Status.PROGRAM_FAILED in header.status else "finished"
+
+
+def _samples(rows: Any, changes: Any, frames: list[Frame | None]) -> list[Sample]:
+    samples, start = [], 0
+    for step, time_ns, host_bytes, kind, loop, ever, end in rows:
+        own = changes[start:end]
+        samples.append(Sample(step, time_ns, host_bytes, StepKind(kind), frames[loop], ever, own))
+        start = end
+    return samples
+
+
+def _frames(rows: Any, strings: list[str]) -> list[Frame | None]:
+    """A stack that gets too deep begins anew, since every site's frames will be gone through."""
+    marker = Frame("<deeper frames left out>", "", 0, None)
+    frames: list[Frame | None] = [None]
+    depths = [0]
+    for caller, file, function, line in rows[1:]:
+        fits = depths[caller] < _DEEPEST_STACK
+        frames.append(
+            Frame(strings[file], strings[function], line, frames[caller] if fits else marker)
+        )
+        depths.append(depths[caller] + 1 if fits else 2)
+    return frames
+
+
+def _build(tables: list[Any], ended: Ending, damage: list[str]) -> Trace:
+    strings, frame_rows, site_rows, space_rows, sample_rows, changes, note_rows = tables
+    contents = {strings[key]: content for key, content in note_rows}
+    info, scans, unsound_notes = read_notes(contents, len(site_rows))
+    if _STAND_IN in strings:
+        info.limits.append(
+            "The program made more distinct names or stacks than a trace keeps, as generated "
+            f"code can. The later ones are listed as {_STAND_IN}; no bytes are left out."
+        )
+
+    frames = _frames(frame_rows, strings)
+    sites = [
+        Site(
+            frames[stack],
+            space_numbered(space),
+            info.modules.get(str(module), ""),
+            strings[kernel],
+            stream - 1 if stream else None,
+            *totals,
+        )
+        for stack, space, module, kernel, stream, *totals in site_rows
+    ]
+    spaces = [(number, row) for number, row in enumerate(space_rows) if row]
+    return Trace(
+        info=info,
+        ended=ended,
+        sites=sites,
+        peaks={space_numbered(number): Peak(*peak) for number, (peak, _) in spaces if peak[0]},
+        samples=_samples(sample_rows, changes, frames),
+        scans=scans,
+        refusals={
+            space_numbered(number).device: Refusal(*row) for number, (_, row) in spaces if row[1]
+        },
+        sources=Sources(info.fingerprints),
+        damage=damage + unsound_notes,
+    )

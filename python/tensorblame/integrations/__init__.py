@@ -1,1 +1,0 @@
-"""Plug-ins for the tools that users work in."""

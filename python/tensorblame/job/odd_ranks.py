@@ -1,0 +1,62 @@
+"""What sets one rank apart from the others of its job."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from tensorblame.model.diagnosis import Diagnosis, Finding
+from tensorblame.units import MIB, counted, size
+
+_FAR_ABOVE, _SMALLEST_EXCESS = 1.25, 4 * MIB
+_SLACK_OF_STEPS = 0.05  # running ranks are read one after another
+_ENDINGS = {
+    "error": "ended with an error",
+    "killed": "was killed",
+    "running": "is still running",
+}
+
+
+def peak_bytes(diagnosis: Diagnosis, *, on_gpu: bool) -> int:
+    peaks = (device.peak_bytes for device in diagnosis.devices if (device.name != "cpu") == on_gpu)
+    return max(peaks, default=0)
+
+
+def uses_gpu(diagnosis: Diagnosis) -> bool:
+    return peak_bytes(diagnosis, on_gpu=True) > 0
+
+
+class Comparison:
+    def __init__(
+        self, diagnoses: Mapping[int, Diagnosis], findings: Sequence[Finding], *, by_steps: bool
+    ) -> None:
+        self._diagnoses, self._by_steps = diagnoses, by_steps
+        on_gpu = any(map(uses_gpu, diagnoses.values()))
+        self.peaks = {rank: peak_bytes(one, on_gpu=on_gpu) for rank, one in diagnoses.items()}
+        self._rare_problems = [
+            finding
+            for finding in findings
+            if finding.severity == "problem" and self._are_few(len(finding.ranks))
+        ]
+        self._few_ran_out = self._are_few(sum(one.oom is not None for one in diagnoses.values()))
+        peaks = sorted(filter(None, self.peaks.values())) or [0]
+        steps = sorted(one.steps for one in diagnoses.values())
+        self._usual_peak, self._usual_steps = peaks[(len(peaks) - 1) // 2], steps[len(steps) // 2]
+        self._endings = [one.ended for one in diagnoses.values()]
+
+    def _are_few(self, count: int) -> bool:
+        return count * 2 <= len(self._diagnoses)
+
+    def differences(self, rank: int) -> Iterator[str]:
+        own = self._diagnoses[rank]
+        if own.oom and self._few_ran_out:
+            yield "ran out of memory"
+        elif own.ended in _ENDINGS and self._are_few(self._endings.count(own.ended)):
+            yield _ENDINGS[own.ended]
+        for finding in self._rare_problems:
+            if rank in finding.ranks:
+                what = "a leak" if finding.bytes_per_step else "a problem"
+                yield f"has {what} in {finding.holder}" if finding.holder else f"has {what}"
+        peak, usual = self.peaks[rank], self._usual_peak
+        if peak > usual * _FAR_ABOVE and peak - usual >= _SMALLEST_EXCESS:
+            yield f"peaks at {size(peak)}, against a median of {size(usual)}"
+        slack = self._usual_steps * _SLACK_OF_STEPS + 1 if own.ended == "running" else 0
+        if self._by_steps and own.steps < self._usual_steps - slack:
+            yield f"made {counted(own.steps, 'step')}, against a median of {self._usual_steps:,}"

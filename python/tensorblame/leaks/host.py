@@ -1,0 +1,215 @@
+"""Rule: host memory that grows though tensors do not.
+
+The resident size shows that the process grows, and the scans show in which part. Either alone
+misleads: malloc keeps freed memory, and a few scans cannot tell a sawtooth from a slope.
+"""
+
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+
+from tensorblame.analysis.growth.by_scan import (
+    SCANS_COMPARED,
+    borrowed_bytes,
+    fastest_growing,
+    scan_rate,
+    views_in_steps,
+)
+from tensorblame.analysis.growth.timeline import Stretch
+from tensorblame.analysis.growth.trend import Trend, find_trend
+from tensorblame.analysis.holders.holder_path import Holding, ScanView, growing_holding
+from tensorblame.analysis.holders.paths import Key, Path
+from tensorblame.analysis.run_index import Claim, Evidence
+from tensorblame.model.scan import Group
+from tensorblame.model.trace import Pool, Space
+from tensorblame.units import KIB, MIB, size
+
+HEAP_ITSELF = "the heap itself"  # the cause of growth that no object accounts for
+
+_SLOWEST, _SMALLEST, _LARGE = 8 * KIB, MIB, 256 * MIB
+# With no holder to point at, warm-up in libraries and in malloc must be left well behind.
+_SLOWEST_UNHELD, _SMALLEST_UNHELD = 64 * KIB, 6 * MIB
+_SETTLING = 32 * MIB  # the free space that a healthy heap may gain in its first steps
+
+
+def _resident_trend(evidence: Evidence, stretch: Stretch) -> Trend | None:
+    timeline, scans = evidence.timeline, evidence.trace.scans
+    times = [scan.time_ns for scan in scans]
+    resident = []
+    for sample in timeline.samples[: stretch.end]:
+        # A scan notes what those before it have added, so the next one speaks for this sample.
+        following = min(bisect_right(times, sample.time_ns), len(scans) - 1)
+        resident.append(sample.host_bytes - scans[following].host.scan_overhead)
+    # Freeing large temporaries makes the resident size swing, so its high-water mark is judged.
+    highs = [max(resident[max(index - 3, 0) : index + 1]) for index in range(len(resident))]
+    settled = len(highs) // 8
+    trend = find_trend(timeline.steps[settled : stretch.end], highs[settled:])
+    return trend and replace(trend, start=trend.start + settled)
+
+
+def _host_bytes(group: Group | None) -> int:
+    if group is None:
+        return 0
+    # A tensor that borrows an array's memory leaves that array with no Python holder.
+    arrays = 0 if group.parent < 0 else group.array_bytes
+    return group.host_bytes + arrays + borrowed_bytes(group)
+
+
+def _growing_holders(views: list[ScanView]) -> list[tuple[Holding, float, int]]:
+    """Each with its bytes for a step and its bytes in all, fastest first."""
+    scans, latest = [view.scan for view in views], views[-1]
+    rates: list[tuple[float, Path]] = []
+    for path in latest.paths:
+        if rate := scan_rate(scans, [_host_bytes(view.groups.get(path.key)) for view in views]):
+            rates.append((rate, path))
+    by_cause: dict[Key, tuple[Holding, float, int]] = {}
+    for rate, path in sorted(rates, key=lambda pair: -pair[0]):
+        holding = growing_holding(path, latest, views[-2])
+        first, rates_so_far, held = by_cause.get(holding.cause, (holding, 0.0, 0))
+        by_cause[holding.cause] = (first, rates_so_far + rate, held + _host_bytes(path.leaf))
+    return sorted(by_cause.values(), key=lambda entry: -entry[1])
+
+
+def _sites(holding: Holding, view: ScanView) -> Counter[int]:
+    sites: Counter[int] = Counter()
+    for path in view.paths:
+        if path.key[: len(holding.cause)] == holding.cause:
+            sites.update({site: count for site, count, _, _ in path.leaf.shares})
+    return sites
+
+
+def _summary(part: str, rate: float, total: int) -> str:
+    return f"host memory grows {size(rate)} a step in {part}: {size(total)} so far"
+
+
+def _held_claims(
+    evidence: Evidence, views: list[ScanView], trend: Trend, last_step: int
+) -> Iterator[Claim]:
+    for holding, rate, held in _growing_holders(views):
+        leaf = holding.path.leaf
+        if leaf.autograd_nodes:  # graph_growth speaks for these
+            continue
+        total = round(held + rate * (last_step - views[-1].scan.step))
+        if total < _SMALLEST or rate < trend.per_step / 20:
+            continue
+        part = "Python objects" if leaf.host_bytes * 2 > _host_bytes(leaf) else "NumPy arrays"
+        excused = holding.bound or (
+            evidence.trace.ended == "finished" and evidence.belongs_to_library(holding)
+        )
+        serious = (rate >= _SLOWEST or total >= _LARGE) and not excused
+        claim = evidence.claim(
+            holding,
+            severity="problem" if serious else "note",
+            device="cpu",
+            summary=_summary(part, rate, total),
+            size=total,
+            per_step=rate,
+            sites={},
+        )
+        if claim.finding.kind == "container-growth":
+            claim = claim.amended(kind="host-heap")
+        yield claim.amended(freed_bytes=None)
+
+
+def _native_claim(evidence: Evidence, rate: float, total: int, *, is_partial: bool) -> Claim:
+    seen = " in the part of the heap that was scanned" if is_partial else ""
+    fix = (
+        f"malloc has handed this out, but no tensor or Python object{seen} accounts for it. "
+        "If input shapes keep changing, the CPU kernel cache is the usual cause: pad to a few "
+        "shapes, or lower ONEDNN_PRIMITIVE_CACHE_CAPACITY and LRU_CACHE_CAPACITY. Otherwise "
+        "memray can show the native stack."
+    )
+    return evidence.claim(
+        None,
+        severity="problem",
+        device="cpu",
+        summary=_summary("malloc's heap" if is_partial else "native code", rate, total),
+        size=total,
+        per_step=rate,
+        sites={},
+        kind="host-heap",
+        fix=fix,
+        cause=HEAP_ITSELF,
+    )
+
+
+def _fragmentation_claim(
+    evidence: Evidence, views: list[ScanView], rate: float, total: int
+) -> Claim | None:
+    """The blocks that stay, however small, are what keeps the freed space from being reused."""
+
+    def kept_blocks(group: Group | None) -> int:
+        shares = group.shares if group else []
+        return sum(blocks for site, _, blocks, _ in shares if evidence.device_of(site) == "cpu")
+
+    holding = fastest_growing(views, kept_blocks)
+    if holding is None and total < _SETTLING:
+        return None
+    claim = evidence.claim(
+        holding,
+        # With nothing to split it up, a heap mostly settles after a while.
+        severity="problem" if holding or total >= _LARGE else "note",
+        device="cpu",
+        summary=_summary("space that malloc has free but cannot reuse", rate, total),
+        size=total,
+        per_step=rate,
+        sites=_sites(holding, views[-1]) if holding else {},
+        kind="host-heap",
+        cause=HEAP_ITSELF,
+    )
+    cause = (
+        f"The small tensors in {holding.name} land between large freed blocks and split them up. "
+        "Write the results into one preallocated tensor, or"
+        if holding and claim.finding.holder
+        else "The heap is fragmenting. To keep large blocks out of it,"
+    )
+    return claim.amended(fix=f"{cause} set MALLOC_MMAP_THRESHOLD_=65536.", freed_bytes=None)
+
+
+def _claims(evidence: Evidence, stretch: Stretch) -> Iterator[Claim]:
+    views, timeline = views_in_steps(evidence, stretch.end), evidence.timeline
+    trend = _resident_trend(evidence, stretch) if len(views) == SCANS_COMPARED else None
+    if not trend:
+        return
+    scans, last = [view.scan for view in views], stretch.end - 1
+    heap_rate = scan_rate(scans, [scan.host.malloc_besides_tensors for scan in scans])
+    held = list(_held_claims(evidence, views, trend, timeline.steps[last]))
+    yield from held
+
+    tensors = timeline.total(Space(Pool.CPU_TENSORS, "cpu"))
+    steps = timeline.steps[last] - timeline.steps[trend.start]
+    explained = sum(claim.finding.bytes_per_step or 0 for claim in held)
+    explained += max(tensors[last] - tensors[trend.start], 0) // steps
+    middle = (trend.start + last) // 2
+    early, late = (
+        timeline.bytes_allocated_per_step(*span) for span in ((trend.start, middle), (middle, last))
+    )
+    # Larger batches raise the heap's high-water mark, and so the resident size, quite properly.
+    if explained > trend.per_step / 3 or late > early * 1.25:
+        return
+    free_rate = scan_rate(scans, [scan.host.malloc_free or 0 for scan in scans])
+    rate = max(heap_rate, free_rate)
+    total = min(round(rate * timeline.steps[last]), trend.gained * 2)
+    if rate >= max(_SLOWEST_UNHELD, trend.per_step / 3) and total >= _SMALLEST_UNHELD:
+        if heap_rate >= free_rate:
+            yield _native_claim(evidence, rate, total, is_partial=scans[-1].is_partial)
+        elif claim := _fragmentation_claim(evidence, views, rate, total):
+            yield claim
+
+
+def unscanned_growth(evidence: Evidence) -> int:
+    """Bytes by which the process has grown besides tensors, where the scans were too few or too
+    small to say whether that is harmless."""
+    timeline, most = evidence.timeline, 0
+    for stretch in timeline.main_stretches() if evidence.trace.scans else ():
+        trend, views = _resident_trend(evidence, stretch), views_in_steps(evidence, stretch.end)
+        if trend and (len(views) < SCANS_COMPARED or views[-1].scan.unexplained_growth):
+            tensors = timeline.total(Space(Pool.CPU_TENSORS, "cpu"))
+            most = max(most, trend.gained - max(tensors[stretch.end - 1] - tensors[trend.start], 0))
+    return most if most >= _SETTLING else 0
+
+
+def host_growth(evidence: Evidence) -> Iterator[Claim]:
+    for stretch in evidence.timeline.main_stretches():
+        yield from _claims(evidence, stretch)

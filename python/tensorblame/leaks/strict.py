@@ -1,0 +1,81 @@
+"""Growth as a test judges it. A few steps add up to little, so no amount is too small."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from tensorblame.analysis.growth.attribution import share_out
+from tensorblame.analysis.growth.by_site import growing_sites
+from tensorblame.analysis.growth.timeline import Stretch, Timeline
+from tensorblame.analysis.growth.trend import find_trend
+from tensorblame.analysis.holders.holder_path import Holding
+from tensorblame.analysis.run_index import Evidence
+from tensorblame.leaks.tensors import is_training_state
+from tensorblame.model.diagnosis import Diagnosis, Finding
+from tensorblame.model.gravity import is_leak
+from tensorblame.model.trace import Space, StepKind, Trace
+from tensorblame.units import size
+
+
+def at_marks_only(trace: Trace) -> Trace:
+    """What a step collects in loops of its own, and gives back before it ends, is no growth."""
+    samples = []
+    changes: dict[int, tuple[int, int, int]] = {}
+    for sample in trace.samples:
+        changes |= {change[0]: change for change in sample.changes}
+        if sample.kind is StepKind.MARK:
+            samples.append(replace(sample, changes=list(changes.values())))
+            changes = {}
+    return replace(trace, samples=samples)
+
+
+def _grows_overall(timeline: Timeline, space: Space) -> bool:
+    """One site may just be replacing another. Blocks count too, as their sizes may vary a lot."""
+    sites = timeline.sites_in(space).values()
+    blocks = [
+        sum(site.blocks_at(sample) for site in sites) for sample in range(len(timeline.steps))
+    ]
+    return any(find_trend(timeline.steps, series) for series in (timeline.total(space), blocks))
+
+
+def _is_bounded(holding: Holding) -> bool:
+    awaits_gc = bool(holding.cycle) and all(hop.role != "node" for hop in holding.cycle)
+    return bool(holding.bound) or awaits_gc or is_training_state(holding)
+
+
+def _any_tensor_growth(evidence: Evidence, space: Space) -> Iterator[Finding]:
+    timeline = evidence.timeline
+    growing = growing_sites(timeline, space, Stretch(0, len(timeline.samples)))
+    if not growing or not _grows_overall(timeline, space):
+        return
+    start = min(growth.trend.start for growth in growing.values())
+    for blame in share_out(evidence, growing, start):
+        if blame.holding and _is_bounded(blame.holding):
+            continue
+        rate = sum(growing[site].trend.per_step * part for site, part in blame.parts.items())
+        sites = {
+            site: round(growing[site].series.bytes[-1] * part) for site, part in blame.parts.items()
+        }
+        yield evidence.claim(
+            blame.holding,
+            severity="problem",
+            device=space.device,
+            summary=f"{space.device} grows {size(rate)} a step",
+            size=sum(sites.values()),
+            per_step=rate,
+            sites=sites,
+        ).finding
+
+
+def _comes_from_the_steps(finding: Finding) -> bool:
+    """What was there before the recording neither grows nor has an allocating line."""
+    is_garbage = finding.kind == "cycle" and bool(finding.allocated_at)
+    return is_leak(finding) or (finding.severity == "problem" and is_garbage)
+
+
+def leaks_in(trace: Trace, diagnosis: Diagnosis) -> tuple[Finding, ...]:
+    """The report's own leaks, or if it has none, those that it finds too small."""
+    if reported := tuple(filter(_comes_from_the_steps, diagnosis.findings)):
+        return reported
+    evidence = Evidence(trace)
+    spaces = (space for space in trace.peaks if space.holds_tensors)
+    return tuple(finding for space in spaces for finding in _any_tensor_growth(evidence, space))

@@ -1,0 +1,181 @@
+"""What a diagnosis says. The fields are public: they are those of the JSON report."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from tensorblame.model.trace import Ending
+
+Kind = Literal[
+    "graph-retained",
+    "container-growth",
+    "hook",
+    "cache",
+    "cycle",
+    "exception-frame",
+    "view-pins-storage",
+    "stale-model",
+    "unregistered-parameter",
+    "replica-retained",
+    "device-imbalance",
+    "host-heap",
+    "outside-pytorch",
+    "unexplained",
+]
+Cause = Literal[
+    "leak",
+    "retained",
+    "capacity",
+    "request-too-big",
+    "fragmentation",
+    "held-elsewhere",
+    "fraction-cap",
+    "free-but-refused",
+    "host-memory",
+    "unknown",
+]
+Severity = Literal["problem", "note"]
+Verdict = Literal["problem", "healthy", "unknown"]
+
+
+@dataclass(frozen=True)
+class Line:
+    file: str
+    line: int
+    function: str
+    source: str | None  # None if the file is gone or has changed since the run
+
+
+@dataclass(frozen=True)
+class Allocation(Line):
+    bytes: int
+    module: str | None  # the one under which most of them were allocated
+
+
+@dataclass(frozen=True, kw_only=True)
+class Finding:
+    kind: Kind
+    severity: Severity
+    device: str
+    bytes: int
+    bytes_per_step: int | None = None  # None for memory that is held but does not grow
+    steps_left: int | None = None  # at most so many, until the device or the host is full
+    summary: str
+    holder: str | None = None
+    holder_details: tuple[str, ...] = ()
+    freed_bytes: int | None = None  # had the holder let go, at the scan that found it
+    also_held_by: tuple[str, ...] = ()
+    allocated_at: tuple[Allocation, ...] = ()
+    stored_at: Line | None = None
+    ranks: tuple[int, ...] = ()  # in a merged report, those that have this finding
+    fix: str
+
+
+@dataclass(frozen=True)
+class ModuleBytes:
+    module: str
+    bytes: int
+
+
+@dataclass(frozen=True)
+class Composition:
+    categories: dict[str, int]  # largest first; they add up to the whole
+    modules: tuple[ModuleBytes, ...]  # the largest, by where their blocks were allocated
+    lines: tuple[Allocation, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Accounts:
+    """Bytes on one device, in three sums. None stands for what is not known."""
+
+    used: int | None  # the sum of the next four
+    other_processes: int | None
+    context: int | None
+    outside_pytorch: int | None
+    reserved: int  # the sum of the next four
+    pending_frees: int | None = None  # where these two are not known, they count as cached
+    private_pools: int | None = None
+    cached: int
+    live: int  # the sum of the next three
+    held: int | None = None
+    pytorch_own: int | None
+    unexplained: int | None = None
+    driver_pools: int | None = None  # in no sum: stream-ordered pools, whoever uses them
+
+
+@dataclass(frozen=True)
+class Kernel:
+    name: str
+    launched_at: Line | None
+    module: str | None
+    launches: int
+    gpu_time_ns: int | None
+    streams: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Device:
+    name: str
+    peak_bytes: int
+    live_bytes: int
+    peak: Composition | None = None
+    accounts_at_peak: Accounts | None = None
+    accounts_at_end: Accounts | None = None
+    refused_requests: int = 0  # whether or not the program caught the error
+    kernel_launches: int | None = None  # None if launches were not recorded
+    kernels: tuple[Kernel, ...] = ()
+    rank: int | None = None  # in a merged report, the one with the highest peak on this device
+    timed_launches: int | None = None  # how many of the launches the GPU times cover
+
+
+@dataclass(frozen=True)
+class Host:
+    """Bytes of host memory at the last step or scan."""
+
+    limit: int  # the cgroup's, or else all that the machine has
+    resident: int
+    tensors: int
+    pinned: int | None
+    numpy_arrays: int
+    python_objects: int
+    autograd_nodes: int  # a count
+    malloc_free: int | None
+    workers: int
+    others: int | None  # all else that counts against the limit, the workers too
+
+
+@dataclass(frozen=True)
+class OutOfMemory:
+    device: str | None
+    requested_bytes: int | None
+    cause: Cause
+    summary: str
+    details: tuple[str, ...]
+    advice: tuple[str, ...]  # best first
+    ranks: tuple[int, ...] = ()  # in a merged report, those that ran out of memory
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rank:
+    rank: int
+    file: str | None
+    verdict: Verdict
+    ended: Ending
+    steps: int
+    peak_bytes: int  # on its fullest GPU, or on the CPU in a job without one
+    differences: tuple[str, ...] = ()  # from most other ranks
+
+
+@dataclass(frozen=True, kw_only=True)
+class Diagnosis:
+    verdict: Verdict
+    steps: int
+    step_source: str | None
+    ended: Ending
+    devices: tuple[Device, ...]
+    host: Host | None = None
+    findings: tuple[Finding, ...]
+    oom: OutOfMemory | None
+    limits: tuple[str, ...]
+    conclusive: bool = False  # the run was long enough, and its trace whole enough, to show a leak
+    world_size: int | None = None  # these two are set for a distributed job
+    ranks: tuple[Rank, ...] = ()  # those that are reported on, the most telling first

@@ -1,0 +1,107 @@
+"""The notes that the Python side keeps in a trace: compressed JSON under a key."""
+
+import json
+import zlib
+from dataclasses import dataclass, field
+from typing import Literal
+
+from tensorblame.model.block_map import Segment
+
+RUN_KEY = "run"
+SCAN_PREFIX = "scan/"
+
+
+@dataclass
+class DeviceUsage:
+    """One CUDA device at one moment, in bytes. None stands for what could not be read."""
+
+    total: int
+    allocated: int = 0
+    reserved: int = 0
+    refusals: int = 0  # a count
+    pending: int = 0  # freed, but still in use by another stream
+    private_pools: int = 0  # free, but kept for CUDA graphs and the like
+    largest_free_block: int = 0
+    free_in_whole_pages: int = 0  # what expandable segments could give back
+    expandable: bool = False
+    cap: int | None = None  # from set_per_process_memory_fraction
+    knows_cap: bool = True  # an older PyTorch does not tell
+    outside: int | None = None  # taken from the driver by this process, but not by the allocator
+    driver_pools: int | None = None  # stream-ordered, whoever uses them
+    used: int | None = None  # by all processes
+    free: int | None = None
+    other_processes: dict[str, int] | None = None  # by process id; a container hides some
+    segments: list[Segment] = field(default_factory=list)  # in RunInfo.usage, of the fullest scan
+    own: int | None = None  # the part of `used` that is this process's
+    knows_blocks: bool = True  # if not, the three figures after `pending` are unknown
+
+    @property
+    def used_by_others(self) -> int | None:
+        """By all other processes, listed or not, where the driver tells our own share."""
+        if self.used is not None and self.own is not None:
+            return max(self.used - self.own, 0)
+        return None if self.other_processes is None else sum(self.other_processes.values())
+
+
+@dataclass
+class StrayTensors:
+    """Tensors that a module keeps in a plain container, where PyTorch does not look."""
+
+    module: str
+    attribute: str
+    container: str
+    holds: Literal["modules", "parameters", "tensors"]
+    registered_elsewhere: bool
+    untrained: bool  # some require grad, and no optimizer has them
+    replicated: bool  # by DataParallel
+    left_behind: bool  # on the CPU, while the registered parameters are on a GPU
+    device: str
+    shares: list[tuple[int, int]]  # site, bytes
+
+    @property
+    def replacement(self) -> str:
+        if self.holds == "tensors":
+            return "register_buffer() for each"
+        shape = "Dict" if "dict" in self.container.lower() else "List"
+        return f"nn.{'Module' if self.holds == 'modules' else 'Parameter'}{shape}"
+
+
+@dataclass
+class Failure:
+    """An out-of-memory error that the program did not catch."""
+
+    message: str
+    driver_problems: list[str] = field(default_factory=list)
+    host_available: int | None = None
+    address_space: tuple[int, int] | None = None  # in use and allowed, under `ulimit -v`
+    refused_on: str | None = None  # the device whose latest refusal it is about, if known
+
+
+@dataclass
+class RunInfo:
+    program: str = ""
+    python: str = ""
+    torch: str = ""  # empty until the hooks are in
+    rank: int | None = None  # these two are set in a distributed job
+    world_size: int | None = None
+    job: str = ""  # the same in all of its ranks
+    started: float | None = None  # in seconds since 1970
+    origins: list[tuple[str, int]] = field(default_factory=list)
+    fingerprints: dict[str, int] = field(default_factory=dict)  # CRC-32 of each source file
+    capacities: dict[str, int] = field(default_factory=dict)  # bytes by device
+    modules: dict[str, str] = field(default_factory=dict)  # paths by module number
+    strays: list[StrayTensors] = field(default_factory=list)
+    records_kernels: bool = False
+    timed_launches: dict[str, int] | None = None  # by device, at the last scan; None if all are
+    usage: dict[str, DeviceUsage] = field(default_factory=dict)  # at the last scan
+    usage_at_refusal: dict[str, DeviceUsage] = field(default_factory=dict)
+    limits: list[str] = field(default_factory=list)
+    had_fault: bool = False  # of ours, which a limit names
+    misses_driver_events: bool = False
+    error: str | None = None  # the type of the exception that ended the run
+    failure: Failure | None = None
+    is_redacted: bool = False  # keys and messages were, before they were written
+
+
+def pack(value: object) -> bytes:
+    return zlib.compress(json.dumps(value, default=vars, separators=(",", ":")).encode(), 1)

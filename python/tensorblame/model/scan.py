@@ -1,0 +1,130 @@
+"""What one heap scan found: a tree of folded paths, and the memory at the end of each."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import Literal, NamedTuple
+
+NODE_BYTES = 512  # the least that an autograd node takes
+
+Moment = Literal["step", "refusal", "exit"]
+
+# The bits of Share.roles.
+PARAMETER, GRADIENT = 1, 2
+
+
+class Via(IntEnum):
+    """How a hop is reached. src/heap/labels.h lists these in the same order."""
+
+    HIDDEN = 0
+    ATTRIBUTE = 1
+    INDEX = 2
+    KEY = 3
+    KEY_ITSELF = 4
+    NAMESPACE = 5
+    CELL = 6
+    GLOBALS = 7
+    FRAME = 8
+    NATIVE = 9
+    CYCLE = 10
+
+
+@dataclass(frozen=True)
+class Hop:
+    via: Via
+    text: str  # a name, key or index, with `*` for what varies
+    type: str = ""
+    role: str = ""  # what the object is to a diagnosis; record/scan/roles.py lists them
+    file: str = ""  # of a root
+    bound: int | None = None  # the most items that the container will ever take
+    package: str = ""  # that defines the type, unless it is built in
+
+
+class Share(NamedTuple):
+    """Blocks of one site."""
+
+    site: int
+    bytes: int
+    blocks: int
+    roles: int
+
+
+@dataclass
+class Group:
+    """Objects whose paths differ only in keys and indexes. Amounts leave out the groups below."""
+
+    parent: int  # an index into Scan.groups, or -1
+    hop: Hop  # describes the first member
+    members: int = 1
+    items: int = 0
+    bytes_in_view: int = 0
+    host_bytes: int = 0
+    array_bytes: int = 0
+    autograd_nodes: int = 0
+    shares: list[Share] = field(default_factory=list)
+    exact: list[str] = field(default_factory=list)  # unfolded texts of the hops that all share
+    freed_bytes: int | None = None  # if the references into the group went; None if not measured
+    other_holders: list[list[Hop]] = field(default_factory=list)
+    cycle: list[Hop] = field(default_factory=list)
+
+    @property
+    def block_bytes(self) -> int:
+        return sum(share.bytes for share in self.shares)
+
+    @property
+    def parameter_bytes(self) -> int:
+        return sum(share.bytes for share in self.shares if share.roles & PARAMETER)
+
+
+@dataclass
+class HostUsage:
+    """Bytes of host memory, less what scans have themselves added."""
+
+    resident: int = 0
+    scan_overhead: int = 0  # by how much the scans before this one raised the resident size
+    cpu_tensors: int = 0
+    malloc_in_use: int | None = None
+    malloc_free: int | None = None
+    workers: dict[str, int] = field(default_factory=dict)  # private bytes by process id
+    has_forked_workers: bool = False
+    available: int | None = None  # to all processes under the job's limit
+
+    def others(self, limit: int) -> int | None:
+        """What else counts against the limit, such as other ranks, workers and shared memory."""
+        own = self.resident + self.scan_overhead
+        return None if self.available is None else max(limit - self.available - own, 0)
+
+    @property
+    def malloc_besides_tensors(self) -> int:
+        return (self.malloc_in_use or 0) - self.cpu_tensors
+
+
+@dataclass
+class Scan:
+    groups: list[Group]
+    step: int = 0
+    time_ns: int = 0
+    moment: Moment = "step"
+    in_autocast: bool = False
+    unheld: list[tuple[int, int]] = field(default_factory=list)  # site, bytes with no holder
+    host: HostUsage = field(default_factory=HostUsage)
+    # A partial scan samples large containers, and finds neither garbage nor what only C holds.
+    is_partial: bool = False
+    missed: list[tuple[int, int]] = field(default_factory=list)  # site, bytes of unknown holders
+    unexplained_growth: int = 0  # of host memory, which a whole scan might have explained
+    estimated_bytes: int = 0  # of the tensors in the items that its samples left out
+    is_cut_short: bool = False  # it left out what lies deepest
+    was_short_of_memory: bool = False
+
+    def without_holder(self) -> Counter[int]:
+        """Bytes by site for which none was found, whether or not there is one."""
+        return Counter(dict(self.unheld)) + Counter(dict(self.missed))
+
+
+def stand_in_site(device_index: int) -> int:
+    """The negative site of blocks that were not recorded. The CPU's index is -1."""
+    return -2 - device_index
+
+
+def stand_in_device(site: int) -> str:
+    return "cpu" if site == -1 else f"cuda:{-2 - site}"

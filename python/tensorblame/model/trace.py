@@ -1,0 +1,165 @@
+"""A recorded run."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import IntEnum
+from functools import cached_property
+from typing import Literal
+
+from tensorblame.model.origin import is_users
+from tensorblame.model.run_info import RunInfo
+from tensorblame.model.scan import Scan
+from tensorblame.model.sources import Sources
+
+Ending = Literal["finished", "error", "killed", "running", "unknown"]
+
+# In a snapshot, the marker of what a thread with no Python frames did, as autograd's threads are.
+NO_PYTHON_STACK = "<no Python stack>"
+
+
+class Pool(IntEnum):
+    """src/record/ledger.h lists these in the same order."""
+
+    CPU_TENSORS = 0
+    CUDA_TENSORS = 1
+    DRIVER = 2
+    DRIVER_HANDLES = 3
+    PINNED = 4
+    KERNELS = 5
+    SEGMENTS = 6
+
+
+class StepKind(IntEnum):
+    """src/record/history.h lists these in the same order."""
+
+    LOOP = 0
+    OPTIMIZER = 1
+    MARK = 2
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    """A frame with no function is a marker, such as `<before recording>`."""
+
+    file: str
+    function: str
+    line: int
+    caller: "Frame | None"
+
+    def outwards(self) -> Iterator["Frame"]:
+        frame: Frame | None = self
+        while frame:
+            yield frame
+            frame = frame.caller
+
+
+@dataclass(frozen=True)
+class Space:
+    pool: Pool
+    device: str
+
+    @property
+    def holds_tensors(self) -> bool:
+        return self.pool <= Pool.CUDA_TENSORS
+
+
+def tensor_space(device: str) -> Space:
+    return Space(Pool.CPU_TENSORS if device == "cpu" else Pool.CUDA_TENSORS, device)
+
+
+@dataclass(frozen=True)
+class Site:
+    """One stack in one space, under one module."""
+
+    stack: Frame | None
+    space: Space
+    module: str  # its path, or "" if there is none or it is not known
+    kernel: str  # mangled
+    stream: int | None  # set where kernels ran; their launches are counted at a site without one
+    live_bytes: int
+    live_blocks: int
+    calls: int
+    total: int  # bytes ever allocated, or for kernels nanoseconds on the GPU
+    bytes_at_peak: int
+    freed_by_backward: int  # of the bytes at the peak
+    bytes_at_refusal: int
+
+    @property
+    def gpu_time_ns(self) -> int:
+        return self.total if self.space.pool is Pool.KERNELS else 0
+
+    def frames(self) -> Iterator[Frame]:
+        """Innermost first."""
+        return self.stack.outwards() if self.stack else iter(())
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The state at the end of a step."""
+
+    step: int
+    time_ns: int
+    host_bytes: int
+    kind: StepKind
+    loop: Frame | None
+    tensor_bytes_ever: int
+    changes: list[tuple[int, int, int]]  # site, live bytes, live blocks
+
+
+@dataclass(frozen=True)
+class Peak:
+    bytes: int
+    segments: int  # these two are the driver's memory on the device at that moment
+    outside: int
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """The latest request that an allocator turned down."""
+
+    site: int
+    count: int
+    size: int
+    reserved: int
+    time_ns: int
+
+
+@dataclass(frozen=True)
+class Trace:
+    info: RunInfo
+    ended: Ending
+    sites: list[Site]
+    peaks: dict[Space, Peak]
+    samples: list[Sample]
+    scans: list[Scan]  # oldest first
+    refusals: dict[str, Refusal]  # by device
+    sources: Sources
+    damage: list[str]
+    is_snapshot: bool = False  # PyTorch's own: CUDA blocks only, with no scans and no source
+
+    @property
+    def steps(self) -> int:
+        """A loop's last pass ends with no jump back, so no sample stands for it."""
+        if not self.samples:
+            return 0
+        return self.samples[-1].step + (self.samples[-1].kind is StepKind.LOOP)
+
+    @property
+    def came_through(self) -> bool:
+        """Whether nothing shows that the run was cut short."""
+        return self.ended == "finished" or (self.is_snapshot and self.ended == "unknown")
+
+    def goes_on_after(self, refusal: Refusal) -> bool:
+        return bool(self.samples) and self.samples[-1].time_ns > refusal.time_ns
+
+    def peak_bytes(self, space: Space) -> int:
+        return self.peaks[space].bytes if space in self.peaks else 0
+
+    @cached_property
+    def _users_files(self) -> dict[str, bool]:
+        return {}
+
+    def is_users(self, file: str) -> bool:
+        if file not in self._users_files:
+            self._users_files[file] = is_users(file, self.info.origins)
+        return self._users_files[file]

@@ -1,0 +1,1 @@
+"""Why a recorded run ran out of memory, and what would help."""

@@ -1,0 +1,115 @@
+"""The part of a recording that needs torch. Importing this module imports torch."""
+
+import contextlib
+from collections.abc import Callable
+
+from tensorblame.doctor.driver_checks import driver_problems
+from tensorblame.extension import core
+from tensorblame.model.run_info import Failure
+from tensorblame.model.scan import Moment
+from tensorblame.record.cuda.driver_detail import DriverDetail
+from tensorblame.record.cuda.watch import CudaWatch
+from tensorblame.record.journal import Journal
+from tensorblame.record.scan.budget import IN_STEP
+from tensorblame.record.scan.heap import adopt_cpu_tensors
+from tensorblame.record.scan.models import ModelWatch
+from tensorblame.record.scan.pause import Reason
+from tensorblame.record.scan.scanner import Scanner
+from tensorblame.record.scan.schedule import NEVER
+from tensorblame.record.system import host
+from tensorblame.record.torch_api import gpu as torch_gpu
+from tensorblame.record.torch_api import hooks as torch_hooks
+from tensorblame.record.torch_api.operations import BusyError
+from tensorblame.record.torch_api.support import torch_version
+from tensorblame.redact.messages import redact_message
+
+
+class Attachment:
+    def __init__(
+        self,
+        journal: Journal,
+        *,
+        has_earlier_tensors: bool,
+        is_thorough: bool,
+        detail: DriverDetail,
+    ) -> None:
+        torch_hooks.install_hooks()
+        self._journal = journal
+        self._models = ModelWatch(journal)
+        self._scanner = Scanner(journal, self._models, is_thorough=is_thorough)
+        self._failed: set[str] = set()
+        journal.info.torch = torch_version()
+        journal.info.capacities["cpu"] = host.memory_limit()
+        if has_earlier_tensors:
+            core.call_paused(lambda _: self._scan(self._adopt))
+        self._cuda = CudaWatch(journal, detail)
+        core.on_pause(self._on_pause)
+        self._stop_counting = torch_hooks.count_optimizer_steps()
+
+    def scan_now(self, moment: Moment, ending: BaseException | None = None) -> None:
+        def scan(reasons: int) -> None:
+            self._scan(lambda: self._scanner.scan_for_report(moment, Reason(reasons), ending))
+            self._look_around(after_refusal=False)
+
+        if not core.call_paused(scan):
+            message = "The last heap scan was left out, because a backward pass was running."
+            self._journal.limit("last scan", message)
+
+    def note_failure(self, message: str) -> None:
+        info = self._journal.info
+        failure = info.failure = Failure(
+            redact_message(message), [], host.available_bytes(), host.limited_address_space()
+        )
+        if not torch_gpu.cuda_is_initialised():
+            return
+        if not info.usage_at_refusal or "Tried to allocate" not in message:
+            self._try("reading device memory", lambda: self._cuda.measure(after_refusal=True))
+        self._try("checking the driver", lambda: failure.driver_problems.extend(driver_problems()))
+
+    def detach(self) -> None:
+        self._stop_counting()
+        self._cuda.close()
+
+    def _try(self, activity: str, action: Callable[[], object]) -> None:
+        if activity not in self._failed and not self._journal.guard(activity, action):
+            self._failed.add(activity)
+
+    def _scan(self, action: Callable[[], object]) -> None:
+        self._try("scanning the heap", action)
+        if "scanning the heap" in self._failed:
+            core.watch(*NEVER)
+
+    def _adopt(self) -> None:
+        with contextlib.suppress(BusyError):
+            if adopt_cpu_tensors(self._scanner.budget(IN_STEP)):
+                return
+        self._journal.limit(
+            "earlier tensors",
+            "Not all CPU tensors from before the recording could be listed, so the CPU's totals "
+            "may be too low. Start recording earlier to count them.",
+        )
+
+    def _look_around(self, *, after_refusal: bool) -> None:
+        self._try("reading source files", self._journal.add_users_modules)
+        if not after_refusal:
+            self._try("reading device memory", self._cuda.measure)
+        self._journal.save()
+
+    def _on_pause(self, bits: int) -> None:
+        reasons = Reason(bits)
+        if Reason.REFUSAL in reasons:
+            self._try("reading device memory", lambda: self._cuda.measure(after_refusal=True))
+            self._scan(lambda: self._on_refusal(reasons))
+        elif Reason.STEP in reasons:
+            self._scan(lambda: self._on_step(reasons))
+        else:
+            self._models.inspect()
+            self._journal.save()
+
+    def _on_refusal(self, reasons: Reason) -> None:
+        if self._scanner.scan_at_refusal(reasons):
+            self._look_around(after_refusal=True)
+
+    def _on_step(self, reasons: Reason) -> None:
+        if self._scanner.scan_if_due(reasons):
+            self._look_around(after_refusal=False)

@@ -1,0 +1,1 @@
+"""CUDA devices: their allocator, CUPTI and NVML."""

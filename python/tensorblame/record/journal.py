@@ -1,0 +1,72 @@
+"""What the Python side has to say about a run, kept current in the trace."""
+
+import os
+import platform
+import sys
+import time
+from collections.abc import Callable
+from types import ModuleType
+
+from tensorblame.errors import say
+from tensorblame.extension import core
+from tensorblame.model import run_info as notes
+from tensorblame.model.origin import is_users
+from tensorblame.model.sources import fingerprint
+from tensorblame.redact.messages import describe_fault
+
+
+class Journal:
+    def __init__(self, program: str, before_saving: Callable[[], None]) -> None:
+        self.info = notes.RunInfo(program, platform.python_version(), started=time.time())
+        self.info.is_redacted = True
+        self._before_saving = before_saving
+        self._limits: dict[str, str] = {}
+        self._causes: set[str] = set()
+        self._next_frame = 0
+
+    def limit(self, topic: str, message: str) -> None:
+        """Notes something that the run cannot see. A later message replaces one on its topic."""
+        self._limits[topic] = message
+        self.info.limits = list(self._limits.values())
+
+    def add_source(self, file: str) -> None:
+        if file not in self.info.fingerprints and os.path.isabs(file):
+            crc = fingerprint(file)
+            if crc is not None:
+                self.info.fingerprints[file] = crc
+
+    def add_users_modules(self) -> None:
+        """The statement that stores a tensor may be in a file that never allocates one."""
+        for module in list(sys.modules.values()):
+            file = vars(module).get("__file__") if type(module) is ModuleType else None
+            if type(file) is str and file.endswith(".py") and is_users(file, self.info.origins):
+                self.add_source(file)
+
+    def save(self) -> None:
+        try:
+            self._before_saving()
+            files, self._next_frame = core.files_since(self._next_frame)
+            for file in files:
+                self.add_source(file)
+            core.note(notes.RUN_KEY, notes.pack(self.info))
+        except Exception as error:
+            self.give_up("keeping notes in the trace", error)
+
+    def give_up(self, activity: str, error: Exception) -> None:
+        """One fault may end several activities, and is still one warning."""
+        cause = describe_fault(error)
+        if activity not in self._limits and repr(error) not in self._causes:
+            say(f"tensorblame: gave up {activity}: {cause}. The program goes on.")
+        self._causes.add(repr(error))
+        self.info.had_fault = True
+        self.limit(activity, f"tensorblame gave up {activity}: {cause}.")
+
+    def guard(self, activity: str, action: Callable[[], object]) -> bool:
+        """Runs our own code inside the user's program: a fault costs one warning, not the job."""
+        try:
+            action()
+        except Exception as error:
+            self.give_up(activity, error)
+            self.save()
+            return False
+        return True

@@ -1,0 +1,149 @@
+"""Lists what gc cannot see: the blocks behind tensors, and references that C++ holds."""
+
+import contextlib
+from collections import deque
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from tensorblame.extension import core
+from tensorblame.model.scan import GRADIENT, PARAMETER, stand_in_site
+from tensorblame.record.scan.budget import PER_READ, Budget
+from tensorblame.record.scan.census import Instances
+from tensorblame.record.torch_api import autograd as torch_autograd
+from tensorblame.record.torch_api import tensors as torch_tensors
+
+# Unlike issubclass and isinstance, this asks no metaclass and no object.
+inherits = type.__subclasscheck__
+
+
+@dataclass
+class Hidden:
+    """The inputs of the heap walk. They are flat, so that it can tell them from the program's."""
+
+    tensors: list[object] = field(default_factory=list)
+    nodes: list[object] = field(default_factory=list)
+    detours: list[object] = field(default_factory=list)
+    links: list[object] = field(default_factory=list)
+    blocks: list[object] = field(default_factory=list)
+    cost: int = 0  # of reading them
+    is_complete: bool = True
+
+
+def attributes_of(item: object) -> dict[str, Any]:
+    attributes: dict[str, Any] = object.__getattribute__(item, "__dict__")
+    return attributes
+
+
+def type_name(kind: type) -> str:
+    return str(vars(type)["__name__"].__get__(kind))
+
+
+_BATCH = 512  # few enough to stay in the cache, and to cost little if one of them refuses
+
+
+def _types_of(items: list[object]) -> Iterable[type]:
+    """Each once. A set would ask their metaclasses for a hash."""
+    types = list(map(type, items))
+    return dict(zip(map(id, types), types, strict=True)).values()
+
+
+class _Collector:
+    def __init__(self, with_sites: bool) -> None:
+        self._with_sites = with_sites
+        self.hidden = Hidden()
+        self.pending: deque[object] = deque()
+        self._seen: set[int] = set()  # safe, as `hidden` keeps all of them alive
+
+    def add(self, item: object) -> None:
+        if id(item) not in self._seen:
+            self._seen.add(id(item))
+            self.pending.append(item)
+
+    def add_tensors(self, tensors: list[object]) -> None:
+        """Most are plain, and those are dealt with all at once."""
+        if self._with_sites and not any(
+            inherits(torch.nn.Parameter, kind) for kind in _types_of(tensors)
+        ):
+            with contextlib.suppress(RuntimeError):
+                plain, others = torch_tensors.split_off_plain(tensors)
+                amounts = torch_tensors.addresses_and_bytes_in_view(plain)
+                self.hidden.tensors += plain
+                self.hidden.cost += len(plain) * PER_READ
+                tensors = others + core.list_blocks(plain, *amounts, self.hidden.blocks)
+        for tensor in tensors:
+            self.add(tensor)
+
+    def expand(self, item: object) -> None:
+        kind = type(item)
+        if inherits(torch_tensors.TENSOR, kind):
+            self.hidden.tensors.append(item)
+            self._add_block(item, PARAMETER if inherits(torch.nn.Parameter, kind) else 0)
+            self._link(item, torch_tensors.tensor_references(item))
+        elif inherits(torch_tensors.STORAGE, kind):
+            self.hidden.tensors.append(item)
+            self._add_storage(item)
+        elif inherits(torch.optim.Optimizer, kind):
+            # A parameter should be shown under its model, though its optimizer is often nearer.
+            attributes = attributes_of(item)
+            self.hidden.detours += [attributes.get(name, ()) for name in ("param_groups", "state")]
+        elif kind is torch_autograd.CHECKPOINT_FRAME:
+            saved_args = attributes_of(item).get("saved_args", [])
+            self._link(item, torch_autograd.checkpoint_references(saved_args))
+        elif torch_autograd.is_node_type(kind):
+            self.hidden.nodes.append(item)
+            self._link(item, torch_autograd.node_references(item))
+
+    def _link(self, source: object, references: list[tuple[str, object]]) -> None:
+        for name, target in references:
+            if target is not None:
+                self.hidden.links += (source, name, target)
+                self.add(target)
+                if name == "grad":
+                    self._add_block(target, GRADIENT)
+
+    def _add_block(self, tensor: object, role: int) -> None:
+        if address := torch_tensors.tensor_address(tensor):
+            block = self._recorded(address) or unrecorded_block(torch_tensors.storage_of(tensor))
+            in_view = torch_tensors.tensor_bytes_in_view(tensor)
+            self.hidden.blocks += (tensor, address, in_view, role, *block)
+
+    def _add_storage(self, storage: object) -> None:
+        if address := torch_tensors.lone_storage_address(storage):
+            size, site = self._recorded(address) or unrecorded_block(storage)
+            self.hidden.blocks += (storage, address, size, 0, size, site)
+
+    def _recorded(self, address: int) -> tuple[int, int] | None:
+        return core.find_block(address) if self._with_sites else None
+
+
+def unrecorded_block(storage: object) -> tuple[int, int]:
+    """The size and stand-in site of a block, for when the recording does not know it."""
+    device = torch_tensors.storage_device(storage)
+    return (
+        (0, 0) if device is None else (torch_tensors.storage_bytes(storage), stand_in_site(device))
+    )
+
+
+def collect_hidden(found: Instances, budget: Budget, *, with_sites: bool) -> Hidden:
+    """Needs the tensors at rest. What lies deepest in a graph is left out past the budget."""
+    collector = _Collector(with_sites)
+    hidden = collector.hidden
+    tensors = found.tensors[: budget.reading // PER_READ]
+    with torch_tensors.plain_dispatch():
+        for item in (*found.optimizers, *found.checkpoints, *found.custom_nodes):
+            collector.add(item)
+        for start in range(0, len(tensors), _BATCH):
+            collector.add_tensors(tensors[start : start + _BATCH])
+        for item in found.storages:
+            collector.add(item)
+        while collector.pending and hidden.cost < budget.reading:
+            hidden.cost += budget.per_linked
+            try:
+                collector.expand(collector.pending.popleft())
+            except RuntimeError:  # an exotic tensor refused a getter; its memory stays unexplained
+                continue
+    hidden.is_complete = not collector.pending and len(tensors) == len(found.tensors)
+    return hidden

@@ -1,0 +1,59 @@
+"""Keeps the trace's knowledge of the program's models current. It runs inside a pause."""
+
+import contextlib
+
+from tensorblame.errors import say
+from tensorblame.model.run_info import StrayTensors
+from tensorblame.record.journal import Journal
+from tensorblame.record.scan.census import Instances, nearest_instances
+from tensorblame.record.scan.hidden import type_name
+from tensorblame.record.scan.module_tree import has_run_model, live_trees, paths_by_number
+from tensorblame.record.scan.unregistered import find_strays
+from tensorblame.record.torch_api.operations import BusyError, tensors_at_rest
+
+_PATIENCE = 0.02  # seconds; each scan looks again
+
+
+def _warning(stray: StrayTensors) -> str | None:
+    """Only for what is about to break a forward pass. The rest can wait for the report."""
+    if stray.holds == "tensors":
+        return None
+    where = f"{stray.module}.{stray.attribute} keeps {stray.holds} in a plain {stray.container}"
+    remedy = f"Use {stray.replacement}."
+    if stray.replicated:
+        return f"{where}, so in every DataParallel replica they stay on {stray.device}. {remedy}"
+    if stray.left_behind:
+        return f"{where}, so they were left on {stray.device} when the model moved. {remedy}"
+    return None
+
+
+class ModelWatch:
+    def __init__(self, journal: Journal) -> None:
+        self._journal, self._info = journal, journal.info
+        self._warnings: set[str] = set()
+        self._has_failed = False
+        self.has_run_model = False  # a module with parameters, unlike a transform of the data
+
+    def inspect(self, found: Instances | None = None) -> None:
+        """A fault costs one warning, and no scan."""
+
+        def look() -> None:
+            with contextlib.suppress(BusyError):
+                self._inspect(found or nearest_instances())
+
+        self._has_failed = self._has_failed or not self._journal.guard("inspecting modules", look)
+
+    def _inspect(self, found: Instances) -> None:
+        trees = live_trees(found.modules)
+        self._info.modules.update(paths_by_number(trees))
+        self.has_run_model = self.has_run_model or has_run_model(trees)
+        with tensors_at_rest(_PATIENCE):
+            strays = find_strays(trees, found.optimizers)
+        # What was found in a model that has since been deleted still holds.
+        alive = {type_name(type(member.module)) for members in trees for member in members}
+        kept = [stray for stray in self._info.strays if stray.module not in alive]
+        self._info.strays = kept + strays
+        for warning in filter(None, map(_warning, strays)):
+            if warning not in self._warnings:
+                self._warnings.add(warning)
+                say(f"tensorblame: {warning}")

@@ -1,0 +1,169 @@
+"""Takes scans and keeps them in the trace. All of it runs inside a pause."""
+
+import time
+
+from tensorblame.extension import core
+from tensorblame.model import run_info as notes
+from tensorblame.model.scan import HostUsage, Moment, Scan
+from tensorblame.model.trace import Pool
+from tensorblame.record.journal import Journal
+from tensorblame.record.scan.budget import AT_END, IN_STEP, UNTIMED, Budget, budget_for, full_budget
+from tensorblame.record.scan.heap import PATIENCE, Walk, walk_heap
+from tensorblame.record.scan.models import ModelWatch
+from tensorblame.record.scan.pause import Reason
+from tensorblame.record.scan.progress import progress
+from tensorblame.record.scan.schedule import Schedule
+from tensorblame.record.scan.spelling import key_filter
+from tensorblame.record.scan.unexplained import GrowthWatch, Unexplained
+from tensorblame.record.system import host
+from tensorblame.record.torch_api.operations import BusyError
+from tensorblame.units import counted
+
+_KEPT_FIRST, _KEPT_LATEST, _KEPT_REFUSALS = 4, 12, 3
+_SCAN_BYTES_PER_LOST_BYTE = 8  # of tensors that grow with no holder in sight
+_LONGEST_MALLOC_QUERY = 0.04  # seconds; it goes through every free chunk
+
+
+def _larger_budget(found: Unexplained, first: Walk, moment: Moment) -> Budget | None:
+    """A job that shows such growth is not healthy, and a scan may cost it more."""
+    if found.tensor_bytes and moment == "exit":
+        return full_budget()
+    if extra := found.tensor_bytes * _SCAN_BYTES_PER_LOST_BYTE + found.host_bytes:
+        return budget_for(UNTIMED, extra_bytes=extra, reads_all=True)
+    if found.graph_grows or (moment == "refusal" and not first.has_read_all):
+        return budget_for(IN_STEP, reads_all=True)
+    return None
+
+
+class Scanner:
+    def __init__(self, journal: Journal, models: ModelWatch, *, is_thorough: bool) -> None:
+        """Only free memory limits the scans of a thorough one."""
+        self._journal, self._models, self._is_thorough = journal, models, is_thorough
+        self._schedule, self._growth, self._keys = Schedule(), GrowthWatch(), key_filter()
+        self._count = self._refusals = self._nodes = 0
+        self._asks_malloc = True
+        self._has_needed_whole = False
+        # What scans have added to the process, which must not pass for the program's growth.
+        self._own_resident = self._own_in_use = self._own_free = 0
+        core.watch(*self._schedule.watch)
+
+    def budget(self, time: int) -> Budget:
+        return full_budget() if self._is_thorough else budget_for(time)
+
+    def _is_building(self) -> bool:
+        """A loop that runs no model is taken to build a data set, until the host fills up."""
+        is_bare_loop = self._schedule.has_only_loops and not self._models.has_run_model
+        return is_bare_loop and host.resident_bytes() < host.available_bytes()
+
+    def scan_if_due(self, reasons: Reason) -> bool:
+        before, schedule = progress(), self._schedule
+        restarted = schedule.begin_again_if_better(before)
+        due = not restarted and schedule.is_due(before, is_building=self._is_building())
+        if restarted:
+            self._growth = GrowthWatch()
+        elif not due:
+            schedule.postpone(before)
+        elif (grows := self.scan("step", reasons, self.budget(IN_STEP), schedule.patience)) is None:
+            schedule.blocked(before)
+        else:
+            schedule.scanned(before, progress(), unseen_growth=grows)
+        core.watch(*schedule.watch)
+        return due
+
+    def scan_at_refusal(self, reasons: Reason) -> bool:
+        """The program may well catch the error, and many more after it."""
+        before = progress()
+        due = self._schedule.is_due_at_refusal(before)
+        if due:
+            self.scan("refusal", reasons, self.budget(IN_STEP), PATIENCE)
+            self._schedule.scanned_at_refusal(before, progress())
+        return due
+
+    def scan_for_report(
+        self, moment: Moment, reasons: Reason, ending: BaseException | None
+    ) -> None:
+        budget = full_budget() if self._journal.info.failure else self.budget(AT_END)
+        self.scan(moment, reasons, budget, PATIENCE, ending)
+
+    def scan(
+        self,
+        moment: Moment,
+        reasons: Reason,
+        budget: Budget,
+        patience: float,
+        ending: BaseException | None = None,
+    ) -> bool | None:
+        """Returns whether memory may be growing where the recorder does not see it, or None if
+        the scan had to be left out."""
+        before, heap_before = progress(), self._malloc_usage()
+        usage = self._host_usage(before.host_bytes, heap_before)
+        scan = Scan(
+            [], before.steps, before.time_ns, moment, Reason.IN_AUTOCAST in reasons, [], usage
+        )
+        try:
+            self._fill(scan, budget, patience, ending)
+        except BusyError as reason:
+            self._journal.limit("busy", f"A heap scan was left out, because {reason}.")
+            return None
+        core.note(self._key(moment), notes.pack(scan))
+        nodes_before, self._nodes = self._nodes, sum(group.autograd_nodes for group in scan.groups)
+        del scan  # before the heap is measured again
+
+        self._own_resident += progress().host_bytes - before.host_bytes
+        if heap_before and (heap_after := self._malloc_usage()):
+            self._own_in_use += heap_after[0] - heap_before[0]
+            self._own_free += heap_after[1] - heap_before[1]
+        return bool(usage.workers) or self._nodes > nodes_before
+
+    def _fill(
+        self, scan: Scan, budget: Budget, patience: float, ending: BaseException | None
+    ) -> None:
+        in_step = scan.moment == "step"
+        quick = in_step and budget.walking <= IN_STEP and not self._has_needed_whole
+        inspect = self._models.inspect
+        walk = walk_heap(budget, patience, tries_quick=quick, ending=ending, inspect=inspect)
+        found = self._growth.look(walk, scan.host, remember=in_step)
+        # A comprehension's list is in no variable, and is not worth a larger scan.
+        is_enough = walk.is_whole or (in_step and self._is_building())
+        larger = None if is_enough else _larger_budget(found, walk, scan.moment)
+        if larger and (walk.is_quick or larger.exceeds(budget)):
+            budget = larger._replace(walking=max(larger.walking, budget.walking))
+            walk = walk_heap(budget, PATIENCE, ending=ending)
+        self._has_needed_whole |= quick and walk.is_whole
+        scan.groups = self._keys.apply(walk.groups)
+        scan.unheld, scan.missed = [*walk.unheld.items()], [*walk.missed.items()]
+        scan.estimated_bytes = walk.estimated_bytes
+        if not walk.is_whole:
+            scan.is_partial, scan.unexplained_growth = True, found.host_bytes
+            scan.is_cut_short = walk.is_cut_short or not walk.has_read_all
+            scan.was_short_of_memory = budget.is_short_of_memory
+
+    def _malloc_usage(self) -> tuple[int, int] | None:
+        began = time.thread_time()
+        usage = core.malloc_usage() if self._asks_malloc else None
+        self._asks_malloc &= time.thread_time() - began < _LONGEST_MALLOC_QUERY
+        return usage
+
+    def _host_usage(self, resident: int, heap: tuple[int, int] | None) -> HostUsage:
+        usage = HostUsage(resident - self._own_resident, self._own_resident)
+        usage.cpu_tensors = core.live_bytes(Pool.CPU_TENSORS, 0) or 0
+        usage.available = host.available_bytes()
+        if heap:
+            usage.malloc_in_use = heap[0] - self._own_in_use
+            usage.malloc_free = heap[1] - self._own_free
+        usage.workers, usage.has_forked_workers, left_out = host.read_workers()
+        if left_out:
+            workers = counted(left_out, "large worker")
+            self._journal.limit("workers", f"The workers' memory leaves out {workers}.")
+        return usage
+
+    def _key(self, moment: Moment) -> str:
+        if moment == "exit":
+            return notes.SCAN_PREFIX + moment
+        if moment == "refusal":  # several devices may each refuse on the way to one error
+            self._refusals += 1
+            return f"{notes.SCAN_PREFIX}{moment} {self._refusals % _KEPT_REFUSALS}"
+        slot, self._count = self._count, self._count + 1
+        if slot >= _KEPT_FIRST:
+            slot = _KEPT_FIRST + (slot - _KEPT_FIRST) % _KEPT_LATEST
+        return f"{notes.SCAN_PREFIX}{slot}"

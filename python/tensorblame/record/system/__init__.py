@@ -1,0 +1,1 @@
+"""The machine, and the place of this process in its job."""

@@ -1,0 +1,71 @@
+"""Getting called by PyTorch."""
+
+import dis
+import functools
+import itertools
+import sys
+import threading
+import time
+from collections.abc import Callable
+from types import FrameType
+from typing import Any
+
+import torch
+import torch.utils.checkpoint
+from torch.optim.optimizer import _global_optimizer_post_hooks
+
+from tensorblame.errors import TensorblameError
+from tensorblame.extension import core
+from tensorblame.record.torch_api.support import unsupported
+
+_C: Any = torch._C
+_SETTERS = (dis.opmap["STORE_ATTR"], dis.opmap["DELETE_ATTR"])
+_LONGEST_WAIT = 10  # seconds
+
+
+def _calls_that_bar_scans() -> set[tuple[int, int, int]]:
+    """Where other threads run a backward pass, or may be setting a `grad`."""
+    calls = set()
+    frame: FrameType | None
+    for thread, frame in sys._current_frames().items():
+        while frame and thread != threading.get_ident():
+            code, offset = frame.f_code, frame.f_lasti
+            sets_grad = "grad" in code.co_names and code.co_code[offset] in _SETTERS
+            if sets_grad or code.co_name == "_engine_run_backward":
+                calls.add((thread, id(frame), offset))
+            frame = frame.f_back
+    return calls
+
+
+def _bar_scans_from_packing() -> None:
+    """While its pack hook runs, a saved tensor has hooks and no data. Reading it then crashes."""
+    saved_tensor = _C._autograd.SavedTensor
+    call = functools.partial(core.call_between_pauses, saved_tensor.register_hooks)
+    saved_tensor.register_hooks = functools.partialmethod(call)
+
+
+@functools.cache
+def install_hooks() -> None:
+    run_backward = vars(_C._ImperativeEngine).get("run_backward")
+    if missing := core.hook_torch(run_backward, vars(_C._TensorBase).get("grad")):
+        raise unsupported(f"cannot hook {missing}")
+    _bar_scans_from_packing()
+    # The hooks know nothing of calls that are already under way.
+    earlier, deadline = _calls_that_bar_scans(), time.monotonic() + _LONGEST_WAIT
+    while earlier:
+        if time.monotonic() > deadline:
+            raise TensorblameError("a backward pass that began earlier is still running")
+        time.sleep(0.001)
+        earlier &= _calls_that_bar_scans()
+
+
+def count_optimizer_steps() -> Callable[[], object]:
+    """Returns the function that ends the counting.
+
+    Dynamo would trace a registered hook, and compile again whenever the table of hooks changes.
+    So the table stays as it is, and only its `values`, which Dynamo never looks up, gives one more.
+    """
+    table = _global_optimizer_post_hooks
+    registered = type(table).values(table)
+    vars(table)["values"] = functools.partial(itertools.chain, registered, [core.optimizer_step])
+    return lambda: vars(table).pop("values", None)

@@ -1,0 +1,93 @@
+"""The file that a recording is written to, under a name that no other rank has."""
+
+import contextlib
+import errno
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+from tensorblame.errors import TensorblameError, say
+from tensorblame.extension import core
+from tensorblame.formats.tbt.liveness import WRITER_KEY, Process, Writer, is_locked
+from tensorblame.formats.tbt.naming import tagged
+from tensorblame.model import run_info as notes
+from tensorblame.record.system.ranks import Place, launched_at, may_have_siblings
+from tensorblame.record.trace_name import Taken, claim, claim_new
+
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_MOST_ATTEMPTS = 100_000
+
+_own_paths: set[str] = set()  # a second recording replaces the first, as in a single process
+
+
+def _has_local_lock(path: str) -> bool:
+    with contextlib.suppress(OSError), open(path, "rb") as file:
+        return not core.is_on_network(file.fileno()) and bool(is_locked(file.fileno()))
+    return False
+
+
+class TraceFile:
+    """With no path there is no file. A name that `is_default` replaces none."""
+
+    def __init__(self, path: str | None, place: Place, *, is_default: bool) -> None:
+        self._asked_for, self._place, self._is_default = path, place, is_default
+        self._tag = place.label
+
+    @property
+    def path(self) -> str | None:
+        return self._asked_for and tagged(self._asked_for, self._tag)
+
+    @property
+    def output_tag(self) -> str:
+        """For the names of reports, which take an attempt's number only where siblings need it."""
+        is_shared = may_have_siblings(self._place) or launched_at() is not None
+        return self._tag if is_shared and not self._is_default else self._place.label
+
+    def start_recording(self, cap: int) -> None:
+        """The core then has the only descriptor. Where there is no room, it starts without."""
+
+        def start(fd: int, target: str) -> None:
+            has_heartbeat = core.start(fd, cap, target, self._place.world_size or 1)
+            writer = Writer(Process.this(), _has_local_lock(target), has_heartbeat)
+            core.note(WRITER_KEY, notes.pack(writer))
+            core.flush()
+
+        try:
+            if self._asked_for:
+                self._absolute = str(Path(self._asked_for).absolute())  # the program may chdir
+                self._claim(self._asked_for, self._place, start)
+                return
+        except OSError as error:
+            problem = f"cannot write the trace {self.path}: {error.strerror}"
+            if error.errno not in _NO_ROOM:  # the user's to mend, by giving another path
+                raise TensorblameError(problem) from None
+            say(f"tensorblame: {problem}. The program goes on, and will still be reported on.")
+            self._asked_for = None
+        core.start()
+
+    def rename_for(self, place: Place) -> None:
+        def move(_: int, target: str) -> None:
+            os.replace(tagged(self._absolute, self._tag), target)
+            core.trace_moved(target, place.world_size or 1)
+
+        if self._asked_for and place.label != self._place.label:
+            self._claim(self._absolute, place, move)
+
+    def _claim(self, path: str, place: Place, use: Callable[[int, str], None]) -> None:
+        """What an earlier attempt left is kept, as it shows why that failed."""
+        launch = launched_at()
+        for attempt in range(1, _MOST_ATTEMPTS):
+            tag = f"{place.label}.{attempt}".lstrip(".") if attempt > 1 else place.label
+            name, target = tagged(path, tag), tagged(self._absolute, tag)
+            keep_since = None if target in _own_paths else launch
+            try:
+                with claim_new(name) if self._is_default else claim(name, keep_since) as fd:
+                    use(fd, target)
+            except Taken as taken:
+                if taken.writer == "running" and launch is None and not may_have_siblings(place):
+                    break
+            else:
+                _own_paths.add(target)
+                self._place, self._tag = place, tag
+                return
+        raise TensorblameError(f"another process is still writing the trace {path}")

@@ -1,0 +1,1 @@
+"""The rules that keep secrets out of quoted source, messages and names."""

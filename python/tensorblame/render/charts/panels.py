@@ -1,0 +1,71 @@
+"""All the charts of one process, device by device."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from tensorblame.analysis.devices import devices
+from tensorblame.analysis.overview import host
+from tensorblame.analysis.run_index import Evidence
+from tensorblame.model.diagnosis import Device, Diagnosis, Host
+from tensorblame.model.trace import Trace
+from tensorblame.oom.postmortem import out_of_memory
+from tensorblame.render.charts.blocks import BlockMap, block_map
+from tensorblame.render.charts.icicle import Icicle, icicle
+from tensorblame.render.charts.kernels import Work, kernels_by_line
+from tensorblame.render.charts.labels import Label, Labeller
+from tensorblame.render.charts.over_steps import OverSteps, host_over_steps, tensors_over_steps
+
+
+@dataclass(frozen=True)
+class Panel:
+    """The charts of one device, or of the host. What the trace has no figures for is None."""
+
+    rank: int | None
+    capacity: int | None
+    over_steps: OverSteps | None
+    device: Device | None = None
+    host: Host | None = None
+    at_failure: Icicle | None = None
+    at_peak: Icicle | None = None
+    blocks: BlockMap | None = None
+    kernels: Work | None = None
+
+    def labels(self) -> Iterator[Label]:
+        """The most prominent first."""
+        for bands in self.over_steps.bands.values() if self.over_steps else ():
+            yield from (band.label for band in bands)
+        for _, pieces in self.blocks.segments if self.blocks else ():
+            yield from (piece.kind.label for piece in pieces)
+        yield from self.kernels.parts if self.kernels else ()
+        for moment in filter(None, (self.at_failure, self.at_peak)):
+            nodes = [node for tree in moment.trees.values() for node in tree]
+            yield from (node.label for node in sorted(nodes, key=lambda node: -node.bytes))
+
+
+def panels(diagnosis: Diagnosis, trace: Trace) -> Iterator[Panel]:
+    """Devices that a finding or a failure names come first, and the host last."""
+    evidence, rank = Evidence(trace), trace.info.rank
+    findings = [f for f in diagnosis.findings if not f.ranks or rank in f.ranks]
+    labeller = Labeller(evidence, findings)
+    is_merged = len(diagnosis.ranks) > 1  # then its devices and its failure may be another rank's
+    own_devices = devices(evidence) if is_merged else diagnosis.devices
+    oom = out_of_memory(evidence, ()) if is_merged else diagnosis.oom
+    failed = oom.device if oom else None
+    troubled = {finding.device for finding in findings if finding.severity == "problem"}
+    for device in sorted(own_devices, key=lambda d: (d.name != failed, d.name not in troubled)):
+        name = device.name
+        was_refused = oom and name == failed and oom.requested_bytes is not None
+        panel = Panel(
+            rank,
+            trace.info.capacities.get(name),
+            tensors_over_steps(evidence, labeller, name, oom),
+            device=device,
+            at_failure=icicle(evidence, labeller, name, at_peak=False) if was_refused else None,
+            at_peak=icicle(evidence, labeller, name, at_peak=True),
+            blocks=block_map(trace, labeller, name, oom),
+            kernels=kernels_by_line(trace, labeller, name),
+        )
+        if device.peak_bytes or device.refused_requests or panel.blocks or panel.kernels:
+            yield panel
+    if resident := host_over_steps(evidence, oom):
+        yield Panel(rank, resident.capacity, resident, host=host(trace))

@@ -1,0 +1,85 @@
+"""Chart figures in the compact form that page/charts.js reads."""
+
+import zlib
+from itertools import pairwise
+
+from tensorblame.errors import printable
+from tensorblame.render.charts.blocks import BlockMap, Kind
+from tensorblame.render.charts.icicle import Icicle
+from tensorblame.render.charts.labels import Label
+from tensorblame.render.charts.over_steps import OverSteps, Series
+
+_LONGEST_NAME = 200
+
+
+def shortened(text: str) -> str:
+    return text if len(text) <= _LONGEST_NAME else text[: _LONGEST_NAME - 1] + "…"
+
+
+def anchor(file: str, line: int) -> str:
+    """The id of a line in the page's source listing."""
+    return f"line-{zlib.crc32(ascii(file).encode()):x}-{line}"
+
+
+def _label(label: Label) -> dict[str, str]:
+    fields = {
+        "text": printable(shortened(label.text)),
+        "detail": printable(shortened(label.detail)),
+        "tone": label.tone,
+        "anchor": anchor(label.file, label.line) if label.file else "",
+    }
+    return {name: value for name, value in fields.items() if value}
+
+
+def _series(series: Series) -> dict[str, object]:
+    changes = [after - before for before, after in pairwise([0, *series.values])]
+    return {"label": _label(series.label), "changes": changes}
+
+
+def steps_data(chart: OverSteps) -> dict[str, object]:
+    return {
+        "steps": chart.steps,
+        "bands": {name: list(map(_series, bands)) for name, bands in chart.bands.items()},
+        "lines": list(map(_series, chart.lines)),
+        "peak": chart.peak,
+        "capacity": chart.capacity,
+        "scannedAt": chart.scanned_at,
+        "stop": chart.stop and {**chart.stop._asdict(), "text": printable(chart.stop.text)},
+    }
+
+
+def icicle_data(icicle: Icicle) -> dict[str, object]:
+    trees = {
+        name: [(_label(node.label), node.parent, node.bytes) for node in nodes]
+        for name, nodes in icicle.trees.items()
+    }
+    return {"bytes": icicle.bytes, "trees": trees}
+
+
+def blocks_data(blocks: BlockMap) -> dict[str, object]:
+    kinds: dict[Kind, int] = {}
+    lines: dict[Label | None, int] = {}
+    segments = [
+        {
+            "size": segment.size,
+            "stream": segment.stream,
+            "merged": segment.merged,
+            "blocks": [
+                (
+                    piece.size,
+                    piece.merged,
+                    kinds.setdefault(piece.kind, len(kinds)),
+                    lines.setdefault(piece.line, len(lines)),
+                )
+                for piece in pieces
+            ],
+        }
+        for segment, pieces in blocks.segments
+    ]
+    return {
+        "segments": segments,
+        "kinds": [{"label": _label(kind.label), "state": kind.state} for kind in kinds],
+        "lines": [line and _label(line) for line in lines],
+        "reserved": blocks.reserved,
+        "request": blocks.request,
+    }

@@ -1,0 +1,150 @@
+"""The report as one offline page, and as a fragment for notebooks."""
+
+import base64
+import functools
+import hashlib
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from importlib import resources
+from typing import TYPE_CHECKING
+
+from tensorblame.errors import printable
+from tensorblame.job.rank_names import rank_names
+from tensorblame.model.diagnosis import Diagnosis, Finding
+from tensorblame.model.trace import Trace
+from tensorblame.redact.messages import describe_fault
+from tensorblame.render import phrases as wording
+from tensorblame.render.charts.excerpts import excerpts
+from tensorblame.render.charts.panels import Panel, panels
+from tensorblame.render.html import chart_data as html_data
+from tensorblame.units import counted, size
+
+if TYPE_CHECKING:
+    import jinja2
+
+MOST_CHARTED = 4  # ranks
+
+_SIGNATURE = b'<!doctype html>\n<html lang="en" data-generator="tensorblame">'
+_LARGEST_PAGE = 9_500_000
+
+
+def is_html_report(beginning: bytes) -> bool:
+    return beginning.startswith(_SIGNATURE)
+
+
+def _asset(name: str) -> str:
+    return (resources.files("tensorblame.render.html") / "assets" / name).read_text(
+        encoding="utf-8"
+    )
+
+
+def _duration(nanoseconds: int) -> str:
+    unit, scale = next((u for u in (("s", 1e9), ("ms", 1e6)) if nanoseconds >= u[1]), ("µs", 1e3))
+    return f"{nanoseconds / scale:,.1f} {unit}"
+
+
+@functools.cache
+def _templates() -> "jinja2.Environment":
+    import jinja2
+
+    environment = jinja2.Environment(
+        loader=jinja2.FunctionLoader(_asset),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=lambda value: printable(value) if type(value) is str else value,
+    )
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    environment.filters.update(
+        size=size,
+        counted=counted,
+        duration=_duration,
+        thousands="{:,}".format,
+        main_allocations=wording.main_allocations,
+        partly_timed=wording.partly_timed,
+        spares_other_ranks=wording.spares_other_ranks,
+        can_have_holder=wording.can_have_holder,
+        tag=wording.tag_of,
+        forecast=wording.forecast,
+        verdict_without_problem=wording.verdict_without_problem,
+        rank_names=rank_names,
+        basename=os.path.basename,
+        shortened=html_data.shortened,
+        steps_data=html_data.steps_data,
+        icicle_data=html_data.icicle_data,
+        blocks_data=html_data.blocks_data,
+    )
+    environment.globals["anchor"] = html_data.anchor
+    return environment
+
+
+def _scripts() -> dict[str, str]:
+    """By their hashes, which are all that the page's security policy lets run."""
+    from plotly.offline import get_plotlyjs  # type: ignore[import-untyped]
+
+    return {
+        base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(): script
+        for script in (get_plotlyjs(), _asset("charts.js"))
+    }
+
+
+def _lines_of(findings: Iterable[Finding]) -> Iterator[tuple[str, int]]:
+    for finding in findings:
+        for line in filter(None, (finding.stored_at, *wording.main_allocations(finding))):
+            yield line.file, line.line
+
+
+def _places(diagnosis: Diagnosis, shown: list[Panel]) -> Iterator[tuple[str, int]]:
+    yield from _lines_of(diagnosis.findings)
+    for panel in shown:
+        yield from ((label.file, label.line) for label in panel.labels())
+
+
+def _chart(diagnosis: Diagnosis, traces: Sequence[Trace]) -> tuple[list[Panel], list[str]]:
+    """The panels, and notes on what is not among them."""
+    charted: list[Panel] = []
+    notes = []
+    for trace in traces:
+        try:
+            charted += panels(diagnosis, trace)
+        except Exception as error:  # a damaged trace must not cost the user the findings
+            notes.append(f"Making the charts failed, so some are missing: {describe_fault(error)}")
+    return charted, notes
+
+
+def render_html(diagnosis: Diagnosis, traces: Sequence[Trace]) -> str:
+    traces = traces[:MOST_CHARTED]
+    charted, notes = _chart(diagnosis, traces)
+    scripts = _scripts() if charted else {}
+
+    def page(shown: list[Panel]) -> str:
+        quoted = excerpts(traces, _places(diagnosis, shown))
+        return (
+            _templates()
+            .get_template("report.html")
+            .render(
+                report=diagnosis,
+                info=traces[0].info if traces else None,
+                traces_charted=len(traces),
+                panels=shown,
+                left_out=charted[len(shown) :],
+                notes=notes,
+                source=all(trace.sources.may_quote for trace in traces),
+                excerpts=quoted,
+                quoted={(e.file, line) for e in quoted for line in e.named & e.lines.keys()},
+                blamed=set(_lines_of(f for f in diagnosis.findings if f.severity == "problem")),
+                styles=_asset("findings.css") + _asset("report.css"),
+                scripts=scripts,
+            )
+        )
+
+    count = len(charted)
+    while len((text := page(charted[:count])).encode()) > _LARGEST_PAGE and count:
+        count = count * 3 // 4
+    return text
+
+
+def render_inline(diagnosis: Diagnosis) -> str:
+    template = _templates().get_template("inline.html")
+    return template.render(report=diagnosis, quoted=(), styles=_asset("findings.css"))

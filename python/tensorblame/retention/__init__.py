@@ -1,0 +1,1 @@
+"""The rules on memory that is held or misplaced, and does not grow."""

@@ -1,0 +1,1 @@
+"""Who is recording, and the report when a recording ends."""

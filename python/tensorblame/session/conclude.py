@@ -1,0 +1,92 @@
+"""Ends a recording inside the user's program."""
+
+import contextlib
+import os
+import shlex
+import sys
+
+from tensorblame.diagnose.rules import diagnose
+from tensorblame.errors import printable, say, write_to_stderr
+from tensorblame.job.merge import as_one_rank
+from tensorblame.record.failure import out_of_memory_message
+from tensorblame.record.recording import Recording
+from tensorblame.redact.messages import describe_fault
+from tensorblame.render.terminal import for_stream
+from tensorblame.render.text import render_rank_line
+from tensorblame.report import Report, report_of, report_on, without_source
+
+
+def _annotate(error: BaseException | None, report: Report) -> None:
+    if error and report.oom:
+        with contextlib.suppress(AttributeError, TypeError):  # notes came with Python 3.11
+            note = f"tensorblame: {report.oom.cause}: {report.oom.summary}. See its report."
+            error.add_note(printable(note))  # type: ignore[attr-defined, unused-ignore]
+
+
+def stop_and_diagnose(
+    recording: Recording, error: BaseException | None, *, source: bool = True
+) -> Report | None:
+    """Never raises into the program."""
+    try:
+        trace = recording.stop(error)
+        trace = trace if source else without_source(trace)
+        info, path = trace.info, recording.file.path
+        return report_of(as_one_rank(diagnose(trace), info.rank, info.world_size, path), [trace])
+    except Exception as fault:
+        say(f"tensorblame: could not make the report: {describe_fault(fault)}")
+        return None
+
+
+def unknown_report() -> Report:
+    """For a program that asks for a report which could not be made, and must go on."""
+    limits = ("No report could be made in this process, so nothing is known.",)
+    return Report(
+        verdict="unknown",
+        steps=0,
+        step_source=None,
+        ended="unknown",
+        devices=(),
+        findings=(),
+        oom=None,
+        limits=limits,
+    )
+
+
+def report_so_far(recording: Recording) -> Report:
+    """Never raises into the program."""
+    try:
+        return report_on(recording.snapshot())
+    except Exception as fault:
+        say(f"tensorblame: could not make the report: {describe_fault(fault)}")
+        return unknown_report()
+
+
+def _how_to_merge(report: Report) -> str:
+    file = next((rank.file for rank in report.ranks if rank.rank == 0), None)
+    if file is None:
+        return ""
+    folder = printable(shlex.quote(os.path.dirname(file) or "."))
+    return f"\n\nFor all ranks in one report: tensorblame report {folder}"
+
+
+def announce(report: Report, *, lead: str = "") -> None:
+    """Never raises into the program. `lead` sets the report off from what came before."""
+    try:
+        if report.ranks and report.ranks[0].rank > 0 and report.verdict != "problem":
+            say(render_rank_line(report))
+        else:
+            margin = "\n" if report.ranks else ""  # other ranks print there too
+            text = for_stream(f"{report}{_how_to_merge(report)}", sys.stderr)
+            write_to_stderr((lead or margin) + text + margin)
+    except Exception as fault:
+        say(f"tensorblame: could not print the report: {describe_fault(fault)}")
+
+
+def finish(recording: Recording, error: BaseException | None) -> Report | None:
+    """Stops, prints the report, and never raises into the program."""
+    report = stop_and_diagnose(recording, error) if recording.is_running else None
+    if report:
+        if report.oom and out_of_memory_message(error):
+            _annotate(error, report)
+        announce(report)
+    return report

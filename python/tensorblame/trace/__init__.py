@@ -1,1 +1,0 @@
-"""The typed model of a run, and its reader."""

@@ -1,1 +1,0 @@
-"""Keeps secrets out of traces and reports. Each module allows by rule, and drops the rest."""

@@ -1,0 +1,1 @@
+"""Turns typed facts into sentences. No logic reads what it writes."""
