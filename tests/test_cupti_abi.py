@@ -1,4 +1,4 @@
-"""src/capture/cupti/abi.h against NVIDIA's own headers and library, from the installed wheels."""
+"""src/cupti/abi.h against NVIDIA's own headers and library, from the installed wheels."""
 
 import importlib.util
 import json
@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 TESTS = Path(__file__).resolve().parent
-HEADER = TESTS.parent / "src" / "capture" / "cupti" / "abi.h"
+HEADER = TESTS.parent / "src" / "cupti" / "abi.h"
 TEXT = HEADER.read_text()
 CALLS = {name: int(id_) for name, id_ in re.findall(r"X\((cu\w+), (\d+), [01]\)", TEXT)}
 NEEDED = set(re.findall(r"X\((cu\w+), \d+, 1\)", TEXT))

@@ -1,4 +1,4 @@
-"""src/capture/cupti on the simulator. Each program's own asserts are the test."""
+"""src/cupti on the simulator. Each program's own asserts are the test."""
 
 import os
 import runpy

@@ -1,4 +1,4 @@
-// Compiles only if src/capture/c10_abi.h agrees with the installed PyTorch's headers.
+// Compiles only if src/hooks/c10_abi.h agrees with the installed PyTorch's headers.
 #include <ATen/autocast_mode.h>
 #include <c10/core/Allocator.h>
 #include <c10/core/impl/alloc_cpu.h>
@@ -8,7 +8,7 @@
 #include <dlfcn.h>
 #include <type_traits>
 
-#include "capture/c10_abi.h"
+#include "hooks/c10_abi.h"
 
 // The same function type, with PyTorch's class wherever ours has the plain struct.
 template <class T> using Theirs = std::conditional_t<std::is_same_v<T, c10_device>, c10::Device, T>;

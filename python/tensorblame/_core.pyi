@@ -26,7 +26,7 @@ def flush() -> None:
 
 def trace_moved(path: str, ranks: int, /) -> None: ...
 def start_cupti(cuda_major: int, launches: bool, records: int, /) -> str | None:
-    """Returns why CUPTI cannot be used, if it cannot. record.cuda.cupti has the values of `records`."""
+    """Returns why CUPTI cannot be used, if it cannot. record.cuda.cupti explains `records`."""
 
 def timed_launches(device: int, /) -> int: ...
 def hook_cuda_allocator(is_pluggable: bool, /) -> bool:
@@ -138,7 +138,7 @@ def read_tensors(begins: bool, /) -> bool:
 def is_in_operation(thread: int, /) -> bool:
     """Inside a pause: whether the thread of that id runs a PyTorch operation, and is not held."""
 
-# The fields of record.scan.budget.Reach, then NumPy's getters for `nbytes` and `base` if it is loaded
+# The fields of record.scan.budget.Reach, then NumPy's getters for `nbytes` and `base`, if any
 Walk: TypeAlias = (
     tuple[int, int, int] | tuple[int, int, int, GetSetDescriptorType, GetSetDescriptorType]
 )

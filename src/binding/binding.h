@@ -3,7 +3,7 @@
 
 #include "stack/cpython.h"
 
-#include "record/ledger.h"
+#include "state/ledger.h"
 
 extern PyMethodDef recording_methods[], query_methods[], driver_methods[], decoding_methods[],
     census_methods[], scanning_methods[], exiting_methods[];

@@ -3,6 +3,6 @@
 
 #include "binding/binding.h"
 
-/* A converter for "O&". It prepares an empty graph from the fields of record.scan.budget.Reach and NumPy's
- * getters, which it borrows. */
+/* A converter for "O&". It prepares an empty graph from the fields of record.scan.budget.Reach and
+ * NumPy's getters, which it borrows. */
 int describe_walk(PyObject *description, void *graph);

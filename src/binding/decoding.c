@@ -1,8 +1,8 @@
 /* A decoded trace as Python lists. */
 #include "binding/binding.h"
 
-#include "capture/recorder.h"
-#include "record/decoder.h"
+#include "format/decoder.h"
+#include "recorder/recorder.h"
 
 typedef PyObject *(*item_maker)(const struct state *state, size_t index);
 

@@ -1,9 +1,9 @@
 /* Following CUDA: its allocator, CUPTI, and what was there before the recording. */
 #include "binding/binding.h"
 
-#include "capture/cuda_allocator.h"
-#include "capture/driver.h"
-#include "capture/older.h"
+#include "hooks/adopted_segments.h"
+#include "hooks/cuda_allocator.h"
+#include "hooks/driver.h"
 
 static PyObject *hook_cuda_allocator(PyObject *module, PyObject *is_pluggable) {
     older_forget();

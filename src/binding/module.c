@@ -1,6 +1,6 @@
 #include "binding/binding.h"
 
-#include "capture/threads.h"
+#include "recorder/threads.h"
 
 static struct PyModuleDef definition = {
     PyModuleDef_HEAD_INIT,

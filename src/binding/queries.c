@@ -1,8 +1,8 @@
 /* Questions about the running recording. */
 #include "binding/binding.h"
 
-#include "capture/host.h"
-#include "capture/recorder.h"
+#include "recorder/host.h"
+#include "recorder/recorder.h"
 
 static PyObject *progress(PyObject *module, PyObject *unused) {
     struct progress now = recorder_progress();

@@ -1,11 +1,11 @@
 /* Starting, feeding and stopping the recorder. */
 #include "binding/binding.h"
 
-#include "capture/backward.h"
-#include "capture/pause.h"
-#include "capture/recorder.h"
-#include "capture/signal_hooks.h"
-#include "capture/torch_hooks.h"
+#include "hooks/backward.h"
+#include "hooks/signal_hooks.h"
+#include "hooks/torch_hooks.h"
+#include "pause/pause.h"
+#include "recorder/recorder.h"
 #include "stack/origin.h"
 #include "stack/stacks.h"
 

@@ -2,9 +2,9 @@
 #include "binding/census.h"
 #include "binding/holdings.h"
 
-#include "capture/recorder.h"
 #include "heap/expansion.h"
 #include "heap/roots.h"
+#include "recorder/recorder.h"
 
 /* The inputs are flat lists with these fields for each entry. */
 enum { LINK_SOURCE, LINK_NAME, LINK_TARGET, LINK_FIELDS };

@@ -5,8 +5,8 @@
  */
 #pragma once
 
-#include "record/state.h"
 #include "stack/chain.h"
+#include "state/state.h"
 
 enum { MOST_FRAMES = 255 }; /* a deeper stack keeps its innermost frames, under a marker */
 

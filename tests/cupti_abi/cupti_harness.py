@@ -1,4 +1,4 @@
-"""Drives src/capture/cupti by itself, with no recorder and no Python extension."""
+"""Drives src/cupti by itself, with no recorder and no Python extension."""
 
 import ctypes
 import os
@@ -16,7 +16,7 @@ NO_RECORDS, IN_WINDOW, ALL_RECORDS = range(3)
 
 def build(folder, *more_sources):
     library = Path(folder) / "cupti_harness.so"
-    sources = [*SOURCES.glob("capture/cupti/*.c"), *SOURCES.glob("base/*.c"), HERE / "harness.c"]
+    sources = [*SOURCES.glob("cupti/*.c"), *SOURCES.glob("base/*.c"), HERE / "harness.c"]
     compiler = shlex.split(os.environ.get("CC", "cc"))
     inputs = [f"-I{SOURCES}", *sources, *more_sources, "-Wl,-Bsymbolic", "-pthread", "-ldl"]
     subprocess.run([*compiler, *FLAGS, "-o", library, *inputs], check=True)

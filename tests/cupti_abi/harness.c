@@ -1,8 +1,8 @@
-/* A sink for src/capture/cupti that only keeps what it hears, for cupti_harness.py. */
-#include "capture/cupti/cupti.h"
-#include "capture/cupti/launches.h"
-#include "capture/cupti/library.h"
-#include "capture/cupti/records.h"
+/* A sink for src/cupti that only keeps what it hears, for cupti_harness.py. */
+#include "cupti/cupti.h"
+#include "cupti/launches.h"
+#include "cupti/library.h"
+#include "cupti/records.h"
 
 #include <pthread.h>
 #include <stdatomic.h>

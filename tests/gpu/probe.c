@@ -1,6 +1,6 @@
 /* Counts what CUPTI reports, with none of the product's interpretation, for experiments.py.
  * It is built into the harness of tests/cupti_abi, and used only while that is stopped. */
-#include "capture/cupti/library.h"
+#include "cupti/library.h"
 
 #include <stdlib.h>
 #include <string.h>

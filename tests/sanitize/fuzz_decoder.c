@@ -1,12 +1,12 @@
 /* The decoder as a target for libFuzzer. The input is one slot. For a long run:
  *
  *   clang -g -O1 -D_GNU_SOURCE -D__SANITIZE_ADDRESS__ -Isrc -fsanitize=fuzzer,address,undefined \
- *       -fno-sanitize-recover=all tests/sanitize/fuzz_decoder.c $(find src/base src/record -name
- * '*.c')
+ *       -fno-sanitize-recover=all tests/sanitize/fuzz_decoder.c \
+ *       $(find src/base src/state src/format -name '*.c')
  *   ./a.out -max_total_time=300 -timeout=5 CORPUS
  */
-#include "record/decoder.h"
-#include "record/format.h"
+#include "format/decoder.h"
+#include "format/format.h"
 
 #include <stdlib.h>
 

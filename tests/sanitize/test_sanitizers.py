@@ -134,4 +134,4 @@ def test_no_data_race(thread_run):
 
 def test_a_weakened_lock_is_caught(thread_run):
     after = thread_run.stderr.partition("finished threads")[2]
-    assert "ThreadSanitizer: data race" in after and "capture/recorder.c" in after
+    assert "ThreadSanitizer: data race" in after and "recorder/recorder.c" in after

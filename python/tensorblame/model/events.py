@@ -9,7 +9,7 @@ _LAYOUT = struct.Struct("=IIQQQ")
 
 
 class EventKind(IntEnum):
-    """src/record/event_log.h has the same kinds and layout."""
+    """src/format/event_log.h has the same kinds and layout."""
 
     CLOCK = 0
     LEVEL = 1

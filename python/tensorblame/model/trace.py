@@ -18,7 +18,7 @@ NO_PYTHON_STACK = "<no Python stack>"
 
 
 class Pool(IntEnum):
-    """src/record/ledger.h lists these in the same order."""
+    """src/state/ledger.h lists these in the same order."""
 
     CPU_TENSORS = 0
     CUDA_TENSORS = 1
@@ -30,7 +30,7 @@ class Pool(IntEnum):
 
 
 class StepKind(IntEnum):
-    """src/record/history.h lists these in the same order."""
+    """src/state/history.h lists these in the same order."""
 
     LOOP = 0
     OPTIMIZER = 1

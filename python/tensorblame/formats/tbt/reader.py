@@ -31,7 +31,7 @@ from tensorblame.model.trace import (
 _DEVICES_PER_POOL = 256
 _UNKNOWN_DEVICE = 255
 _DEEPEST_STACK = 1024  # a thread records 255 frames, under those of the threads it works for
-_STAND_IN = "<too many to keep>"  # from src/record/state.c
+_STAND_IN = "<too many to keep>"  # from src/state/state.c
 _LARGEST_WRITER_NOTE = 4096
 _STOPPED_EARLY = "Recording stopped before the program did, so the end of the run is missing."
 _MAY_BE_RUNNING = (

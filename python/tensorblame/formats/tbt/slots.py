@@ -16,7 +16,7 @@ _UNRELIABLE = "The trace is cut off or damaged, and any figure here may be wrong
 
 
 class Outcome(IntEnum):
-    """src/record/decoder.h lists these in the same order."""
+    """src/format/decoder.h lists these in the same order."""
 
     WHOLE = 0
     CUT_OFF = 1

@@ -15,7 +15,7 @@ _LEFT_TO_PROFILER = "are not recorded once torch.profiler has started. The profi
 
 
 class _Records(IntEnum):
-    """src/capture/cupti/cupti.h has the same values."""
+    """src/cupti/cupti.h has the same values."""
 
     NONE = 0
     IN_WINDOW = 1

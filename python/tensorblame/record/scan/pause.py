@@ -4,7 +4,7 @@ from enum import IntFlag
 
 
 class Reason(IntFlag):
-    """src/capture/pause.h has the same bits."""
+    """src/pause/pause.h has the same bits."""
 
     STEP = 1
     NEW_MODEL = 2

@@ -1,0 +1,28 @@
+#include "format/totals.h"
+
+static bool copy_pages(struct pages *copy, const struct pages *pages, size_t size) {
+    if (!pages_reserve(copy, size + 1))
+        return false;
+    if (size)
+        memcpy(copy->start, pages->start, size);
+    return true;
+}
+
+#define COPY(member)                                                                               \
+    (copy->member.count = state->member.count,                                                     \
+     copy_pages(&copy->member.pages, &state->member.pages, ARRAY_BYTES(state->member)))
+
+bool totals_copy(struct state *copy, const struct state *state) {
+    if (!(COPY(strings.bytes) && COPY(strings.ends) && COPY(frames.bytes) && COPY(frames.ends) &&
+          COPY(ledger.sites) && COPY(history.samples) && COPY(history.changes) &&
+          ARRAY_RESERVE(copy->history.kept_in, state->ledger.sites.count)))
+        return false;
+    memcpy(copy->ledger.spaces, state->ledger.spaces, sizeof copy->ledger.spaces);
+    history_tidy(&copy->history);
+    for (size_t i = 0; i < state->notes.count; i++) {
+        const struct note *note = &state->notes.at[i];
+        if (!state_set_note(copy, note->key, note->bytes, note->length))
+            return false;
+    }
+    return true;
+}

@@ -1,0 +1,292 @@
+#include "format/writer.h"
+
+#include <errno.h>
+#include <string.h>
+
+enum { MOST_FIELDS = 8, LONGEST_RECORD = 1 + MOST_FIELDS * LONGEST_NUMBER };
+
+/* Returns the record's length. */
+static inline __attribute__((always_inline)) size_t encode(struct sink *sink, uint8_t *place,
+                                                           unsigned tag, const uint64_t *fields,
+                                                           size_t count) {
+    uint64_t checksum = checksum_add(sink->checksum, tag);
+    uint8_t *end = place;
+    *end++ = (uint8_t)tag;
+#pragma GCC unroll 3
+    for (size_t i = 0; i < count; i++) {
+        end = number_encode(end, fields[i]);
+        checksum = checksum_add(checksum, fields[i]);
+    }
+    sink->checksum = checksum;
+    return (size_t)(end - place);
+}
+
+static void put_record(struct writer *writer, unsigned tag, const uint64_t *fields, size_t count) {
+    uint8_t record[LONGEST_RECORD];
+    sink_write(&writer->sink, record, encode(&writer->sink, record, tag, fields, count));
+}
+
+/* For the common events. It needs is_ready, and commits. */
+static inline __attribute__((always_inline)) void
+put_in_place(struct writer *writer, unsigned tag, const uint64_t *fields, size_t count) {
+    struct sink *sink = &writer->sink;
+    sink_advance(sink, encode(sink, sink->next, tag, fields, count));
+    sink_commit(sink);
+}
+
+#define FIELDS(...)                                                                                \
+    (const uint64_t[]){__VA_ARGS__}, sizeof((const uint64_t[]){__VA_ARGS__}) / sizeof(uint64_t)
+
+#define PUT(writer, tag, ...) put_record(writer, tag, FIELDS(__VA_ARGS__))
+
+static void put_bytes(struct writer *writer, const void *bytes, size_t length) {
+    writer->sink.checksum = checksum_add_bytes(writer->sink.checksum, bytes, length);
+    sink_write(&writer->sink, bytes, length);
+}
+
+static uint64_t relative_address(struct writer *writer, enum pool pool, uint64_t address) {
+    uint64_t difference = address - writer->addresses[pool];
+    writer->addresses[pool] = address;
+    return zigzag(difference);
+}
+
+static void put_allocation(struct writer *writer, uint32_t site, enum pool pool, uint64_t address,
+                           uint64_t size) {
+    uint64_t relative = relative_address(writer, pool, address);
+    PUT(writer, TAG_ALLOCATE + pool, site, relative, size);
+}
+
+static void put_note(struct writer *writer, uint32_t key, const void *bytes, size_t length) {
+    PUT(writer, TAG_NOTE, key, length);
+    put_bytes(writer, bytes, length);
+}
+
+static void put_refusal(struct writer *writer, const struct refusal *refusal) {
+    PUT(writer, TAG_REFUSAL, refusal->site, refusal->size, refusal->reserved_bytes,
+        refusal->time_ns, refusal->count);
+}
+
+/* An upper bound on the bytes that put_definitions would write. */
+static size_t pending_size(const struct writer *writer) {
+    const struct state *state = writer->state;
+    size_t records = interner_count(&state->strings) - writer->strings +
+                     interner_count(&state->frames) - writer->frames + state->ledger.sites.count -
+                     writer->sites;
+    if (records == 0)
+        return 0;
+    size_t text = state->strings.bytes.count - state->strings.ends.at[writer->strings - 1];
+    return records * LONGEST_RECORD + text;
+}
+
+static void put_definitions(struct writer *writer) {
+    const struct state *state = writer->state;
+    for (; writer->strings < interner_count(&state->strings); writer->strings++) {
+        size_t length;
+        const void *text = interner_get(&state->strings, (uint32_t)writer->strings, &length);
+        PUT(writer, TAG_STRING, length);
+        put_bytes(writer, text, length);
+    }
+    for (; writer->frames < interner_count(&state->frames); writer->frames++) {
+        const struct frame *frame = state_frame(state, (uint32_t)writer->frames);
+        PUT(writer, TAG_FRAME, frame->caller, frame->file, frame->function, frame->line);
+    }
+    for (; writer->sites < state->ledger.sites.count; writer->sites++) {
+        const struct site_key *key = &state->ledger.sites.at[writer->sites].key;
+        PUT(writer, TAG_SITE, key->stack, key->space, key->module, key->kernel, key->stream);
+    }
+}
+
+static void put_blocks(struct writer *writer, const struct ledger *ledger, bool live_at_peak) {
+    for (size_t i = 0; i < ledger->blocks.slots.count; i++) {
+        const struct block_entry *entry = &ledger->blocks.slots.at[i];
+        struct block block = entry->key ? blocks_unpack(&ledger->blocks, entry) : NO_BLOCK;
+        if (block.site != NO_ID && ledger_was_live_at_peak(ledger, block) == live_at_peak)
+            put_allocation(writer, block.site, (enum pool)((entry->key >> POOL_SHIFT) - 1),
+                           entry->key & ADDRESS_MASK, block.size);
+    }
+}
+
+/* The order lets a reader replay it like any other records: blocks older than a peak come before
+ * it, and the totals, which all the rest disturbs, come last. */
+static void put_ledger(struct writer *writer, const struct ledger *ledger) {
+    put_blocks(writer, ledger, true);
+    for (size_t id = 0; id < SPACE_COUNT; id++) {
+        const struct space *space = &ledger->spaces[id];
+        if (space->peak_bytes)
+            PUT(writer, TAG_SPACE_PEAK, id, space->peak_bytes, space->segments_at_peak,
+                space->outside_at_peak);
+        if (space->refusal.count)
+            put_refusal(writer, &space->refusal);
+    }
+    put_blocks(writer, ledger, false);
+    for (size_t id = 0; id < ledger->sites.count; id++) {
+        const struct site *site = &ledger->sites.at[id];
+        struct site_at_peak at_peak = ledger_site_at_peak(ledger, site);
+        PUT(writer, TAG_SITE_TOTALS, id, site->calls, site->total, at_peak.bytes,
+            at_peak.freed_by_backward, site->bytes_at_refusal);
+    }
+    PUT(writer, TAG_BYTES_EVER, ledger->tensor_bytes_ever);
+    PUT(writer, TAG_BACKWARD, ledger->in_backward);
+}
+
+static void put_history(struct writer *writer, const struct history *history) {
+    size_t next = 0;
+    for (size_t i = 0; i < history->samples.count; i++) {
+        const struct sample *sample = &history->samples.at[i];
+        for (; next < sample->changes_end; next++) {
+            const struct change *change = &history->changes.at[next];
+            PUT(writer, TAG_CHANGE, change->site, change->live_bytes, change->live_blocks);
+        }
+        const struct step *step = &sample->step;
+        PUT(writer, TAG_SAMPLE, step->number, step->time_ns, step->host_bytes, step->kind,
+            step->loop, sample->tensor_bytes, sample->tensor_bytes_ever);
+    }
+}
+
+static void forget_definitions(struct writer *writer) {
+    writer->strings = writer->frames = 1;
+    writer->sites = 0;
+    writer->kernel_start_ns = 0;
+    memset(writer->addresses, 0, sizeof writer->addresses);
+}
+
+static void commit(struct writer *writer) {
+    if (writer->sink.is_writing)
+        sink_commit(&writer->sink);
+}
+
+static void put_state(struct writer *writer) {
+    const struct state *state = writer->state;
+    forget_definitions(writer);
+    put_definitions(writer);
+    put_ledger(writer, &state->ledger);
+    put_history(writer, &state->history);
+    for (size_t i = 0; i < state->notes.count; i++)
+        put_note(writer, state->notes.at[i].key, state->notes.at[i].bytes,
+                 state->notes.at[i].length);
+    PUT(writer, TAG_CLOCK, writer->clock_ns);
+}
+
+/* Into a slot that has just been begun. */
+static void put_checkpoint(struct writer *writer) {
+    put_state(writer);
+    commit(writer);
+    sink_publish(&writer->sink);
+}
+
+/* With less room than this, the job would spend its time on checkpoints. */
+static void require_room_for_events(struct sink *sink) {
+    if (!sink_has_room(sink, sink->limit / 8))
+        sink_fail(sink, ENOBUFS);
+}
+
+static uint64_t checkpoint_size(const struct writer *writer) {
+    static struct writer counter; /* too large for the stack of any thread that may allocate */
+    counter.state = writer->state;
+    counter.clock_ns = writer->clock_ns;
+    counter.sink.only_counts = true;
+    counter.sink.length = 0;
+    put_state(&counter);
+    return counter.sink.length;
+}
+
+bool writer_start_over(struct writer *writer) {
+    struct sink *sink = &writer->sink;
+    if (!sink_lacks_space(sink))
+        return false;
+    uint64_t size = checkpoint_size(writer);
+    /* By way of the second slot if there is room, so that the file is whole at every moment. */
+    if (!(sink->published_generation & 1) && sink_resume(sink, 1, size))
+        put_checkpoint(writer);
+    if (sink_resume(sink, 0, size)) {
+        put_checkpoint(writer);
+        sink_trim(sink);
+        require_room_for_events(sink);
+    }
+    return sink->is_writing;
+}
+
+/* True if the caller should go on to write its record, with `payload` bytes after it. */
+static bool begin_record(struct writer *writer, size_t payload) {
+    if (!writer->sink.is_writing)
+        return false;
+    if (!sink_has_room(&writer->sink, pending_size(writer) + LONGEST_RECORD + payload)) {
+        sink_switch_slot(&writer->sink);
+        put_checkpoint(writer);
+        require_room_for_events(&writer->sink);
+        return false;
+    }
+    put_definitions(writer);
+    return true;
+}
+
+static __attribute__((noinline)) void put_event(struct writer *writer, unsigned tag,
+                                                const uint64_t *fields, size_t count) {
+    if (begin_record(writer, 0))
+        put_record(writer, tag, fields, count);
+    commit(writer);
+}
+
+/* Whether a record that names no site past the first `sites` can simply be added. */
+static inline bool is_ready(const struct writer *writer, size_t sites) {
+    return __builtin_expect(writer->sink.room >= LONGEST_RECORD && sites <= writer->sites, 1);
+}
+
+/* A checkpoint that takes the record's place also resets what its fields were relative to. */
+#define PUT_EVENT(writer, sites, tag, ...)                                                         \
+    (is_ready(writer, sites) ? put_in_place(writer, tag, FIELDS(__VA_ARGS__))                      \
+                             : put_event(writer, tag, FIELDS(__VA_ARGS__)))
+
+void writer_init(struct writer *writer, const struct state *state) {
+    writer->state = state;
+    forget_definitions(writer);
+}
+
+void writer_allocated(struct writer *writer, uint32_t site, enum pool pool, uint64_t address,
+                      uint64_t size) {
+    uint64_t relative = relative_address(writer, pool, address);
+    PUT_EVENT(writer, (size_t)site + 1, TAG_ALLOCATE + pool, site, relative, size);
+}
+
+void writer_freed(struct writer *writer, enum pool pool, uint64_t address) {
+    uint64_t relative = relative_address(writer, pool, address);
+    PUT_EVENT(writer, 0, TAG_FREE + pool, relative);
+}
+
+void writer_launched(struct writer *writer, uint32_t site) {
+    PUT_EVENT(writer, (size_t)site + 1, TAG_LAUNCH, site);
+}
+
+void writer_kernel_ran(struct writer *writer, uint32_t site, uint32_t launches_ago,
+                       uint64_t start_ns, uint64_t ns) {
+    uint64_t relative = zigzag(start_ns - writer->kernel_start_ns);
+    writer->kernel_start_ns = start_ns;
+    PUT_EVENT(writer, (size_t)site + 1, TAG_KERNEL_RAN, site, launches_ago, relative, ns);
+}
+
+void writer_clock_read(struct writer *writer, uint64_t time_ns) {
+    uint64_t passed = time_ns - writer->clock_ns;
+    writer->clock_ns = time_ns;
+    PUT_EVENT(writer, 0, TAG_CLOCK, passed);
+}
+
+void writer_backward_changed(struct writer *writer) {
+    put_event(writer, TAG_BACKWARD, FIELDS(writer->state->ledger.in_backward));
+}
+
+void writer_stepped(struct writer *writer, const struct step *step) {
+    put_event(writer, TAG_STEP,
+              FIELDS(step->number, step->time_ns, step->host_bytes, step->kind, step->loop));
+}
+
+void writer_refused(struct writer *writer, const struct refusal *refusal) {
+    if (begin_record(writer, 0))
+        put_refusal(writer, refusal);
+    commit(writer);
+}
+
+void writer_noted(struct writer *writer, uint32_t key, const void *bytes, size_t length) {
+    if (begin_record(writer, length))
+        put_note(writer, key, bytes, length);
+    commit(writer);
+}

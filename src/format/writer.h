@@ -1,0 +1,38 @@
+/* Encodes changes to a state as trace records.
+ *
+ * Change the state first and then call the matching function: if the record does not fit in the
+ * current slot, a checkpoint of the state is written in its place. Failures show in `sink.error`.
+ * The caller serialises all access.
+ */
+#pragma once
+
+#include "format/sink.h"
+#include "state/state.h"
+
+struct writer {
+    struct sink sink;
+    const struct state *state;          /* borrowed */
+    size_t strings, frames, sites;      /* how many the current slot defines */
+    uint64_t addresses[POOL_COUNT];     /* the last one written, which the next is relative to */
+    uint64_t kernel_start_ns, clock_ns; /* likewise */
+};
+
+/* Takes a zeroed writer, which writes nothing unless its sink is opened. */
+void writer_init(struct writer *writer, const struct state *state);
+
+/* After a failure, makes the file one checkpoint, if it was only of the wrong size. Returns whether
+ * the writing goes on. */
+bool writer_start_over(struct writer *writer);
+
+void writer_allocated(struct writer *writer, uint32_t site, enum pool pool, uint64_t address,
+                      uint64_t size);
+void writer_freed(struct writer *writer, enum pool pool, uint64_t address);
+void writer_launched(struct writer *writer, uint32_t site);
+/* `launches_ago` is 1 for the latest launch, and 0 if the launch is not known. */
+void writer_kernel_ran(struct writer *writer, uint32_t site, uint32_t launches_ago,
+                       uint64_t start_ns, uint64_t ns);
+void writer_clock_read(struct writer *writer, uint64_t time_ns);
+void writer_refused(struct writer *writer, const struct refusal *refusal);
+void writer_backward_changed(struct writer *writer);
+void writer_stepped(struct writer *writer, const struct step *step);
+void writer_noted(struct writer *writer, uint32_t key, const void *bytes, size_t length);

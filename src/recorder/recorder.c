@@ -1,0 +1,500 @@
+#include "recorder/recorder.h"
+
+#include "base/spinlock.h"
+#include "format/bus_errors.h"
+#include "format/totals.h"
+#include "format/writer.h"
+#include "pause/pause.h"
+#include "recorder/host.h"
+#include "recorder/pace.h"
+#include "recorder/tracker.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <pthread.h>
+#include <stdatomic.h>
+
+/* CUPTI's buffers can hold back the records of about 100,000 kernels. */
+enum { RECENT_LAUNCHES = 256 * 1024 };
+
+/* Steps shorter than this share one reading of host memory. */
+enum { SYSTEM_CALL_GAP_NS = 1000 * 1000 };
+
+/* Between looks at the room that the trace has. */
+enum { REVIEW_GAP_NS = 200 * 1000 * 1000 };
+
+/* For the functions that every event runs: all they call is made part of them. */
+#define HOT __attribute__((flatten, hot))
+
+static spinlock lock;
+
+/* Changed only under the lock, and read again there. The first read spares idle hooks the lock. */
+static atomic_bool active;
+
+/* Guarded by the lock. */
+static struct recording {
+    bool open;
+    bool must_reblock;     /* SIGBUS, on the thread that has the lock */
+    bool keeps_all_events; /* as was asked for, so far */
+    struct pace pace;
+    unsigned backward_passes;
+    struct writer writer;
+    struct state state;
+    struct host_gauge host;
+    struct watch watch;
+    uint64_t ticks, started_ns, called_system_at_ns, review_at_ns;
+    uint32_t launches;     /* their count, which numbers them */
+    id_array launch_sites; /* by a launch's number, modulo RECENT_LAUNCHES */
+    struct tracker tracker;
+} now;
+
+/* Needs the lock. Call it before the trace is written to, and the next one afterwards. */
+static void expect_bus_errors(void) {
+    if (now.writer.sink.is_mapped &&
+        atomic_load_explicit(&bus_errors_ready_thread, memory_order_relaxed) != pthread_self())
+        now.must_reblock = bus_errors_unblock();
+}
+
+static void restore_signal_mask(void) {
+    if (now.must_reblock)
+        bus_errors_reblock();
+    now.must_reblock = false;
+}
+
+static bool enter(void) {
+    if (!atomic_load_explicit(&active, memory_order_relaxed))
+        return false;
+    spinlock_take(&lock);
+    if (atomic_load_explicit(&active, memory_order_relaxed)) {
+        expect_bus_errors();
+        return true;
+    }
+    spinlock_release(&lock);
+    return false;
+}
+
+/* A file that Python has opened in the place of a closed stderr is closed on exec. */
+static void warn(const char *what, const char *cause) {
+    if (fcntl(STDERR_FILENO, F_GETFD) == 0)
+        dprintf(STDERR_FILENO, "tensorblame: %s (%s); the program goes on\n", what, cause);
+}
+
+static void warn_of_dropped_events(void) {
+    if (now.keeps_all_events && now.writer.sink.generation > 0) {
+        now.keeps_all_events = false;
+        warn("the trace keeps only the latest events", "there is too little room for all");
+    }
+}
+
+static const char *cause_of(int error) {
+    switch (error) {
+    case ENOBUFS:
+    case EFBIG:
+        return "there is too little room for it";
+    case EIO:
+        return "it was cut short, or its file system failed";
+    case EBADF:
+        return "the program closed it, and it is no longer at its path";
+    case ENOTSUP:
+        return "SIGBUS can no longer be caught";
+    default:
+        return strerror(error);
+    }
+}
+
+/* The recording outlives its trace, but not a lack of memory. */
+static __attribute__((cold, noinline)) void leave_slowly(bool had_memory) {
+    struct sink *sink = &now.writer.sink;
+    int error = sink->error;
+    if (!had_memory) {
+        active = false;
+        sink_give_up(sink, ENOMEM);
+        warn("recording stopped early", cause_of(ENOMEM));
+    } else if (error && !writer_start_over(&now.writer)) {
+        sink_give_up(sink, error);
+        now.keeps_all_events = false;
+        warn("the trace stopped early", cause_of(error));
+    }
+    restore_signal_mask();
+    spinlock_release(&lock);
+}
+
+static void leave(bool had_memory) {
+    if (!had_memory || now.writer.sink.error || now.must_reblock)
+        leave_slowly(had_memory);
+    else
+        spinlock_release(&lock);
+}
+
+/* The child gives up the parent's recording as it stands; the lock may have been held. */
+static void abandon_in_child(void) {
+    active = false;
+    spinlock_release(&lock);
+    if (!now.open)
+        return;
+    storage_close(&now.writer.sink.storage);
+    host_gauge_close(&now.host);
+    memset(&now, 0, sizeof now);
+}
+
+static void watch_forks(void) {
+    pthread_atfork(NULL, NULL, abandon_in_child);
+}
+
+static void release_recording(void) {
+    host_gauge_close(&now.host);
+    tracker_release(&now.tracker);
+    ARRAY_RELEASE(now.launch_sites);
+    state_release(&now.state);
+    memset(&now, 0, sizeof now);
+}
+
+static int open_recording(const struct sink_request *trace) {
+    if (!state_init(&now.state))
+        return ENOMEM;
+    writer_init(&now.writer, &now.state);
+    int error = trace ? sink_open(&now.writer.sink, trace, &lock) : 0;
+    if (error)
+        return error;
+    now.keeps_all_events = trace && trace->cap == 0;
+    host_gauge_read(&now.host);
+    tracker_start(&now.tracker);
+    now.watch = (struct watch){.tick = UINT64_MAX, .step_kind = STEP_KIND_COUNT};
+    now.started_ns = host_time_ns();
+    active = now.open = true;
+    return 0;
+}
+
+int recorder_start(const struct sink_request *trace) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, watch_forks);
+    spinlock_take(&lock);
+    int error = now.open ? EALREADY : open_recording(trace);
+    if (!now.open)
+        release_recording();
+    spinlock_release(&lock);
+    return error;
+}
+
+int recorder_stop(bool program_failed) {
+    courier_stop(&now.writer.sink.courier);
+    spinlock_take(&lock);
+    int error = 0;
+    if (now.open) {
+        bool ran_out = !active, had_given_up = now.writer.sink.gave_up_with;
+        active = false;
+        warn_of_dropped_events();
+        expect_bus_errors();
+        error =
+            sink_close(&now.writer.sink, TRACE_ENDED | (program_failed ? TRACE_PROGRAM_FAILED : 0));
+        if (error && !had_given_up)
+            warn("the trace stopped early", cause_of(error));
+        error = ran_out ? ENOMEM : error;
+        restore_signal_mask();
+        release_recording();
+    }
+    spinlock_release(&lock);
+    return error;
+}
+
+bool recorder_has_courier(void) {
+    return now.writer.sink.courier.is_running;
+}
+
+void recorder_flush(void) {
+    if (!enter())
+        return;
+    sink_flush(&now.writer.sink);
+    leave(true);
+}
+
+void recorder_trace_moved(const struct placement *placement) {
+    if (!enter())
+        return;
+    sink_flush(&now.writer.sink);
+    now.writer.sink.storage.placement = *placement;
+    leave(true);
+}
+
+enum copied recorder_copy_totals(struct state *copy) {
+    spinlock_take(&lock);
+    enum copied copied = !now.open || !totals_copy(copy, &now.state) ? COPIED_NOTHING
+                         : active                                    ? COPIED_ALL
+                                                                     : COPIED_BEGINNING;
+    spinlock_release(&lock);
+    return copied;
+}
+
+/* From here on, the static functions need the lock, and a false result means no memory. */
+
+/* Our own tables must not pass for the program's growth. */
+static uint64_t without_own_memory(uint64_t host_bytes) {
+    uint64_t own = state_bytes(&now.state) + ARRAY_BYTES(now.launch_sites);
+    return host_bytes > own ? host_bytes - own : 0;
+}
+
+static __attribute__((cold, noinline)) void review_trace(uint64_t time_ns) {
+    now.review_at_ns = time_ns + REVIEW_GAP_NS;
+    sink_review(&now.writer.sink);
+    warn_of_dropped_events();
+}
+
+static __attribute__((noinline)) uint64_t read_clock(void) {
+    uint64_t time_ns = host_time_ns() - now.started_ns;
+    pace_clock_read(&now.pace, time_ns);
+    if (time_ns >= now.review_at_ns)
+        review_trace(time_ns);
+    writer_clock_read(&now.writer, time_ns);
+    return time_ns;
+}
+
+/* Call it before the state changes, as it may write a checkpoint. */
+static void count_event(void) {
+    if (pace_count_event(&now.pace))
+        read_clock();
+}
+
+static __attribute__((noinline)) bool end_step(void) {
+    uint64_t time_ns = read_clock();
+    if (time_ns - now.called_system_at_ns >= SYSTEM_CALL_GAP_NS) {
+        now.called_system_at_ns = time_ns;
+        host_gauge_read(&now.host);
+    }
+    struct step step = {.number = now.tracker.steps.count,
+                        .time_ns = time_ns,
+                        .host_bytes = without_own_memory(now.host.bytes),
+                        .kind = now.tracker.steps.lead.kind,
+                        .loop = now.tracker.steps.lead.stack};
+    if (!history_add_step(&now.state.history, &now.state.ledger, step))
+        return false;
+    writer_stepped(&now.writer, &step);
+    bool grown = now.state.ledger.tensor_bytes >= now.watch.tensor_bytes ||
+                 step.host_bytes >= now.watch.host_bytes;
+    if ((++now.ticks >= now.watch.tick && grown) || step.kind >= now.watch.step_kind)
+        pause_request(PAUSE_STEP);
+    return true;
+}
+
+/* The stack is NO_ID if there is no memory. Ends the step first if a loop has just gone round. */
+static struct whereabouts here(void) {
+    bool step_ended = false;
+    struct whereabouts where = tracker_locate(&now.tracker, &now.state, &step_ended);
+    if (step_ended && !end_step())
+        where.stack = NO_ID;
+    return where;
+}
+
+static uint32_t site_in(struct whereabouts where, enum pool pool, int device) {
+    where.space = space_of(pool == POOL_DRIVER_HANDLES ? POOL_DRIVER : pool, device);
+    return sites_find(&now.tracker.sites, &now.state, where);
+}
+
+static bool add_block(uint32_t site, enum pool pool, uint64_t address, uint64_t size) {
+    count_event();
+    if (site == NO_ID || !ledger_allocate(&now.state.ledger, site, pool, address, size))
+        return false;
+    writer_allocated(&now.writer, site, pool, address, size);
+    return true;
+}
+
+static void set_backward_passes(unsigned count) {
+    now.backward_passes = count;
+    if (now.state.ledger.in_backward != (count > 0)) {
+        read_clock();
+        now.state.ledger.in_backward = count > 0;
+        writer_backward_changed(&now.writer);
+    }
+}
+
+HOT void recorder_allocated(enum pool pool, int device, uint64_t address, uint64_t size) {
+    if (enter())
+        leave(add_block(site_in(here(), pool, device), pool, address, size));
+}
+
+void recorder_reserved(enum pool pool, int device, uint64_t key, uint64_t size) {
+    if (enter())
+        leave(add_block(site_in(here(), POOL_SEGMENTS, device), pool, key, size));
+}
+
+void recorder_adopt(enum pool pool, int device, uint64_t address, uint64_t size) {
+    if (!enter())
+        return;
+    enum pool keyed_in = pool == POOL_SEGMENTS ? POOL_DRIVER : pool;
+    struct whereabouts where = {.stack = stacks_marker(&now.state, 0, "<before recording>")};
+    leave(ledger_block(&now.state.ledger, keyed_in, address).site != NO_ID ||
+          add_block(site_in(where, pool, device), keyed_in, address, size));
+}
+
+HOT void recorder_freed(enum pool pool, uint64_t address) {
+    if (!enter())
+        return;
+    count_event();
+    if (ledger_free(&now.state.ledger, pool, address) != NO_ID)
+        writer_freed(&now.writer, pool, address);
+    leave(true);
+}
+
+void recorder_refused(enum pool pool, int device, uint64_t size, uint64_t reserved_bytes) {
+    if (!enter())
+        return;
+    struct refusal refusal = {.site = site_in(here(), pool, device),
+                              .count =
+                                  now.state.ledger.spaces[space_of(pool, device)].refusal.count + 1,
+                              .size = size,
+                              .reserved_bytes = reserved_bytes};
+    refusal.time_ns = read_clock();
+    if (refusal.site != NO_ID) {
+        ledger_refuse(&now.state.ledger, refusal);
+        writer_refused(&now.writer, &refusal);
+        pause_request(PAUSE_REFUSAL);
+    }
+    leave(refusal.site != NO_ID);
+}
+
+static bool add_launch(uint32_t site) {
+    count_event();
+    if (site == NO_ID ||
+        (now.launch_sites.count < RECENT_LAUNCHES && !ARRAY_PUSH(now.launch_sites, site)))
+        return false;
+    now.launch_sites.at[now.launches++ % RECENT_LAUNCHES] = site;
+    now.state.ledger.sites.at[site].calls++;
+    writer_launched(&now.writer, site);
+    return true;
+}
+
+HOT uint32_t recorder_launched(int device, const char *kernel) {
+    if (!enter())
+        return NO_ID;
+    struct whereabouts where = here();
+    where.kernel = kernel;
+    uint32_t launch = now.launches;
+    bool added = add_launch(site_in(where, POOL_KERNELS, device));
+    leave(added);
+    return added ? launch : NO_ID;
+}
+
+void recorder_kernel_ran(uint32_t launch, const char *kernel, int device, uint32_t stream,
+                         uint64_t start_ns, uint64_t end_ns) {
+    if (!enter())
+        return;
+    struct ledger *ledger = &now.state.ledger;
+    uint32_t ago = now.launches - launch;
+    ago = launch != NO_ID && ago <= now.launch_sites.count ? ago : 0;
+    struct site_key key = {0};
+    if (ago)
+        key = ledger->sites.at[now.launch_sites.at[launch % RECENT_LAUNCHES]].key;
+    key.space = space_of(POOL_KERNELS, device);
+    key.kernel = state_name(&now.state, kernel);
+    key.stream = stream + 1; /* 0 is for launches, whose stream has no number yet */
+    uint32_t site = state_site(&now.state, key);
+    if (site != NO_ID) {
+        uint64_t ns = end_ns > start_ns ? end_ns - start_ns : 0;
+        ledger->sites.at[site].total += ns;
+        writer_kernel_ran(&now.writer, site, ago, start_ns - now.started_ns, ns);
+    }
+    leave(site != NO_ID);
+}
+
+void recorder_backward_begins(void) {
+    struct thread *thread = threads_this();
+    if (!thread)
+        return;
+    if (enter()) {
+        uint32_t stack = here().stack;
+        set_backward_passes(now.backward_passes + 1);
+        /* A pass begun inside another keeps the outer stack, or stacks would nest without end. */
+        if (stack != NO_ID && thread->role != ROLE_AUTOGRAD)
+            now.tracker.backward_stack = stack;
+        now.tracker.steps.backward_ran = true;
+        leave(stack != NO_ID);
+    }
+    thread->backward_depth++;
+}
+
+void recorder_backward_ends(void) {
+    struct thread *thread = threads_this();
+    if (!thread || thread->backward_depth == 0)
+        return;
+    thread->backward_depth--;
+    if (!enter())
+        return;
+    if (now.backward_passes > 0) /* or it began before the recording */
+        set_backward_passes(now.backward_passes - 1);
+    leave(true);
+}
+
+void recorder_mark_step(void) {
+    if (enter())
+        leave(!steps_mark(&now.tracker.steps) || end_step());
+}
+
+void recorder_optimizer_step(const void *optimizer) {
+    /* Optimizers that run inside backward step once for each parameter. */
+    const struct thread *thread = threads_this();
+    if (!thread || thread->backward_depth > 0 || thread->role == ROLE_AUTOGRAD || !enter())
+        return;
+    struct optimizer_call call = {optimizer, here().stack};
+    leave(call.stack != NO_ID && (!steps_optimizer(&now.tracker.steps, call) || end_step()));
+}
+
+void recorder_note(const char *key, const void *bytes, size_t length) {
+    if (!enter())
+        return;
+    uint32_t id = interner_add(&now.state.strings, key, strlen(key));
+    bool kept = id != NO_ID && state_set_note(&now.state, id, bytes, length);
+    if (kept)
+        writer_noted(&now.writer, id, bytes, length);
+    leave(kept);
+}
+
+void recorder_watch(struct watch watch) {
+    if (!enter())
+        return;
+    now.watch = watch;
+    leave(true);
+}
+
+struct progress recorder_progress(void) {
+    if (!enter())
+        return (struct progress){0};
+    struct progress progress = {.recording = true,
+                                .ticks = now.ticks,
+                                .steps = now.tracker.steps.count,
+                                .step_kind = now.tracker.steps.lead.kind,
+                                .time_ns = host_time_ns() - now.started_ns,
+                                .tensor_bytes = now.state.ledger.tensor_bytes,
+                                .host_bytes = without_own_memory(host_gauge_read(&now.host))};
+    leave(true);
+    return progress;
+}
+
+/* CUDA gives host and device memory one address space, so the address alone settles it. */
+struct found_block recorder_find_tensor(uint64_t address) {
+    struct found_block found = {NO_ID, 0};
+    if (!enter())
+        return found;
+    struct block block = ledger_block(&now.state.ledger, POOL_CUDA_TENSORS, address);
+    if (block.site == NO_ID)
+        block = ledger_block(&now.state.ledger, POOL_CPU_TENSORS, address);
+    found = (struct found_block){block.site, block.size};
+    leave(true);
+    return found;
+}
+
+bool recorder_module(uint32_t number, struct module_identity *identity) {
+    if (!enter())
+        return false;
+    bool exists = number > 0 && number <= now.tracker.sites.modules.all.count;
+    if (exists)
+        *identity = now.tracker.sites.modules.all.at[number - 1];
+    leave(true);
+    return exists;
+}
+
+bool recorder_read(void (*read)(const struct state *state, void *context), void *context) {
+    if (!enter())
+        return false;
+    read(&now.state, context);
+    leave(true);
+    return true;
+}

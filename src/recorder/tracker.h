@@ -1,0 +1,24 @@
+/* Follows the program's threads: where each one is, and when a loop has gone round.
+ * The caller serialises all access. */
+#pragma once
+
+#include "recorder/sites.h"
+#include "recorder/threads.h"
+#include "steps/steps.h"
+
+struct tracker {
+    uint32_t serial; /* tells it from those of earlier recordings */
+    /* Threads that work for another are given the stack from which it set them going. */
+    uint32_t backward_stack, parallel_stack;
+    struct steps steps;
+    struct sites sites;
+};
+
+/* Takes a zeroed tracker. */
+void tracker_start(struct tracker *tracker);
+
+/* Where the calling thread is; the stack is NO_ID if there is no memory. Sets `step_ended` if the
+ * thread has just begun a new step. */
+struct whereabouts tracker_locate(struct tracker *tracker, struct state *state, bool *step_ended);
+
+void tracker_release(struct tracker *tracker);

@@ -1,0 +1,116 @@
+#include "state/history.h"
+
+#include <string.h>
+
+enum {
+    MOST_SAMPLES = 1024,
+    MOST_CHANGES = 400 * 1000, /* where many sites change at every step, fewer samples are kept */
+    FINEST_DETAIL = 128,       /* a gap between samples spans at most this fraction of its age */
+};
+
+/* Of two neighbours the one with less memory stays, because the floor is what shows a leak. */
+static void drop_close_samples(struct history *history, uint64_t detail) {
+    struct sample *samples = history->samples.at;
+    size_t count = history->samples.count, kept = 1, next = 1;
+    uint64_t newest = samples[count - 1].step.number;
+    while (next + 2 < count) {
+        uint64_t far_end = samples[next + 2].step.number;
+        bool merge = far_end - samples[kept - 1].step.number <= (newest - far_end) / detail;
+        bool second = merge && samples[next + 1].tensor_bytes <= samples[next].tensor_bytes;
+        samples[kept++] = samples[next + second];
+        next += 1 + merge;
+    }
+    while (next < count)
+        samples[kept++] = samples[next++];
+    history->samples.count = kept;
+}
+
+/* A sample inherits the changes of those dropped before it; only each site's last one counts. */
+void history_tidy(struct history *history) {
+    struct change *changes = history->changes.at;
+    uint32_t *kept_in = history->kept_in.at;
+    size_t next = 0, kept = 0;
+    for (size_t i = 0; i < history->samples.count; i++) {
+        size_t first = kept;
+        for (; next < history->samples.at[i].changes_end; next++) {
+            uint32_t site = changes[next].site, at = kept_in[site];
+            if (at < first || at >= kept || changes[at].site != site)
+                kept_in[site] = (uint32_t)kept++;
+            changes[kept_in[site]] = changes[next];
+        }
+        history->samples.at[i].changes_end = kept;
+    }
+    history->changes.count = history->tidy_changes = kept;
+}
+
+static void thin(struct history *history) {
+    size_t wanted = history->samples.count * 3 / 4;
+    for (uint64_t detail = FINEST_DETAIL; detail > 0 && history->samples.count > wanted;
+         detail /= 2)
+        drop_close_samples(history, detail);
+    history_tidy(history);
+    /* If too little could go, the next try waits, or every step would make one. */
+    size_t next_try = history->changes.count + MOST_CHANGES / 8;
+    history->extra_changes = next_try > MOST_CHANGES ? next_try - MOST_CHANGES : 0;
+}
+
+static bool reserve_sites(struct history *history, const struct ledger *ledger) {
+    return ARRAY_RESERVE(history->latest, ledger->sites.count) &&
+           ARRAY_RESERVE(history->kept_in, ledger->sites.count);
+}
+
+static bool add_change(struct history *history, struct change change) {
+    history->latest.at[change.site] = change;
+    return ARRAY_PUSH(history->changes, change);
+}
+
+bool history_restore_change(struct history *history, struct ledger *ledger, struct change change) {
+    ledger_mark_changed(ledger, change.site);
+    return reserve_sites(history, ledger) && add_change(history, change);
+}
+
+bool history_restore_sample(struct history *history, struct sample sample) {
+    size_t count = history->samples.count;
+    while (history->samples.count > 0 &&
+           history->samples.at[history->samples.count - 1].step.number >= sample.step.number)
+        history->samples.count--;
+    bool replaced = history->samples.count < count;
+    sample.changes_end = history->changes.count;
+    if (!ARRAY_PUSH(history->samples, sample))
+        return false;
+    size_t bytes = ARRAY_BYTES(history->samples) + ARRAY_BYTES(history->changes);
+    history->most_bytes = bytes > history->most_bytes ? bytes : history->most_bytes;
+    if (history->samples.count >= MOST_SAMPLES ||
+        history->changes.count >= MOST_CHANGES + history->extra_changes)
+        thin(history);
+    else if (replaced && history->changes.count > 2 * history->tidy_changes)
+        history_tidy(history); /* not each time, as it goes through all changes */
+    return true;
+}
+
+bool history_add_step(struct history *history, struct ledger *ledger, struct step step) {
+    if (!reserve_sites(history, ledger))
+        return false;
+    for (size_t i = 0; i < ledger->changed.count; i++) {
+        uint32_t id = ledger->changed.at[i];
+        struct site *site = &ledger->sites.at[id];
+        const struct change *latest = &history->latest.at[id];
+        site->changed = false;
+        if ((latest->live_bytes != site->live_bytes || latest->live_blocks != site->live_blocks) &&
+            !add_change(history, (struct change){id, site->live_bytes, site->live_blocks}))
+            return false;
+    }
+    ledger->changed.count = 0;
+    return history_restore_sample(history,
+                                  (struct sample){.step = step,
+                                                  .tensor_bytes = ledger->tensor_bytes,
+                                                  .tensor_bytes_ever = ledger->tensor_bytes_ever});
+}
+
+void history_release(struct history *history) {
+    ARRAY_RELEASE(history->samples);
+    ARRAY_RELEASE(history->changes);
+    ARRAY_RELEASE(history->latest);
+    ARRAY_RELEASE(history->kept_in);
+    *history = (struct history){0};
+}

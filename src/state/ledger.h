@@ -1,0 +1,110 @@
+/* Live blocks, and their totals by site and by space. The caller serialises all access. */
+#pragma once
+
+#include "state/blocks.h"
+
+/* These values are part of the trace format. The first five each have keys of their own. */
+enum pool {
+    POOL_CPU_TENSORS,
+    POOL_CUDA_TENSORS,
+    POOL_DRIVER,         /* device memory from the driver, keyed by address */
+    POOL_DRIVER_HANDLES, /* the same, keyed by handle; never a space */
+    POOL_PINNED,
+    POOL_KERNELS,  /* no memory: its sites count launches */
+    POOL_SEGMENTS, /* the space of driver memory that PyTorch's allocator took; the rest is in the
+                      space of POOL_DRIVER */
+    POOL_COUNT,
+};
+
+enum {
+    UNKNOWN_DEVICE = 255,
+    DEVICES_PER_POOL = 256,
+    SPACE_COUNT = POOL_COUNT * DEVICES_PER_POOL,
+};
+
+/* A space is one pool on one device. */
+static inline uint32_t space_of(enum pool pool, int device) {
+    bool known = device >= 0 && device < UNKNOWN_DEVICE;
+    return (uint32_t)pool * DEVICES_PER_POOL + (known ? (uint32_t)device : UNKNOWN_DEVICE);
+}
+
+static inline bool space_holds_tensors(uint32_t space) {
+    return space / DEVICES_PER_POOL <= POOL_CUDA_TENSORS;
+}
+
+struct site_key {
+    uint32_t stack, space;
+    uint32_t module;         /* the innermost nn.Module, numbered from 1; or 0 */
+    uint32_t kernel, stream; /* for kernels: a string id, and one more than CUPTI's number */
+};
+
+struct site {
+    struct site_key key;
+    bool changed; /* listed in ledger.changed */
+    uint64_t live_bytes, live_blocks;
+    uint64_t calls;
+    uint64_t total; /* bytes ever allocated, or for kernels nanoseconds on the GPU */
+    uint64_t bytes_at_refusal;
+    uint32_t peak_serial; /* of the peak that `at_peak` is about; see ledger_site_at_peak */
+    struct site_at_peak {
+        uint64_t bytes;
+        uint64_t freed_by_backward; /* tells saved activations, and gradients, from the rest */
+    } at_peak;
+};
+
+/* The latest request that the allocator turned down. */
+struct refusal {
+    uint64_t count, size, reserved_bytes, time_ns;
+    uint32_t site;
+};
+
+struct space {
+    uint64_t live_bytes, peak_bytes;
+    uint64_t segments_at_peak, outside_at_peak; /* driver memory when CUDA tensors peaked */
+    uint32_t peak_serial;
+    struct refusal refusal;
+};
+
+struct ledger {
+    struct block_table blocks; /* a block's stamp is its space's peak serial at its birth */
+    struct map site_ids;
+    ARRAY(struct site) sites;
+    id_array changed; /* sites whose live blocks changed since the last sample */
+    struct space spaces[SPACE_COUNT];
+    uint64_t tensor_bytes, tensor_bytes_ever;
+    bool in_backward;
+};
+
+enum { POOL_SHIFT = 61 };
+#define ADDRESS_MASK ((UINT64_C(1) << POOL_SHIFT) - 1)
+
+static inline uint64_t block_key(enum pool pool, uint64_t address) {
+    return (uint64_t)(pool + 1) << POOL_SHIFT | (address & ADDRESS_MASK);
+}
+
+static inline struct block ledger_block(const struct ledger *ledger, enum pool pool,
+                                        uint64_t address) {
+    return blocks_find(&ledger->blocks, block_key(pool, address));
+}
+
+/* NO_ID if there is none. */
+uint32_t ledger_find_site(const struct ledger *ledger, const struct site_key *key);
+
+/* Finds or adds a site. NO_ID if there is no memory. */
+uint32_t ledger_site(struct ledger *ledger, const struct site_key *key);
+
+/* A block still listed at that address is freed first. False if there is no memory. */
+bool ledger_allocate(struct ledger *ledger, uint32_t id, enum pool pool, uint64_t address,
+                     uint64_t size);
+
+/* Returns the block's site. NO_ID if it is unknown, as one made before recording may be. */
+uint32_t ledger_free(struct ledger *ledger, enum pool pool, uint64_t address);
+
+void ledger_mark_changed(struct ledger *ledger, uint32_t site);
+
+/* Also notes what each site of that space has live. */
+void ledger_refuse(struct ledger *ledger, struct refusal refusal);
+
+struct site_at_peak ledger_site_at_peak(const struct ledger *ledger, const struct site *site);
+bool ledger_was_live_at_peak(const struct ledger *ledger, struct block block);
+void ledger_release(struct ledger *ledger);
