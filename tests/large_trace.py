@@ -4,7 +4,7 @@ import random
 
 from tensorblame.model.block_map import Block, Segment
 from tensorblame.model.run_info import DeviceUsage, RunInfo
-from tensorblame.model.scan import Group, Hop, Scan, Share, Via
+from tensorblame.model.scan import EdgeKind, Group, Hop, Scan, Share
 from tensorblame.model.sources import Sources, fingerprint
 from tensorblame.model.trace import (
     Frame,
@@ -42,8 +42,10 @@ def _samples(chance, sites, by_device):
 
 
 def _scan(file, sites, by_device, number):
-    groups = [Group(-1, Hop(Via.GLOBALS, "__main__", file=file))]
-    groups += [Group(0, Hop(Via.ATTRIBUTE, f"part_{n}", role="tensor")) for n in range(_HOLDERS)]
+    groups = [Group(-1, Hop(EdgeKind.GLOBALS, "__main__", file=file))]
+    groups += [
+        Group(0, Hop(EdgeKind.ATTRIBUTE, f"part_{n}", role="tensor")) for n in range(_HOLDERS)
+    ]
     for index in (index for own in by_device for index in own):
         holder = 1 + sites[index].stack.line % _HOLDERS
         groups[holder].shares.append(Share(index, sites[index].live_bytes // 2, 1, 0))

@@ -18,7 +18,7 @@ from tensorblame.explain.verdict import diagnose_log
 from tensorblame.formats.key_filter import KeyFilter
 from tensorblame.formats.tbt.reader import read_trace
 from tensorblame.model import run_info as notes
-from tensorblame.model.scan import Group, Hop, Scan, Share, Via
+from tensorblame.model.scan import EdgeKind, Group, Hop, Scan, Share
 from tensorblame.redact.messages import describe_fault, redact_message
 from tensorblame.redact.names import Names
 from tensorblame.redact.source import redact_code, redacted_lines
@@ -132,8 +132,8 @@ class Program:
 
 def scan_of(*paths, file="/train.py"):
     """Each path is its hops below a global `kept`, and ends in a tensor of 100 bytes."""
-    groups = [Group(-1, Hop(Via.GLOBALS, "__main__", file=file))]
-    groups.append(Group(0, Hop(Via.ATTRIBUTE, "kept", "dict", "container")))
+    groups = [Group(-1, Hop(EdgeKind.GLOBALS, "__main__", file=file))]
+    groups.append(Group(0, Hop(EdgeKind.ATTRIBUTE, "kept", "dict", "container")))
     for hops in paths:
         parent, exact = 1, ["__main__", "kept"]
         for hop in hops:
@@ -146,7 +146,7 @@ def scan_of(*paths, file="/train.py"):
 
 
 def key(text, role="container", **fields):
-    return Hop(Via.KEY, text, role=role, **fields)
+    return Hop(EdgeKind.KEY, text, role=role, **fields)
 
 
 def held(groups):
@@ -161,12 +161,15 @@ def held(groups):
         ([(key("stem*"), "stem4111111111")], "kept['stem*']"),
         ([key("swordfish"), key("margin")], "kept[*]['margin']"),
         ([(key("*"), "4821")], "kept[*]"),
-        ([(Hop(Via.INDEX, "*"), "7")], "kept[7]"),
-        ([(Hop(Via.INDEX, "*"), "4111111111")], "kept[*]"),
-        ([key("margin", type="list"), (Hop(Via.INDEX, "*"), "12345")], "kept['margin'][12345]"),
-        ([Hop(Via.ATTRIBUTE, "swordfish")], "kept.__dict__[*]"),
-        ([Hop(Via.ATTRIBUTE, "_modules"), key("trunk")], "kept.trunk"),
-        ([Hop(Via.ATTRIBUTE, "_modules"), key("hf_abcdef")], "kept[*]"),
+        ([(Hop(EdgeKind.INDEX, "*"), "7")], "kept[7]"),
+        ([(Hop(EdgeKind.INDEX, "*"), "4111111111")], "kept[*]"),
+        (
+            [key("margin", type="list"), (Hop(EdgeKind.INDEX, "*"), "12345")],
+            "kept['margin'][12345]",
+        ),
+        ([Hop(EdgeKind.ATTRIBUTE, "swordfish")], "kept.__dict__[*]"),
+        ([Hop(EdgeKind.ATTRIBUTE, "_modules"), key("trunk")], "kept.trunk"),
+        ([Hop(EdgeKind.ATTRIBUTE, "_modules"), key("hf_abcdef")], "kept[*]"),
         ([key("margin", "state_dict"), key("trunk.*.gain")], "kept['margin']['trunk.*.gain']"),
     ],
 )
@@ -176,14 +179,18 @@ def test_a_key_is_kept_only_if_it_is_a_name(hops, name):
 
 
 def test_a_parameters_name_is_kept_in_any_dict():
-    modules = [Hop(Via.ATTRIBUTE, "_modules"), key("trunk"), Hop(Via.ATTRIBUTE, "_parameters")]
+    modules = [
+        Hop(EdgeKind.ATTRIBUTE, "_modules"),
+        key("trunk"),
+        Hop(EdgeKind.ATTRIBUTE, "_parameters"),
+    ]
     groups = scan_of([*modules, key("gain")], [key("trunk.gain")], [key("trunk.swordfish")])
     names = [name for name, _ in held(KeyFilter(Program("kept")).apply(groups))]
     assert names == ["kept.trunk.gain", "kept['trunk.gain']", "kept[*]"]
 
 
 def test_replaced_siblings_add_up_unless_they_are_of_different_kinds():
-    item = Hop(Via.INDEX, "*", role="tensor")
+    item = Hop(EdgeKind.INDEX, "*", role="tensor")
     alike = [[key(name), item] for name in ("alice", "bob")]
     groups = scan_of(*alike, [key("carol", "tensor")], [key("dave", bound=5), item])
     groups = KeyFilter(Program("kept")).apply(groups)
@@ -202,7 +209,7 @@ def test_a_path_keeps_its_key_when_a_later_cell_spells_the_name():
 
 def test_other_holders_and_cycles_have_no_key_that_is_data():
     groups = scan_of([key("margin")])
-    groups[0].cycle = [Hop(Via.CYCLE, "dict"), key("swordfish")]
+    groups[0].cycle = [Hop(EdgeKind.CYCLE, "dict"), key("swordfish")]
     groups[2].other_holders = [[groups[0].hop, groups[1].hop, key("swordfish"), key("margin")]]
     groups = KeyFilter(Program('kept["margin"]')).apply(groups)
     assert "swordfish" not in repr(groups)
@@ -220,7 +227,7 @@ def test_a_trace_from_before_redaction_is_redacted_as_it_is_read(tmp_path, has_s
     source, file = b'kept["margin"], kept.outputs, "swordfish"', tmp_path / "train.py"
     if has_source:
         file.write_bytes(source)
-    attributes = ([Hop(Via.ATTRIBUTE, name)] for name in ("hf_swordfish", "outputs"))
+    attributes = ([Hop(EdgeKind.ATTRIBUTE, name)] for name in ("hf_swordfish", "outputs"))
     keys = ([key(name)] for name in ("margin", "swordfish", "val_loss"))
     info = notes.RunInfo(
         fingerprints={str(file): zlib.crc32(source)},

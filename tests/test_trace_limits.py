@@ -15,7 +15,7 @@ from support import MIB, cli, traced
 from tensorblame.extension import core
 from tensorblame.formats.tbt.reader import read_trace
 from tensorblame.model import run_info as notes
-from tensorblame.model.scan import Group, Hop, Scan, Share, Via
+from tensorblame.model.scan import EdgeKind, Group, Hop, Scan, Share
 
 
 def test_absurd_traces(tmp_path):
@@ -171,7 +171,7 @@ def test_a_note_that_needs_too_much_memory_is_a_clear_error(tmp_path):
 
 
 def chain(length, **fields):
-    return Scan([Group(parent - 1, Hop(Via.KEY, "x"), **fields) for parent in range(length)])
+    return Scan([Group(parent - 1, Hop(EdgeKind.KEY, "x"), **fields) for parent in range(length)])
 
 
 UNSOUND = {
@@ -182,7 +182,7 @@ UNSOUND = {
     "unknown site": notes.pack(chain(1, shares=[Share(0, 1, 1, 0)])),
     "no members": notes.pack(chain(1, members=0)),
     "too deep": notes.pack(chain(65)),
-    "its own parent": notes.pack(Scan([Group(0, Hop(Via.KEY, "x"))])),
+    "its own parent": notes.pack(Scan([Group(0, Hop(EdgeKind.KEY, "x"))])),
 }
 
 

@@ -12,7 +12,7 @@ from made_up_traces import FEWEST_SITES, LEAK, NAMES, NUMBERS, odd_records
 from tensorblame.formats.tbt.reader import read_trace
 from tensorblame.model import run_info as notes
 from tensorblame.model.block_map import Block, Segment
-from tensorblame.model.scan import Group, Hop, HostUsage, Scan, Share, Via
+from tensorblame.model.scan import EdgeKind, Group, Hop, HostUsage, Scan, Share
 from tensorblame.render.perfetto import write_perfetto
 from tensorblame.report import report_on
 
@@ -48,7 +48,7 @@ class OddNotes:
     def hop(self):
         text, kind, file = self._generator.choices(TEXTS, k=3)
         bound = self._pick([None, None, *self.amounts(1)])
-        return Hop(self._pick(list(Via)), text, kind, self._pick(ROLES), file, bound)
+        return Hop(self._pick(list(EdgeKind)), text, kind, self._pick(ROLES), file, bound)
 
     def group(self, parent, hop, site, grows, step):
         group = Group(parent, hop, step + 1 if grows else 1, *self.amounts(5))
@@ -88,7 +88,7 @@ class OddNotes:
         holds = self._pick(["modules", "parameters", "tensors"])
         flags = [self.flag() for _ in range(4)]
         shares = self.some(lambda: (self.site(), *self.amounts(1)))
-        return notes.StrayTensors(*names, holds, *flags, self._pick(DEVICES), shares)
+        return notes.UnregisteredTensors(*names, holds, *flags, self._pick(DEVICES), shares)
 
     def run(self):
         def by_device(make):

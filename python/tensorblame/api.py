@@ -14,7 +14,7 @@ from tensorblame.errors import TensorblameError, say
 from tensorblame.extension import core
 from tensorblame.model.scan import stand_in_device
 from tensorblame.record.cells import CellAwareRecording
-from tensorblame.record.isolation import aside
+from tensorblame.record.isolation import isolated
 from tensorblame.record.origins import apply_origin_rules
 from tensorblame.record.recording import DEFAULT_CAP, Recording
 from tensorblame.record.shell import running_shell
@@ -40,7 +40,7 @@ class Run:
         self._recording: Recording | None = None
         self._report: Report | None = None
 
-    @aside
+    @isolated
     def __enter__(self) -> "Run":
         end_recording_of_steps()
         self._recording = CellAwareRecording(
@@ -49,7 +49,7 @@ class Run:
         self._report = None
         return self
 
-    @aside
+    @isolated
     def __exit__(
         self,
         kind: type[BaseException] | None,
@@ -67,7 +67,7 @@ class Run:
         if not dynamo.is_tracing() and self._recording and self._recording is Recording.current:
             core.mark_step()
 
-    @aside
+    @isolated
     def report(self) -> Report:
         """The report on the block, or inside the block, on the run so far."""
         if self._recording and self._recording.is_running:
@@ -119,7 +119,7 @@ def end_recording_of_steps(error: BaseException | None = None) -> None:
         finish(_recording_of_steps, error)
 
 
-@aside
+@isolated
 def _record_if_free() -> None:
     if Recording.is_free() and not step_only_marks_for:
         _record_until_exit()
@@ -177,7 +177,7 @@ def install_postmortem() -> None:
         shell.extension_manager.load_extension("tensorblame")
 
 
-@aside
+@isolated
 def holders() -> Holders:
     """What holds tensor memory right now, largest first. No recording is needed."""
     if "torch" not in sys.modules:

@@ -24,7 +24,7 @@ def test_a_mistaken_path_is_an_error_and_leaves_nothing_running(launch):
         "core.walk_heap",
         "core.files_since",
         "tensorblame.record.scan.schedule.Schedule.is_due",
-        "tensorblame.record.scan.models.find_strays",
+        "tensorblame.record.scan.models.find_unregistered",
         "tensorblame.record.attachment.CudaWatch",
         "tensorblame.session.conclude.diagnose",
         "tensorblame.session.conclude.for_stream",

@@ -78,7 +78,9 @@ class Composer:
 
     def __init__(self, trace: Trace, timeline: Timeline, views: list[ScanView]) -> None:
         self._trace, self._timeline = trace, timeline
-        self._in_relay = {site: whole for sites, whole in timeline.relays.items() for site in sites}
+        self._alternating = {
+            site: whole for sites, whole in timeline.alternating_sites.items() for site in sites
+        }
         self._roles = StackRoles()
         self._workspaces = workspace_bytes(trace)
         # For each category and site, the most that any scan saw.
@@ -113,7 +115,7 @@ class Composer:
         return INPUTS if is_frequent and not self._is_kept(index) else OTHER
 
     def _is_kept(self, index: int) -> bool:
-        series = self._in_relay.get(index) or self._timeline.by_site.get(index)
+        series = self._alternating.get(index) or self._timeline.by_site.get(index)
         return series is not None and (
             max(series.blocks) * 2 > self._trace.sites[index].calls
             or series.trend(0, series.samples[-1] + 1) is not None

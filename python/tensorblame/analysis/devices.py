@@ -8,7 +8,7 @@ from typing import Any
 
 from tensorblame.analysis.composition import WORKSPACES, workspace_bytes
 from tensorblame.analysis.lines import fold_layers, users_frame
-from tensorblame.analysis.run_index import Evidence
+from tensorblame.analysis.run_index import RunIndex
 from tensorblame.model.diagnosis import Accounts, Composition, Device, Kernel
 from tensorblame.model.run_info import DeviceUsage
 from tensorblame.model.trace import Pool, Site, Space, Trace, tensor_space
@@ -40,16 +40,16 @@ def demangle(name: str) -> str:
     return readable
 
 
-def _kernels(evidence: Evidence, sites: list[Site]) -> tuple[Kernel, ...]:
+def _kernels(run: RunIndex, sites: list[Site]) -> tuple[Kernel, ...]:
     groups: dict[tuple[str, int, str, str, str], list[Site]] = defaultdict(list)
     for site in sites:
-        frame = users_frame(evidence.trace, site)
+        frame = users_frame(run.trace, site)
         place = (frame.file, frame.line, frame.function) if frame else ("", 0, "")
         groups[(*place, fold_layers(site.module), demangle(site.kernel))].append(site)
     kernels = [
         Kernel(
             name=name,
-            launched_at=evidence.code.line(file, line, function) if file else None,
+            launched_at=run.source.line(file, line, function) if file else None,
             module=module or None,
             launches=sum(site.calls for site in group),
             gpu_time_ns=sum(site.gpu_time_ns for site in group) if streams else None,
@@ -143,9 +143,9 @@ def partial_gpu_times(trace: Trace) -> Iterator[str]:
         )
 
 
-def _device(evidence: Evidence, name: str, live: Counter[Space]) -> Device:
-    trace, space = evidence.trace, tensor_space(name)
-    composition, usage = evidence.composer.at_peak(name), trace.info.usage.get(name)
+def _device(run: RunIndex, name: str, live: Counter[Space]) -> Device:
+    trace, space = run.trace, tensor_space(name)
+    composition, usage = run.composer.at_peak(name), trace.info.usage.get(name)
     kernels = Space(Pool.KERNELS, name)
     launches = [site for site in trace.sites if site.space == kernels]
     has_kernels = trace.info.records_kernels and name != "cpu"
@@ -159,15 +159,15 @@ def _device(evidence: Evidence, name: str, live: Counter[Space]) -> Device:
         refused_requests=trace.refusals[name].count if name in trace.refusals else 0,
         kernel_launches=_launches(trace, name) if has_kernels else None,
         timed_launches=_timed_launches(trace, name) if has_kernels else None,
-        kernels=_kernels(evidence, launches),
+        kernels=_kernels(run, launches),
     )
 
 
-def devices(evidence: Evidence) -> tuple[Device, ...]:
+def devices(run: RunIndex) -> tuple[Device, ...]:
     live: Counter[Space] = Counter()
-    for site in evidence.trace.sites:
+    for site in run.trace.sites:
         live[site.space] += site.live_bytes
-    names = {space.device for space in (*live, *evidence.trace.peaks)} - {"cpu", "cuda"}
+    names = {space.device for space in (*live, *run.trace.peaks)} - {"cpu", "cuda"}
     in_order = sorted(names, key=lambda name: int(name.partition(":")[2]))
-    host = [] if evidence.trace.is_snapshot else ["cpu"]
-    return tuple(_device(evidence, name, live) for name in in_order + host)
+    host = [] if run.trace.is_snapshot else ["cpu"]
+    return tuple(_device(run, name, live) for name in in_order + host)

@@ -8,11 +8,11 @@ from typing import Any
 
 from tensorblame.analysis.composition import Composer
 from tensorblame.analysis.growth.timeline import Timeline
-from tensorblame.analysis.holders.holder_path import Holding, ScanView
-from tensorblame.analysis.holders.source import Code
+from tensorblame.analysis.holders.holder_path import HolderPath, ScanView
+from tensorblame.analysis.holders.source import SourceIndex
 from tensorblame.analysis.lines import allocations, places
 from tensorblame.model.diagnosis import Finding, Kind, Severity
-from tensorblame.model.scan import Via, stand_in_device
+from tensorblame.model.scan import EdgeKind, stand_in_device
 from tensorblame.model.trace import Refusal, Trace, tensor_space
 from tensorblame.wording.fixes import UNKNOWN, advise
 
@@ -52,13 +52,13 @@ class Claim:
         return Claim(replace(self.finding, **fields), self.cause)
 
 
-class Evidence:
+class RunIndex:
     def __init__(self, trace: Trace) -> None:
         self.trace = trace
         self.timeline = Timeline(trace)
-        self.code = Code(trace)
+        self.source = SourceIndex(trace)
         self.views = [ScanView(scan) for scan in trace.scans]
-        self._is_stored_into: dict[Holding, bool] = {}
+        self._is_stored_into: dict[HolderPath, bool] = {}
 
     @cached_property
     def composer(self) -> Composer:
@@ -102,14 +102,14 @@ class Evidence:
         rate, last = min(_lasting_rise(others), most), max(others, default=0)
         return round(others.get(last, 0) + rate * (trace.steps - last)), rate
 
-    def belongs_to_library(self, holding: Holding) -> bool:
+    def belongs_to_library(self, holder: HolderPath) -> bool:
         """Whether only a running library function holds it, and the user stores nothing there."""
-        root = holding.root
-        if root.via is not Via.FRAME or self.trace.is_users(root.file):
+        root = holder.root
+        if root.via is not EdgeKind.FRAME or self.trace.is_users(root.file):
             return False
-        if holding not in self._is_stored_into:  # asked for each site, and it reads all the source
-            self._is_stored_into[holding] = self.code.store_into(holding, set()) is not None
-        return not self._is_stored_into[holding]
+        if holder not in self._is_stored_into:  # asked for each site, and it reads all the source
+            self._is_stored_into[holder] = self.source.store_into(holder, set()) is not None
+        return not self._is_stored_into[holder]
 
     def _fix_without_holder(self, sites: Mapping[int, int]) -> str:
         """C++ is suspected only if a scan has seen that no Python object has the memory."""
@@ -125,7 +125,7 @@ class Evidence:
 
     def claim(
         self,
-        holding: Holding | None,
+        holder: HolderPath | None,
         *,
         severity: Severity,
         device: str,
@@ -137,7 +137,7 @@ class Evidence:
         fix: str | None = None,
         cause: object = None,
     ) -> Claim:
-        """The kind, the fix and the cause come from the holding, unless they are given."""
+        """The kind, the fix and the cause come from the holder, unless they are given."""
         finding = Finding(
             kind=kind or UNKNOWN.kind,
             severity=severity,
@@ -147,24 +147,24 @@ class Evidence:
             steps_left=self.steps_left(device, per_step or 0) if severity == "problem" else None,
             summary=summary,
             allocated_at=allocations(self.trace, sites),
-            fix=fix or (UNKNOWN.fix if holding else self._fix_without_holder(sites)),
+            fix=fix or (UNKNOWN.fix if holder else self._fix_without_holder(sites)),
         )
-        if holding is None:
+        if holder is None:
             return Claim(finding, cause)
-        store = self.code.store_into(holding, places(finding))
-        advice = advise(holding, store, self.code, grows=per_step is not None)
+        store = self.source.store_into(holder, places(finding))
+        advice = advise(holder, store, self.source, grows=per_step is not None)
         if advice is UNKNOWN:
             return Claim(finding, cause)
-        if advice.kind == "container-growth" and self.belongs_to_library(holding):
-            advice = replace(advice, fix=_LIBRARYS_FIX.format(holding.name, holding.root.text))
+        if advice.kind == "container-growth" and self.belongs_to_library(holder):
+            advice = replace(advice, fix=_LIBRARYS_FIX.format(holder.name, holder.root.text))
         finding = replace(
             finding,
             kind=kind or advice.kind,
-            holder=advice.holder or holding.holder(),
-            holder_details=() if advice.holder or holding.cycle else holding.details(),
-            freed_bytes=holding.freed_bytes(),
-            also_held_by=holding.other_holders(),
+            holder=advice.holder or holder.expression(),
+            holder_details=() if advice.holder or holder.cycle else holder.details(),
+            freed_bytes=holder.freed_bytes(),
+            also_held_by=holder.other_holders(),
             stored_at=advice.stored_at,
             fix=fix or advice.fix,
         )
-        return Claim(finding, cause or holding.cause)
+        return Claim(finding, cause or holder.cause)

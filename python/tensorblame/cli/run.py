@@ -68,7 +68,7 @@ def execute(options: argparse.Namespace) -> int:
     from tensorblame.cli.exits import Exits
     from tensorblame.cli.program import Program
     from tensorblame.formats.tbt.naming import tagged
-    from tensorblame.record.isolation import aside
+    from tensorblame.record.isolation import isolated
     from tensorblame.record.recording import DEFAULT_CAP, Recording
     from tensorblame.record.system.ranks import find_place
 
@@ -96,7 +96,7 @@ def execute(options: argparse.Namespace) -> int:
     if misplaced := [word for word in arguments if word.partition("=")[0] in _TELLING_OPTIONS]:
         say(f"tensorblame: {misplaced[0]} goes to the program. Ours come before its name.")
 
-    report = aside(functools.partial(_report, recording, outputs, options))
+    report = isolated(functools.partial(_report, recording, outputs, options))
     conclude = Exits(report).conclude if options.fail_on_leak else report
     pid, status = os.getpid(), 0
     ending = program.run()

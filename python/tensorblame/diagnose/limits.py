@@ -9,7 +9,7 @@ from tensorblame.analysis.growth.by_scan import SCANS_COMPARED
 from tensorblame.analysis.growth.series import Series
 from tensorblame.analysis.growth.trend import FEWEST_RISES
 from tensorblame.analysis.lines import allocations, file_and_line
-from tensorblame.analysis.run_index import Evidence
+from tensorblame.analysis.run_index import RunIndex
 from tensorblame.leaks.host import unscanned_growth
 from tensorblame.model.diagnosis import Finding
 from tensorblame.model.frame_roles import StackRoles
@@ -39,12 +39,12 @@ def _last_rises(series: Series) -> int:
     return rises if waits and series.steps[-1] - steps[-1] <= max(waits) else 0
 
 
-def _young_growth(evidence: Evidence) -> Iterator[str]:
+def _young_growth(run: RunIndex) -> Iterator[str]:
     """Such as a copy of the weights for each of a few epochs, or a short last validation."""
-    trace, roles = evidence.trace, StackRoles()
+    trace, roles = run.trace, StackRoles()
     for space, peak in trace.peaks.items():
         gains: Counter[int] = Counter()
-        for site, series in evidence.timeline.sites_in(space).items():
+        for site, series in run.timeline.sites_in(space).items():
             rises = _last_rises(series) if space.holds_tensors else 0
             is_young = _TELLING_RISES <= rises < FEWEST_RISES
             if is_young and not roles.of(trace.sites[site].stack) & _TRAINING:
@@ -57,9 +57,9 @@ def _young_growth(evidence: Evidence) -> Iterator[str]:
             )
 
 
-def doubts(evidence: Evidence, findings: Sequence[Finding]) -> Iterator[str]:
+def doubts(run: RunIndex, findings: Sequence[Finding]) -> Iterator[str]:
     """The reasons why growth may have gone unseen, besides damage and faults."""
-    trace = evidence.trace
+    trace = run.trace
     has_trend = len(trace.samples) > FEWEST_RISES
     if trace.is_snapshot:
         if not trace.samples:
@@ -80,8 +80,8 @@ def doubts(evidence: Evidence, findings: Sequence[Finding]) -> Iterator[str]:
     elif not (trace.scans or trace.damage or trace.info.had_fault):
         yield "The heap was never scanned, so only tensors could be seen to grow."
     elif not any(map(is_leak, findings)):
-        yield from _young_growth(evidence)
-        if unscanned := unscanned_growth(evidence):
+        yield from _young_growth(run)
+        if unscanned := unscanned_growth(run):
             yield (
                 f"Host memory has risen by {size(unscanned)} besides tensors, and the scans saw "
                 "too little to tell why."

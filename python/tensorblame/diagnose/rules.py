@@ -7,7 +7,7 @@ from typing import TypeVar
 from tensorblame.analysis import overview
 from tensorblame.analysis.devices import devices
 from tensorblame.analysis.lines import places
-from tensorblame.analysis.run_index import Claim, Evidence
+from tensorblame.analysis.run_index import Claim, RunIndex
 from tensorblame.diagnose.limits import FEWEST_STEPS, doubts, standing_limits
 from tensorblame.leaks.driver import driver_growth
 from tensorblame.leaks.graphs import graph_growth
@@ -22,10 +22,10 @@ from tensorblame.oom.postmortem import out_of_memory, unexplained_failure
 from tensorblame.redact.messages import describe_fault
 from tensorblame.retention.held_once import held_once
 from tensorblame.retention.imbalance import imbalance
-from tensorblame.retention.unregistered import stray_tensors
+from tensorblame.retention.unregistered import unregistered_tensors
 
 _Part = TypeVar("_Part")
-_Rule = Callable[[Evidence], Iterable[Claim]]
+_Rule = Callable[[RunIndex], Iterable[Claim]]
 
 _RULES: list[_Rule] = [
     tensor_growth,
@@ -35,7 +35,7 @@ _RULES: list[_Rule] = [
     worker_growth,
     driver_growth,
     held_once,
-    stray_tensors,
+    unregistered_tensors,
     imbalance,
 ]
 
@@ -70,7 +70,7 @@ def _one_for_each_cause(claims: list[Claim]) -> tuple[Finding, ...]:
 
 
 def diagnose(trace: Trace) -> Diagnosis:
-    evidence = Evidence(trace)
+    run = RunIndex(trace)
     claims: list[Claim] = []
     faults = []
 
@@ -82,18 +82,18 @@ def diagnose(trace: Trace) -> Diagnosis:
             return otherwise
 
     def apply(rule: _Rule) -> None:
-        claims.extend(rule(evidence))
+        claims.extend(rule(run))
 
     for rule in _RULES:
         guarded(f"The rule {rule.__name__}", partial(apply, rule), None)
     findings = _one_for_each_cause(claims)
-    doubted: list[str] = guarded("Listing the limits", lambda: list(doubts(evidence, findings)), [])
+    doubted: list[str] = guarded("Listing the limits", lambda: list(doubts(run, findings)), [])
     is_clear = not (doubted or faults or trace.damage or trace.info.had_fault)
     # Only a scan can show that growth is harmless.
     if trace.is_snapshot and any(finding.bytes_per_step for finding in findings):
         is_clear = False
     unexplained = unexplained_failure(trace, "it could not be worked out")
-    oom = guarded("The post-mortem", lambda: out_of_memory(evidence, findings), unexplained)
+    oom = guarded("The post-mortem", lambda: out_of_memory(run, findings), unexplained)
     has_problem = oom is not None or any(finding.severity == "problem" for finding in findings)
     return Diagnosis(
         verdict="problem" if has_problem else "healthy" if is_clear else "unknown",
@@ -101,7 +101,7 @@ def diagnose(trace: Trace) -> Diagnosis:
         steps=trace.steps,
         step_source=guarded("Naming the steps", lambda: overview.step_source(trace), None),
         ended=trace.ended,
-        devices=guarded("Summing up the devices", lambda: devices(evidence), ()),
+        devices=guarded("Summing up the devices", lambda: devices(run), ()),
         host=guarded("Summing up the host", lambda: overview.host(trace), None),
         findings=findings,
         oom=oom,

@@ -64,7 +64,7 @@ class Message:
 
 
 @dataclass(frozen=True)
-class Sighting:
+class LogMatch:
     message: Message
     position: int  # later in the log is greater
     rank: str | None
@@ -73,5 +73,5 @@ class Sighting:
 
 @dataclass(frozen=True)
 class Log:
-    sightings: tuple[Sighting, ...]  # the latest few of each form, oldest first
+    log_matches: tuple[LogMatch, ...]  # the latest few of each form, oldest first
     clues: frozenset[Clue]

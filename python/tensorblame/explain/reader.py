@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from tensorblame.explain.cleaning import Line, blocks, lines, squeeze
 from tensorblame.explain.forms import CLUES, KEYWORDS, OPENINGS, Opening, Place
-from tensorblame.explain.model import Clue, Form, Log, Message, Sighting
+from tensorblame.explain.model import Clue, Form, Log, LogMatch, Message
 
 _LONGEST_MESSAGE = 6000  # squeezed; room for a clause on each of 150 processes
 _CONTEXT = 32 << 10  # so much is read on each side of a keyword
@@ -24,7 +24,7 @@ class _Passage:
         self._length = 0
         self._searched = 0  # the messages that start before this offset have been reported
 
-    def add(self, position: int, line: Line) -> list[Sighting]:
+    def add(self, position: int, line: Line) -> list[LogMatch]:
         self._lines.append((position, line))
         self._length += len(line.squeezed)
         if self._length - self._searched < 3 * _LONGEST_MESSAGE:
@@ -38,7 +38,7 @@ class _Passage:
         del self._lines[:dropped]
         return found
 
-    def search(self, leave: int = 0) -> list[Sighting]:
+    def search(self, leave: int = 0) -> list[LogMatch]:
         text = "".join(line.squeezed for _, line in self._lines)
         starts = [0]
         for _, line in self._lines:
@@ -58,7 +58,7 @@ class _Passage:
             if line.is_source_code and message.requested is None:
                 continue  # a traceback shows code that tests for the error
             survived = line.is_warning or message.form is Form.ALLOCATOR_WARNING
-            found.append(Sighting(message, position, line.rank, survived))
+            found.append(LogMatch(message, position, line.rank, survived))
         self._searched = searched
         return found
 
@@ -109,7 +109,7 @@ def _near_keywords(chunks: Iterable[bytes]) -> Iterator[str | None]:
     yield before.decode()
 
 
-def _sightings(chunks: Iterable[bytes], clues: set[Clue]) -> Iterator[Sighting]:
+def _sightings(chunks: Iterable[bytes], clues: set[Clue]) -> Iterator[LogMatch]:
     passages: dict[str, _Passage] = {}  # the one written to last comes last
     writer = ""
     position = 0
@@ -134,14 +134,14 @@ def _sightings(chunks: Iterable[bytes], clues: set[Clue]) -> Iterator[Sighting]:
 
 def read_log(chunks: Iterable[bytes]) -> Log:
     clues: set[Clue] = set()
-    kinds: dict[tuple[Form, bool, bool], dict[Message, Sighting]] = {}
-    for sighting in _sightings(chunks, clues):
-        message = sighting.message
-        kind = (message.form, sighting.was_survived, message.allocated is None)
+    kinds: dict[tuple[Form, bool, bool], dict[Message, LogMatch]] = {}
+    for log_match in _sightings(chunks, clues):
+        message = log_match.message
+        kind = (message.form, log_match.was_survived, message.allocated is None)
         latest = kinds.setdefault(kind, {})
-        if message not in latest or latest[message].position < sighting.position:
-            latest[message] = sighting
+        if message not in latest or latest[message].position < log_match.position:
+            latest[message] = log_match
         if len(latest) > _KEPT_OF_EACH_KIND:
             del latest[min(latest.values(), key=lambda kept: kept.position).message]
-    kept = (sighting for latest in kinds.values() for sighting in latest.values())
-    return Log(tuple(sorted(kept, key=lambda sighting: sighting.position)), frozenset(clues))
+    kept = (log_match for latest in kinds.values() for log_match in latest.values())
+    return Log(tuple(sorted(kept, key=lambda log_match: log_match.position)), frozenset(clues))

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence, Set
 
 from tensorblame.explain.device import explain_allocator, explain_early_rejection
 from tensorblame.explain.host import explain_host, explain_sigkill
-from tensorblame.explain.model import KILLS, Clue, Form, Log, Message, Sighting
+from tensorblame.explain.model import KILLS, Clue, Form, Log, LogMatch, Message
 from tensorblame.explain.mps import explain_mps
 from tensorblame.explain.opaque import explain_opaque
 from tensorblame.model.diagnosis import Diagnosis, OutOfMemory
@@ -39,11 +39,11 @@ def _explain(message: Message, clues: Set[Clue]) -> OutOfMemory:
     return _EXPLAINERS.get(message.form, explain_opaque)(message, clues)
 
 
-def _weight(sighting: Sighting, oom: OutOfMemory) -> tuple[bool, ...]:
+def _weight(log_match: LogMatch, oom: OutOfMemory) -> tuple[bool, ...]:
     """What was raised beats what was survived, and an error beats the failures in its wake."""
-    message = sighting.message
+    message = log_match.message
     return (
-        not sighting.was_survived,
+        not log_match.was_survived,
         message.form is not Form.ALLOCATOR_WARNING,
         oom.cause != "unknown" or message.total is not None,
         message.form not in _ECHOES,
@@ -51,34 +51,34 @@ def _weight(sighting: Sighting, oom: OutOfMemory) -> tuple[bool, ...]:
     )
 
 
-def _with_kill_figures(chosen: Sighting, sightings: Sequence[Sighting]) -> Message:
+def _with_kill_figures(chosen: LogMatch, log_matches: Sequence[LogMatch]) -> Message:
     """The kernel gives the limit in one line, and the victim in a later one."""
     message = chosen.message
-    earlier = [s.message for s in sightings if s.position < chosen.position]
+    earlier = [s.message for s in log_matches if s.position < chosen.position]
     last = next((m for m in reversed(earlier) if m.form is Form.LIMIT_KILL), None)
     if message.form is Form.LIMIT_KILL and message.subject and last:
         return dataclasses.replace(message, limit=last.limit)
     return message
 
 
-def _mention(sighting: Sighting, oom: OutOfMemory, chosen: Sighting) -> str:
-    when = "earlier" if sighting.position < chosen.position else "later"
+def _mention(log_match: LogMatch, oom: OutOfMemory, chosen: LogMatch) -> str:
+    when = "earlier" if log_match.position < chosen.position else "later"
     request = f" of {size(oom.requested_bytes)}" if oom.requested_bytes else ""
     device = f" on {oom.device}" if oom.device else ""
-    what = f"a refusal{request}{device}" if request else sighting.message.form.value
+    what = f"a refusal{request}{device}" if request else log_match.message.form.value
     return f"{when}, {what} ({oom.cause})"
 
 
-def _limits(chosen: Sighting, explained: dict[Sighting, OutOfMemory]) -> Iterator[str]:
+def _limits(chosen: LogMatch, explained: dict[LogMatch, OutOfMemory]) -> Iterator[str]:
     oom = explained[chosen]
     if chosen.was_survived:
         yield "This was logged as a warning or a retry, so the job may have carried on."
     if oom.cause == "capacity":
         yield "One message cannot tell a step that is too large from a leak that filled the device."
     others = [
-        _mention(sighting, other, chosen)
-        for sighting, other in explained.items()
-        if sighting.message.form not in _ECHOES
+        _mention(log_match, other, chosen)
+        for log_match, other in explained.items()
+        if log_match.message.form not in _ECHOES
         and (other.cause != oom.cause or other.requested_bytes not in (None, oom.requested_bytes))
     ]
     if latest := list(dict.fromkeys(others))[-_MOST_OTHERS:]:
@@ -101,9 +101,9 @@ def _diagnosis(ended: Ending, oom: OutOfMemory | None, limits: Sequence[str]) ->
 def diagnose_log(log: Log) -> Diagnosis:
     was_cancelled = Clue.CANCELLED in log.clues
     explained = {
-        sighting: _explain(_with_kill_figures(sighting, log.sightings), log.clues)
-        for sighting in log.sightings
-        if not (was_cancelled and sighting.message.form is Form.SIGKILL)
+        log_match: _explain(_with_kill_figures(log_match, log.log_matches), log.clues)
+        for log_match in log.log_matches
+        if not (was_cancelled and log_match.message.form is Form.SIGKILL)
     }
     cancellation = ["Slurm ended the job at its time limit, or pre-empted it."] * was_cancelled
     if not explained:

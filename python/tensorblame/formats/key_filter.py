@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import takewhile
 from typing import Protocol
 
-from tensorblame.model.scan import Group, Hop, Via
+from tensorblame.model.scan import EdgeKind, Group, Hop
 from tensorblame.redact.names import Names
 from tensorblame.redact.words import is_common, is_plain
 
@@ -15,7 +15,7 @@ MODULE_TABLES = ("_modules", "_parameters", "_buffers")
 # The objects of these have only the attributes that the user's code gives them.
 OPEN_PACKAGES = ("__main__", "types", "argparse")
 
-_MAY_BE_DATA = (Via.ATTRIBUTE, Via.KEY, Via.INDEX)
+_MAY_BE_DATA = (EdgeKind.ATTRIBUTE, EdgeKind.KEY, EdgeKind.INDEX)
 _LONGEST_INDEX = 3  # digits; a longer integer key may be someone's number
 _LONGEST_TRAIL = 64  # more than a scan gives
 _NAME_SHAPE = re.compile(r"[\w*./:=,-]{1,120}")
@@ -46,19 +46,23 @@ class Program(Protocol):
 
 def variant(hop: Hop) -> str:
     """Tells apart the siblings that are all named `*`, where a diagnosis would treat them apart."""
-    if hop.text != "*" or hop.via not in (Via.KEY, Via.ATTRIBUTE):
+    if hop.text != "*" or hop.via not in (EdgeKind.KEY, EdgeKind.ATTRIBUTE):
         return ""
     return f"bounded {hop.role}" if hop.bound else hop.role
 
 
 def owner_of(way: Sequence[Hop]) -> Hop:
     """The object that the last hop starts from."""
-    return next((hop for hop in way[-2::-1] if hop.via is not Via.NAMESPACE), way[0])
+    return next((hop for hop in way[-2::-1] if hop.via is not EdgeKind.NAMESPACE), way[0])
 
 
 def _is_variable(holder: Hop) -> bool:
     """Whether the names in it come from a code object."""
-    return holder.via is Via.FRAME or holder.type in _FRAME_TYPES or holder.text in _VARIABLE_TABLES
+    return (
+        holder.via is EdgeKind.FRAME
+        or holder.type in _FRAME_TYPES
+        or holder.text in _VARIABLE_TABLES
+    )
 
 
 def _add(group: Group, other: Group) -> None:
@@ -101,7 +105,7 @@ class KeyFilter:
         kept: list[Group] = []
         ways: list[tuple[Hop, ...]] = []
         renumbered = {-1: -1}
-        places: dict[tuple[int, Via, str, str], int] = {}
+        places: dict[tuple[int, EdgeKind, str, str], int] = {}
         for index, group in enumerate(groups):
             parent = renumbered[group.parent]
             way = self._extended(ways[parent] if parent >= 0 else (), group.hop)
@@ -138,12 +142,12 @@ class KeyFilter:
         if text == "*" or len(way) < 2 or way[-1].via not in _MAY_BE_DATA:
             return True
         holder, hop = way[-2:]
-        if hop.via is Via.INDEX:
+        if hop.via is EdgeKind.INDEX:
             is_counter = holder.type in ("list", "tuple") or holder.text.endswith("_hooks")
             return is_counter or len(text) <= _LONGEST_INDEX
         question = hash((text, hop.via, holder.text, holder.role, owner_of(way).type, way[0].file))
         if question not in self._verdicts:
-            judge = self._is_key if hop.via is Via.KEY else self._is_attribute
+            judge = self._is_key if hop.via is EdgeKind.KEY else self._is_attribute
             self._verdicts[question] = judge(text, way)
         return self._verdicts[question]
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from tensorblame.analysis.growth.by_scan import borrowed_bytes, fastest_growing, views_in_steps
 from tensorblame.analysis.growth.by_site import growing_sites
-from tensorblame.analysis.growth.timeline import Stretch
-from tensorblame.analysis.run_index import Claim, Evidence
+from tensorblame.analysis.growth.timeline import StepRange
+from tensorblame.analysis.run_index import Claim, RunIndex
 from tensorblame.model.trace import Pool, Space
 from tensorblame.units import KIB, MIB, size
 
@@ -18,16 +18,16 @@ _OUTSIDE_FIX = (
 )
 
 
-def _claim(evidence: Evidence, space: Space, stretch: Stretch) -> Claim | None:
-    growing = growing_sites(evidence.timeline, space, stretch)
-    sites = {site: growth.series.bytes_at(stretch.end - 1) for site, growth in growing.items()}
+def _claim(run: RunIndex, space: Space, span: StepRange) -> Claim | None:
+    growing = growing_sites(run.timeline, space, span)
+    sites = {site: growth.series.bytes_at(span.end - 1) for site, growth in growing.items()}
     rate, total = sum(growth.trend.per_step for growth in growing.values()), sum(sites.values())
     if rate < _SLOWEST or total < _SMALLEST:
         return None
     pinned = space.pool is Pool.PINNED
     subject, part = ("pinned host memory", "") if pinned else (space.device, " outside PyTorch")
-    return evidence.claim(
-        fastest_growing(views_in_steps(evidence, stretch.end), borrowed_bytes) if pinned else None,
+    return run.claim(
+        fastest_growing(views_in_steps(run, span.end), borrowed_bytes) if pinned else None,
         severity="problem",
         device=space.device,
         summary=f"{subject} grows {size(rate)} a step{part}: {size(total)} so far",
@@ -40,9 +40,9 @@ def _claim(evidence: Evidence, space: Space, stretch: Stretch) -> Claim | None:
     )
 
 
-def driver_growth(evidence: Evidence) -> Iterator[Claim]:
-    for space in evidence.trace.peaks:
+def driver_growth(run: RunIndex) -> Iterator[Claim]:
+    for space in run.trace.peaks:
         if space.pool in (Pool.DRIVER, Pool.PINNED):
-            claims = (_claim(evidence, space, part) for part in evidence.timeline.main_stretches())
+            claims = (_claim(run, space, part) for part in run.timeline.main_ranges())
             if claim := next(filter(None, claims), None):
                 yield claim

@@ -16,11 +16,11 @@ from tensorblame.analysis.growth.by_scan import (
     scan_rate,
     views_in_steps,
 )
-from tensorblame.analysis.growth.timeline import Stretch
+from tensorblame.analysis.growth.timeline import StepRange
 from tensorblame.analysis.growth.trend import Trend, find_trend
-from tensorblame.analysis.holders.holder_path import Holding, ScanView, growing_holding
+from tensorblame.analysis.holders.holder_path import HolderPath, ScanView, growing_holder
 from tensorblame.analysis.holders.paths import Key, Path
-from tensorblame.analysis.run_index import Claim, Evidence
+from tensorblame.analysis.run_index import Claim, RunIndex
 from tensorblame.model.scan import Group
 from tensorblame.model.trace import Pool, Space
 from tensorblame.units import KIB, MIB, size
@@ -33,18 +33,18 @@ _SLOWEST_UNHELD, _SMALLEST_UNHELD = 64 * KIB, 6 * MIB
 _SETTLING = 32 * MIB  # the free space that a healthy heap may gain in its first steps
 
 
-def _resident_trend(evidence: Evidence, stretch: Stretch) -> Trend | None:
-    timeline, scans = evidence.timeline, evidence.trace.scans
+def _resident_trend(run: RunIndex, span: StepRange) -> Trend | None:
+    timeline, scans = run.timeline, run.trace.scans
     times = [scan.time_ns for scan in scans]
     resident = []
-    for sample in timeline.samples[: stretch.end]:
+    for sample in timeline.samples[: span.end]:
         # A scan notes what those before it have added, so the next one speaks for this sample.
         following = min(bisect_right(times, sample.time_ns), len(scans) - 1)
         resident.append(sample.host_bytes - scans[following].host.scan_overhead)
     # Freeing large temporaries makes the resident size swing, so its high-water mark is judged.
     highs = [max(resident[max(index - 3, 0) : index + 1]) for index in range(len(resident))]
     settled = len(highs) // 8
-    trend = find_trend(timeline.steps[settled : stretch.end], highs[settled:])
+    trend = find_trend(timeline.steps[settled : span.end], highs[settled:])
     return trend and replace(trend, start=trend.start + settled)
 
 
@@ -56,25 +56,25 @@ def _host_bytes(group: Group | None) -> int:
     return group.host_bytes + arrays + borrowed_bytes(group)
 
 
-def _growing_holders(views: list[ScanView]) -> list[tuple[Holding, float, int]]:
+def _growing_holders(views: list[ScanView]) -> list[tuple[HolderPath, float, int]]:
     """Each with its bytes for a step and its bytes in all, fastest first."""
     scans, latest = [view.scan for view in views], views[-1]
     rates: list[tuple[float, Path]] = []
     for path in latest.paths:
         if rate := scan_rate(scans, [_host_bytes(view.groups.get(path.key)) for view in views]):
             rates.append((rate, path))
-    by_cause: dict[Key, tuple[Holding, float, int]] = {}
+    by_cause: dict[Key, tuple[HolderPath, float, int]] = {}
     for rate, path in sorted(rates, key=lambda pair: -pair[0]):
-        holding = growing_holding(path, latest, views[-2])
-        first, rates_so_far, held = by_cause.get(holding.cause, (holding, 0.0, 0))
-        by_cause[holding.cause] = (first, rates_so_far + rate, held + _host_bytes(path.leaf))
+        holder = growing_holder(path, latest, views[-2])
+        first, rates_so_far, held = by_cause.get(holder.cause, (holder, 0.0, 0))
+        by_cause[holder.cause] = (first, rates_so_far + rate, held + _host_bytes(path.leaf))
     return sorted(by_cause.values(), key=lambda entry: -entry[1])
 
 
-def _sites(holding: Holding, view: ScanView) -> Counter[int]:
+def _sites(holder: HolderPath, view: ScanView) -> Counter[int]:
     sites: Counter[int] = Counter()
     for path in view.paths:
-        if path.key[: len(holding.cause)] == holding.cause:
+        if path.key[: len(holder.cause)] == holder.cause:
             sites.update({site: count for site, count, _, _ in path.leaf.shares})
     return sites
 
@@ -84,22 +84,20 @@ def _summary(part: str, rate: float, total: int) -> str:
 
 
 def _held_claims(
-    evidence: Evidence, views: list[ScanView], trend: Trend, last_step: int
+    run: RunIndex, views: list[ScanView], trend: Trend, last_step: int
 ) -> Iterator[Claim]:
-    for holding, rate, held in _growing_holders(views):
-        leaf = holding.path.leaf
+    for holder, rate, held in _growing_holders(views):
+        leaf = holder.path.leaf
         if leaf.autograd_nodes:  # graph_growth speaks for these
             continue
         total = round(held + rate * (last_step - views[-1].scan.step))
         if total < _SMALLEST or rate < trend.per_step / 20:
             continue
         part = "Python objects" if leaf.host_bytes * 2 > _host_bytes(leaf) else "NumPy arrays"
-        excused = holding.bound or (
-            evidence.trace.ended == "finished" and evidence.belongs_to_library(holding)
-        )
+        excused = holder.bound or (run.trace.ended == "finished" and run.belongs_to_library(holder))
         serious = (rate >= _SLOWEST or total >= _LARGE) and not excused
-        claim = evidence.claim(
-            holding,
+        claim = run.claim(
+            holder,
             severity="problem" if serious else "note",
             device="cpu",
             summary=_summary(part, rate, total),
@@ -112,7 +110,7 @@ def _held_claims(
         yield claim.amended(freed_bytes=None)
 
 
-def _native_claim(evidence: Evidence, rate: float, total: int, *, is_partial: bool) -> Claim:
+def _native_claim(run: RunIndex, rate: float, total: int, *, is_partial: bool) -> Claim:
     seen = " in the part of the heap that was scanned" if is_partial else ""
     fix = (
         f"malloc has handed this out, but no tensor or Python object{seen} accounts for it. "
@@ -120,7 +118,7 @@ def _native_claim(evidence: Evidence, rate: float, total: int, *, is_partial: bo
         "shapes, or lower ONEDNN_PRIMITIVE_CACHE_CAPACITY and LRU_CACHE_CAPACITY. Otherwise "
         "memray can show the native stack."
     )
-    return evidence.claim(
+    return run.claim(
         None,
         severity="problem",
         device="cpu",
@@ -135,46 +133,46 @@ def _native_claim(evidence: Evidence, rate: float, total: int, *, is_partial: bo
 
 
 def _fragmentation_claim(
-    evidence: Evidence, views: list[ScanView], rate: float, total: int
+    run: RunIndex, views: list[ScanView], rate: float, total: int
 ) -> Claim | None:
     """The blocks that stay, however small, are what keeps the freed space from being reused."""
 
     def kept_blocks(group: Group | None) -> int:
         shares = group.shares if group else []
-        return sum(blocks for site, _, blocks, _ in shares if evidence.device_of(site) == "cpu")
+        return sum(blocks for site, _, blocks, _ in shares if run.device_of(site) == "cpu")
 
-    holding = fastest_growing(views, kept_blocks)
-    if holding is None and total < _SETTLING:
+    holder = fastest_growing(views, kept_blocks)
+    if holder is None and total < _SETTLING:
         return None
-    claim = evidence.claim(
-        holding,
+    claim = run.claim(
+        holder,
         # With nothing to split it up, a heap mostly settles after a while.
-        severity="problem" if holding or total >= _LARGE else "note",
+        severity="problem" if holder or total >= _LARGE else "note",
         device="cpu",
         summary=_summary("space that malloc has free but cannot reuse", rate, total),
         size=total,
         per_step=rate,
-        sites=_sites(holding, views[-1]) if holding else {},
+        sites=_sites(holder, views[-1]) if holder else {},
         kind="host-heap",
         cause=HEAP_ITSELF,
     )
     cause = (
-        f"The small tensors in {holding.name} land between large freed blocks and split them up. "
+        f"The small tensors in {holder.name} land between large freed blocks and split them up. "
         "Write the results into one preallocated tensor, or"
-        if holding and claim.finding.holder
+        if holder and claim.finding.holder
         else "The heap is fragmenting. To keep large blocks out of it,"
     )
     return claim.amended(fix=f"{cause} set MALLOC_MMAP_THRESHOLD_=65536.", freed_bytes=None)
 
 
-def _claims(evidence: Evidence, stretch: Stretch) -> Iterator[Claim]:
-    views, timeline = views_in_steps(evidence, stretch.end), evidence.timeline
-    trend = _resident_trend(evidence, stretch) if len(views) == SCANS_COMPARED else None
+def _claims(run: RunIndex, span: StepRange) -> Iterator[Claim]:
+    views, timeline = views_in_steps(run, span.end), run.timeline
+    trend = _resident_trend(run, span) if len(views) == SCANS_COMPARED else None
     if not trend:
         return
-    scans, last = [view.scan for view in views], stretch.end - 1
+    scans, last = [view.scan for view in views], span.end - 1
     heap_rate = scan_rate(scans, [scan.host.malloc_besides_tensors for scan in scans])
-    held = list(_held_claims(evidence, views, trend, timeline.steps[last]))
+    held = list(_held_claims(run, views, trend, timeline.steps[last]))
     yield from held
 
     tensors = timeline.total(Space(Pool.CPU_TENSORS, "cpu"))
@@ -193,23 +191,23 @@ def _claims(evidence: Evidence, stretch: Stretch) -> Iterator[Claim]:
     total = min(round(rate * timeline.steps[last]), trend.gained * 2)
     if rate >= max(_SLOWEST_UNHELD, trend.per_step / 3) and total >= _SMALLEST_UNHELD:
         if heap_rate >= free_rate:
-            yield _native_claim(evidence, rate, total, is_partial=scans[-1].is_partial)
-        elif claim := _fragmentation_claim(evidence, views, rate, total):
+            yield _native_claim(run, rate, total, is_partial=scans[-1].is_partial)
+        elif claim := _fragmentation_claim(run, views, rate, total):
             yield claim
 
 
-def unscanned_growth(evidence: Evidence) -> int:
+def unscanned_growth(run: RunIndex) -> int:
     """Bytes by which the process has grown besides tensors, where the scans were too few or too
     small to say whether that is harmless."""
-    timeline, most = evidence.timeline, 0
-    for stretch in timeline.main_stretches() if evidence.trace.scans else ():
-        trend, views = _resident_trend(evidence, stretch), views_in_steps(evidence, stretch.end)
+    timeline, most = run.timeline, 0
+    for span in timeline.main_ranges() if run.trace.scans else ():
+        trend, views = _resident_trend(run, span), views_in_steps(run, span.end)
         if trend and (len(views) < SCANS_COMPARED or views[-1].scan.unexplained_growth):
             tensors = timeline.total(Space(Pool.CPU_TENSORS, "cpu"))
-            most = max(most, trend.gained - max(tensors[stretch.end - 1] - tensors[trend.start], 0))
+            most = max(most, trend.gained - max(tensors[span.end - 1] - tensors[trend.start], 0))
     return most if most >= _SETTLING else 0
 
 
-def host_growth(evidence: Evidence) -> Iterator[Claim]:
-    for stretch in evidence.timeline.main_stretches():
-        yield from _claims(evidence, stretch)
+def host_growth(run: RunIndex) -> Iterator[Claim]:
+    for span in run.timeline.main_ranges():
+        yield from _claims(run, span)

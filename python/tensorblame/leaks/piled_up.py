@@ -3,11 +3,11 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from tensorblame.analysis.holders.holder_path import growing_holding
+from tensorblame.analysis.holders.holder_path import growing_holder
 from tensorblame.analysis.holders.paths import Path
 from tensorblame.analysis.lines import has_frame, is_inside_module, users_frame
-from tensorblame.analysis.run_index import Claim, Evidence
-from tensorblame.model.scan import Via
+from tensorblame.analysis.run_index import Claim, RunIndex
+from tensorblame.model.scan import EdgeKind
 from tensorblame.model.trace import Site
 from tensorblame.units import size
 
@@ -15,13 +15,13 @@ _FEWEST_PASSES = 3
 _SMALLEST_SHARE = 0.25  # of the tensors on the device
 
 
-def _passes(evidence: Evidence, path: Path, failed: Site) -> int:
+def _passes(run: RunIndex, path: Path, failed: Site) -> int:
     """How many passes of the failing loop the path holds. Within one pass some site has a single
     block, if only the input's, so the smallest count is taken."""
-    trace, root = evidence.trace, path.hops[0]
+    trace, root = run.trace, path.hops[0]
     sites = [trace.sites[share.site] for share in path.leaf.shares if share.site >= 0]
-    is_outside_model = root.via in (Via.GLOBALS, Via.NATIVE) or (
-        root.via is Via.FRAME
+    is_outside_model = root.via in (EdgeKind.GLOBALS, EdgeKind.NATIVE) or (
+        root.via is EdgeKind.FRAME
         and trace.is_users(root.file)
         and not is_inside_module(failed, root.file, root.text)
     )
@@ -41,23 +41,23 @@ def _passes(evidence: Evidence, path: Path, failed: Site) -> int:
     return min(share.blocks for share in path.leaf.shares)
 
 
-def piled_up(evidence: Evidence) -> Iterator[Claim]:
-    trace = evidence.trace
+def piled_up(run: RunIndex) -> Iterator[Claim]:
+    trace = run.trace
     for device, refusal in trace.refusals.items() if trace.info.failure else ():
-        view, failed = evidence.view_at_failure(refusal), trace.sites[refusal.site]
+        view, failed = run.view_at_failure(refusal), trace.sites[refusal.site]
         if view is None or has_frame(failed, "/torch/autograd/", "_engine_run_backward"):
             continue
         live = sum(site.bytes_at_refusal for site in trace.sites if site.space == failed.space)
         for path in view.paths:
             sites: Counter[int] = Counter()
             for share in path.leaf.shares:
-                sites[share.site] += share.bytes * (evidence.device_of(share.site) == device)
+                sites[share.site] += share.bytes * (run.device_of(share.site) == device)
             total = sites.total()
             if total < _SMALLEST_SHARE * live or path.leaf.parameter_bytes:
                 continue
-            if (passes := _passes(evidence, path, failed)) >= _FEWEST_PASSES:
-                yield evidence.claim(
-                    growing_holding(path, view, None),
+            if (passes := _passes(run, path, failed)) >= _FEWEST_PASSES:
+                yield run.claim(
+                    growing_holder(path, view, None),
                     severity="problem",
                     device=device,
                     summary=f"{device} still holds {size(total)} from {passes} earlier passes",

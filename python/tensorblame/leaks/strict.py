@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from tensorblame.analysis.growth.attribution import share_out
+from tensorblame.analysis.growth.attribution import attribute_growth
 from tensorblame.analysis.growth.by_site import growing_sites
-from tensorblame.analysis.growth.timeline import Stretch, Timeline
+from tensorblame.analysis.growth.timeline import StepRange, Timeline
 from tensorblame.analysis.growth.trend import find_trend
-from tensorblame.analysis.holders.holder_path import Holding
-from tensorblame.analysis.run_index import Evidence
+from tensorblame.analysis.holders.holder_path import HolderPath
+from tensorblame.analysis.run_index import RunIndex
 from tensorblame.leaks.tensors import is_training_state
 from tensorblame.model.diagnosis import Diagnosis, Finding
 from tensorblame.model.gravity import is_leak
@@ -37,26 +37,27 @@ def _grows_overall(timeline: Timeline, space: Space) -> bool:
     return any(find_trend(timeline.steps, series) for series in (timeline.total(space), blocks))
 
 
-def _is_bounded(holding: Holding) -> bool:
-    awaits_gc = bool(holding.cycle) and all(hop.role != "node" for hop in holding.cycle)
-    return bool(holding.bound) or awaits_gc or is_training_state(holding)
+def _is_bounded(holder: HolderPath) -> bool:
+    awaits_gc = bool(holder.cycle) and all(hop.role != "node" for hop in holder.cycle)
+    return bool(holder.bound) or awaits_gc or is_training_state(holder)
 
 
-def _any_tensor_growth(evidence: Evidence, space: Space) -> Iterator[Finding]:
-    timeline = evidence.timeline
-    growing = growing_sites(timeline, space, Stretch(0, len(timeline.samples)))
+def _any_tensor_growth(run: RunIndex, space: Space) -> Iterator[Finding]:
+    timeline = run.timeline
+    growing = growing_sites(timeline, space, StepRange(0, len(timeline.samples)))
     if not growing or not _grows_overall(timeline, space):
         return
     start = min(growth.trend.start for growth in growing.values())
-    for blame in share_out(evidence, growing, start):
-        if blame.holding and _is_bounded(blame.holding):
+    for attribution in attribute_growth(run, growing, start):
+        if attribution.holder and _is_bounded(attribution.holder):
             continue
-        rate = sum(growing[site].trend.per_step * part for site, part in blame.parts.items())
+        rate = sum(growing[site].trend.per_step * part for site, part in attribution.parts.items())
         sites = {
-            site: round(growing[site].series.bytes[-1] * part) for site, part in blame.parts.items()
+            site: round(growing[site].series.bytes[-1] * part)
+            for site, part in attribution.parts.items()
         }
-        yield evidence.claim(
-            blame.holding,
+        yield run.claim(
+            attribution.holder,
             severity="problem",
             device=space.device,
             summary=f"{space.device} grows {size(rate)} a step",
@@ -76,6 +77,6 @@ def leaks_in(trace: Trace, diagnosis: Diagnosis) -> tuple[Finding, ...]:
     """The report's own leaks, or if it has none, those that it finds too small."""
     if reported := tuple(filter(_comes_from_the_steps, diagnosis.findings)):
         return reported
-    evidence = Evidence(trace)
+    run = RunIndex(trace)
     spaces = (space for space in trace.peaks if space.holds_tensors)
-    return tuple(finding for space in spaces for finding in _any_tensor_growth(evidence, space))
+    return tuple(finding for space in spaces for finding in _any_tensor_growth(run, space))

@@ -3,15 +3,15 @@
 from collections.abc import Iterator
 
 from tensorblame.analysis.growth.by_scan import SCANS_COMPARED, scan_rate, views_in_steps
-from tensorblame.analysis.holders.holder_path import Holding, ScanView
-from tensorblame.analysis.run_index import Claim, Evidence
+from tensorblame.analysis.holders.holder_path import HolderPath, ScanView
+from tensorblame.analysis.run_index import Claim, RunIndex
 from tensorblame.units import KIB, MIB, size
 
 _SLOWEST, _SMALLEST = 64 * KIB, 4 * MIB
 _WARM_UP = 32 * MIB  # about what a worker gains while its heap settles
 
 
-def _dataset_objects(view: ScanView, at_least: float) -> Holding | None:
+def _dataset_objects(view: ScanView, at_least: float) -> HolderPath | None:
     """The largest collection of small Python objects in a dataset."""
     paths = [
         path
@@ -19,11 +19,11 @@ def _dataset_objects(view: ScanView, at_least: float) -> Holding | None:
         if path.first_level("dataset") is not None and path.leaf.host_bytes >= at_least
     ]
     path = max(paths, key=lambda path: path.leaf.host_bytes, default=None)
-    return Holding(path, len(path.groups) - 1) if path else None
+    return HolderPath(path, len(path.groups) - 1) if path else None
 
 
-def worker_growth(evidence: Evidence) -> Iterator[Claim]:
-    views = views_in_steps(evidence, len(evidence.timeline.samples))
+def worker_growth(run: RunIndex) -> Iterator[Claim]:
+    views = views_in_steps(run, len(run.timeline.samples))
     scans = [view.scan for view in views]
     if len(scans) < SCANS_COMPARED:
         return
@@ -33,22 +33,22 @@ def worker_growth(evidence: Evidence) -> Iterator[Claim]:
     rate, gained = scan_rate(scans, private), private[-1] - private[0]
     if rate < _SLOWEST * len(workers) or gained < _SMALLEST * max(len(workers), 1):
         return
-    holding = None
+    holder = None
     if scans[-1].host.has_forked_workers:  # any other kind has had its own copy from the start
-        holding = _dataset_objects(views[-1], at_least=gained / len(workers) / 4)
+        holder = _dataset_objects(views[-1], at_least=gained / len(workers) / 4)
     first, last = scans[0].host.workers, scans[-1].host.workers
-    if not holding and max(last[worker] - first[worker] for worker in workers) < _WARM_UP:
+    if not holder and max(last[worker] - first[worker] for worker in workers) < _WARM_UP:
         return
     fix = (
-        f"{holding.name} is {size(holding.path.leaf.host_bytes)} of small Python objects. Reading "
+        f"{holder.name} is {size(holder.path.leaf.host_bytes)} of small Python objects. Reading "
         "one writes its reference count, so each forked worker ends up with its own copy. Keep "
         "them in one NumPy array or tensor."
-        if holding
+        if holder
         else "Workers are not scanned, so the holder is unknown. Run with num_workers=0 to see it."
     )
-    claim = evidence.claim(
-        holding,
-        severity="problem" if holding else "note",
+    claim = run.claim(
+        holder,
+        severity="problem" if holder else "note",
         device="cpu",
         summary=f"worker processes grow {size(rate)} a step: {size(gained)} so far",
         size=gained,

@@ -44,7 +44,7 @@ class DeviceUsage:
 
 
 @dataclass
-class StrayTensors:
+class UnregisteredTensors:
     """Tensors that a module keeps in a plain container, where PyTorch does not look."""
 
     module: str
@@ -90,7 +90,7 @@ class RunInfo:
     fingerprints: dict[str, int] = field(default_factory=dict)  # CRC-32 of each source file
     capacities: dict[str, int] = field(default_factory=dict)  # bytes by device
     modules: dict[str, str] = field(default_factory=dict)  # paths by module number
-    strays: list[StrayTensors] = field(default_factory=list)
+    strays: list[UnregisteredTensors] = field(default_factory=list)
     records_kernels: bool = False
     timed_launches: dict[str, int] | None = None  # by device, at the last scan; None if all are
     usage: dict[str, DeviceUsage] = field(default_factory=dict)  # at the last scan

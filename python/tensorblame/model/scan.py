@@ -13,7 +13,7 @@ Moment = Literal["step", "refusal", "exit"]
 PARAMETER, GRADIENT = 1, 2
 
 
-class Via(IntEnum):
+class EdgeKind(IntEnum):
     """How a hop is reached. src/heap/labels.h lists these in the same order."""
 
     HIDDEN = 0
@@ -31,7 +31,7 @@ class Via(IntEnum):
 
 @dataclass(frozen=True)
 class Hop:
-    via: Via
+    via: EdgeKind
     text: str  # a name, key or index, with `*` for what varies
     type: str = ""
     role: str = ""  # what the object is to a diagnosis; record/scan/roles.py lists them

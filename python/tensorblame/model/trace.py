@@ -145,7 +145,7 @@ class Trace:
         return self.samples[-1].step + (self.samples[-1].kind is StepKind.LOOP)
 
     @property
-    def came_through(self) -> bool:
+    def ended_normally(self) -> bool:
         """Whether nothing shows that the run was cut short."""
         return self.ended == "finished" or (self.is_snapshot and self.ended == "unknown")
 

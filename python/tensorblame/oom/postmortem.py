@@ -7,7 +7,7 @@ from itertools import pairwise
 from tensorblame.analysis.composition import GROW_WITH_BATCH, OPTIMIZER, OTHER, PARAMETERS
 from tensorblame.analysis.holders.inventory import inventory
 from tensorblame.analysis.lines import file_and_line, places, users_frame
-from tensorblame.analysis.run_index import Evidence
+from tensorblame.analysis.run_index import RunIndex
 from tensorblame.model.diagnosis import Cause, Composition, Finding, OutOfMemory
 from tensorblame.model.run_info import DeviceUsage, Failure
 from tensorblame.model.trace import Refusal, Trace, tensor_space
@@ -23,7 +23,7 @@ Verdict = tuple[Cause, str, list[str]]
 
 
 @dataclass(frozen=True)
-class _Scene:
+class OomState:
     device: str
     request: int | None  # None if the error did not come from PyTorch's allocator
     usage: DeviceUsage
@@ -71,40 +71,40 @@ def _drop_holders(findings: Sequence[Finding]) -> list[str]:
     ]
 
 
-def _leak(scene: _Scene) -> Verdict | None:
-    leaks = [finding for finding in scene.findings if finding.bytes_per_step]
+def _leak(state: OomState) -> Verdict | None:
+    leaks = [finding for finding in state.findings if finding.bytes_per_step]
     total = sum(finding.bytes for finding in leaks)
-    if not leaks or not scene.would_make_room(total):
+    if not leaks or not state.would_make_room(total):
         return None
     rate = sum(finding.bytes_per_step or 0 for finding in leaks)
     advice = [*_drop_holders(leaks), "A smaller batch would only put the failure off."]
     return "leak", f"memory grew {size(rate)} a step, to {size(total)}", advice
 
 
-def _retained(scene: _Scene) -> Verdict | None:
+def _retained(state: OomState) -> Verdict | None:
     held = [
         finding
-        for finding in scene.findings
+        for finding in state.findings
         if finding.bytes_per_step is None and finding.kind != "unregistered-parameter"
     ]
     total = sum(finding.bytes for finding in held)
-    if not held or not scene.would_make_room(total):
+    if not held or not state.would_make_room(total):
         return None
     return "retained", f"{size(total)} is held that this step does not use", _drop_holders(held)
 
 
-def _too_big(scene: _Scene) -> Verdict | None:
-    limit = scene.usage.total - scene.bytes_of(PARAMETERS, OPTIMIZER)
-    if scene.needed < max(limit, scene.usage.total / 2):
+def _too_big(state: OomState) -> Verdict | None:
+    limit = state.usage.total - state.bytes_of(PARAMETERS, OPTIMIZER)
+    if state.needed < max(limit, state.usage.total / 2):
         return None
-    factor = scene.needed / max(scene.room - scene.live, 1)
+    factor = state.needed / max(state.room - state.live, 1)
     advice = [
         f"Make this one tensor at least {factor:,.1f} times smaller, or compute it in chunks. "
         "Check the shapes at this line: an unintended broadcast is a common cause.",
-        f"Freeing other {'tensors' if scene.is_snapshot else 'memory'} cannot help.",
+        f"Freeing other {'tensors' if state.is_snapshot else 'memory'} cannot help.",
     ]
-    whose = "this process could get" if scene.is_snapshot else "there is"
-    summary = f"one tensor alone does not fit the {size(scene.usage.total)} that {whose}"
+    whose = "this process could get" if state.is_snapshot else "there is"
+    summary = f"one tensor alone does not fit the {size(state.usage.total)} that {whose}"
     return "request-too-big", summary, advice
 
 
@@ -116,24 +116,24 @@ def _address_limit(failure: Failure, request: int | None) -> int | None:
     return limit if request < (failure.host_available or 0) else None
 
 
-def _host(scene: _Scene) -> Verdict | None:
-    if scene.device != "cpu":
+def _host(state: OomState) -> Verdict | None:
+    if state.device != "cpu":
         return None
-    advice = list(_shrink_batch(scene))
-    if limit := _address_limit(scene.failure, scene.request):
+    advice = list(_shrink_batch(state))
+    if limit := _address_limit(state.failure, state.request):
         advice.append("Raise `ulimit -v`, which also counts libraries and memory that is unused.")
         return "host-memory", f"this process reached its {size(limit)} of address space", advice
     advice.append("Ask the scheduler for more memory, or use fewer workers.")
     return "host-memory", "the host had no memory left to give", advice
 
 
-def _capped(scene: _Scene) -> Verdict | None:
-    usage = scene.usage
-    if not usage.cap or scene.live + scene.needed <= usage.cap - _ROUNDING:
+def _capped(state: OomState) -> Verdict | None:
+    usage = state.usage
+    if not usage.cap or state.live + state.needed <= usage.cap - _ROUNDING:
         return None
-    if (usage.free or 0) < scene.needed:
+    if (usage.free or 0) < state.needed:
         return None
-    fraction = (usage.reserved + scene.needed) / usage.total
+    fraction = (usage.reserved + state.needed) / usage.total
     advice = (
         f"Raise torch.cuda.set_per_process_memory_fraction above {fraction:.2f}, or remove it: "
         f"{size(usage.free or 0)} of the device is free."
@@ -141,16 +141,16 @@ def _capped(scene: _Scene) -> Verdict | None:
     return "fraction-cap", f"this process is capped at {size(usage.cap)}", [advice]
 
 
-def _free_but_refused(scene: _Scene) -> Verdict | None:
-    free = scene.usage.free or 0
-    enough = scene.needed + _ROUNDING if scene.request else _LARGE_SHARE * scene.usage.total
-    if free < enough or scene.usage.cap:
+def _free_but_refused(state: OomState) -> Verdict | None:
+    free = state.usage.free or 0
+    enough = state.needed + _ROUNDING if state.request else _LARGE_SHARE * state.usage.total
+    if free < enough or state.usage.cap:
         return None
-    if scene.is_snapshot or (scene.request and not scene.usage.knows_cap):
+    if state.is_snapshot or (state.request and not state.usage.knows_cap):
         look = "Look for torch.cuda.set_per_process_memory_fraction, then run `tensorblame doctor`."
         return "unknown", f"it was refused though {size(free)} was free, as under a cap", [look]
-    advice = list(scene.failure.driver_problems)
-    if (available := scene.failure.host_available) is not None:
+    advice = list(state.failure.driver_problems)
+    if (available := state.failure.host_available) is not None:
         advice.append(
             f"The host had {size(available)} available. Pinned memory, and under WSL all device "
             "memory, needs host memory too."
@@ -159,10 +159,10 @@ def _free_but_refused(scene: _Scene) -> Verdict | None:
     return "free-but-refused", f"the driver refused though {size(free)} was free", advice
 
 
-def _held_elsewhere(scene: _Scene) -> Verdict | None:
-    usage = scene.usage
+def _held_elsewhere(state: OomState) -> Verdict | None:
+    usage = state.usage
     elsewhere = usage.total - usage.reserved - (usage.free or 0)
-    if usage.free is None or elsewhere < max(_LARGE_SHARE * usage.total, scene.needed - usage.free):
+    if usage.free is None or elsewhere < max(_LARGE_SHARE * usage.total, state.needed - usage.free):
         return None
     others = sorted((usage.other_processes or {}).items(), key=lambda entry: -entry[1])
     advice = [f"End process {pid}, which holds {size(count)} here." for pid, count in others[:3]]
@@ -180,18 +180,18 @@ def _held_elsewhere(scene: _Scene) -> Verdict | None:
     return "held-elsewhere", f"{size(elsewhere)} is in use outside PyTorch's allocator", advice
 
 
-def _fragmentation(scene: _Scene) -> Verdict | None:
-    usage = scene.usage
-    if not scene.request or scene.cached < max(
-        scene.needed - (usage.free or 0), _TELLING_SHARE * scene.room
+def _fragmentation(state: OomState) -> Verdict | None:
+    usage = state.usage
+    if not state.request or state.cached < max(
+        state.needed - (usage.free or 0), _TELLING_SHARE * state.room
     ):
         return None
     regained = usage.free_in_whole_pages
     if usage.expandable:
         advice = "expandable_segments is already on."
-    elif not scene.has_block_map:
+    elif not state.has_block_map:
         advice = "Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True, which may join them up."
-    elif regained + (usage.free or 0) >= scene.needed:
+    elif regained + (usage.free or 0) >= state.needed:
         advice = (
             "Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True. "
             f"{size(regained)} of the free blocks are whole pages that it could reuse."
@@ -199,16 +199,16 @@ def _fragmentation(scene: _Scene) -> Verdict | None:
     else:
         advice = "expandable_segments will not help: the free blocks hold too few whole pages."
     order = "Allocate what lasts before the temporaries, or copy it into one preallocated tensor."
-    largest = f"of at most {size(usage.largest_free_block)}" if scene.has_block_map else "too small"
-    summary = f"{size(scene.cached)} is free inside PyTorch's cache, but in blocks {largest}"
+    largest = f"of at most {size(usage.largest_free_block)}" if state.has_block_map else "too small"
+    summary = f"{size(state.cached)} is free inside PyTorch's cache, but in blocks {largest}"
     return "fragmentation", summary, [advice, order] if "Set " in advice else [order, advice]
 
 
-def _shrink_batch(scene: _Scene) -> Iterator[str]:
-    scaling = scene.bytes_of(*GROW_WITH_BATCH)
-    spare = scene.room - (scene.live - scaling)
-    if scaling > _TELLING_SHARE * scene.live and spare > 0:
-        most = min(spare * 100 // max(scaling + scene.needed, 1), 99)
+def _shrink_batch(state: OomState) -> Iterator[str]:
+    scaling = state.bytes_of(*GROW_WITH_BATCH)
+    spare = state.room - (state.live - scaling)
+    if scaling > _TELLING_SHARE * state.live and spare > 0:
+        most = min(spare * 100 // max(scaling + state.needed, 1), 99)
         yield (
             f"Shrink the batch: {size(scaling)} grows with it. At most {most}% of it can fit. The "
             f"rest of the step needs room too, so try {max(most // 2, 1)}%. Gradient accumulation "
@@ -216,35 +216,35 @@ def _shrink_batch(scene: _Scene) -> Iterator[str]:
         )
 
 
-def _capacity(scene: _Scene) -> Verdict:
-    if scene.usage.free is None and not scene.request:
+def _capacity(state: OomState) -> Verdict:
+    if state.usage.free is None and not state.request:
         return (
             "unknown",
             "the error came from outside PyTorch's allocator",
             ["Watch the device with nvidia-smi while it runs, and run `tensorblame doctor`."],
         )
-    advice = list(_shrink_batch(scene))
-    if not scene.request and scene.cached >= _TELLING_SHARE * scene.usage.total:
+    advice = list(_shrink_batch(state))
+    if not state.request and state.cached >= _TELLING_SHARE * state.usage.total:
         advice.insert(
             0,
-            f"Call torch.cuda.empty_cache() before this call: PyTorch caches {size(scene.cached)} "
+            f"Call torch.cuda.empty_cache() before this call: PyTorch caches {size(state.cached)} "
             "that other libraries cannot use.",
         )
-    fixed = scene.live - scene.bytes_of(*GROW_WITH_BATCH)
-    if scene.is_snapshot:  # there, other tensors may be anything
-        fixed -= scene.bytes_of(OTHER)
-    if fixed > scene.live / 2:
+    fixed = state.live - state.bytes_of(*GROW_WITH_BATCH)
+    if state.is_snapshot:  # there, other tensors may be anything
+        fixed -= state.bytes_of(OTHER)
+    if fixed > state.live / 2:
         advice.append(
             f"{size(fixed)} does not depend on the batch. Use a smaller model, lower precision or "
             "a lighter optimizer, or shard it with FSDP."
         )
-    if scene.is_snapshot:
-        advice.append(f"If the device has well over {size(scene.room)}, see what else is using it.")
-    largest = next(iter(scene.composition.categories), "tensors")
+    if state.is_snapshot:
+        advice.append(f"If the device has well over {size(state.room)}, see what else is using it.")
+    largest = next(iter(state.composition.categories), "tensors")
     return "capacity", f"the step does not fit, and its largest part is {largest}", advice
 
 
-_CAUSES: list[Callable[[_Scene], Verdict | None]] = [
+_CAUSES: list[Callable[[OomState], Verdict | None]] = [
     _too_big,
     _leak,
     _retained,
@@ -256,23 +256,23 @@ _CAUSES: list[Callable[[_Scene], Verdict | None]] = [
 ]
 
 
-def _general_advice(scene: _Scene, cause: Cause) -> Iterator[str]:
-    if scene.device == "cpu" or cause in ("unknown", "free-but-refused"):
+def _general_advice(state: OomState, cause: Cause) -> Iterator[str]:
+    if state.device == "cpu" or cause in ("unknown", "free-but-refused"):
         return
-    for name, usage in scene.other_devices.items() if scene.knows_other_devices else ():
+    for name, usage in state.other_devices.items() if state.knows_other_devices else ():
         free, is_unused = usage.free or 0, usage.allocated < _TELLING_SHARE * usage.total
-        if is_unused and free > max(scene.room, scene.needed) * (1 + _TELLING_SHARE):
+        if is_unused and free > max(state.room, state.needed) * (1 + _TELLING_SHARE):
             yield f"{name} has more room: {size(free)} is free there."
         elif is_unused and free > (1 - _TELLING_SHARE) * usage.total:
             yield f"{name} is idle, and could take part of the batch or the model."
-    if scene.request:
-        has_garbage = any(finding.kind == "cycle" for finding in scene.findings)
-        also = "" if has_garbage or scene.is_snapshot else " gc.collect() and"
+    if state.request:
+        has_garbage = any(finding.kind == "cycle" for finding in state.findings)
+        also = "" if has_garbage or state.is_snapshot else " gc.collect() and"
         yield f"Calling{also} torch.cuda.empty_cache() will not help."
 
 
-def _growing_batches(evidence: Evidence) -> Iterator[str]:
-    timeline = evidence.timeline
+def _growing_batches(run: RunIndex) -> Iterator[str]:
+    timeline = run.timeline
     last = len(timeline.samples) - 1
     if last >= _FEWEST_SAMPLES and timeline.samples[1].kind is timeline.samples[last].kind:
         quarters = [last * part // 4 for part in range(5)]
@@ -284,27 +284,27 @@ def _growing_batches(evidence: Evidence) -> Iterator[str]:
             )
 
 
-def _details(evidence: Evidence, scene: _Scene, refusal: Refusal | None) -> Iterator[str]:
-    trace, usage = evidence.trace, scene.usage
+def _details(run: RunIndex, state: OomState, refusal: Refusal | None) -> Iterator[str]:
+    trace, usage = run.trace, state.usage
     site = trace.sites[refusal.site] if refusal else None
     if site and (frame := users_frame(trace, site)):
         source = trace.sources.line(frame.file, frame.line) or f"in {frame.function}"
         module = f"  (in {site.module})" if site.module else ""
         yield f"requested at {file_and_line(frame)}  {source}{module}"
     else:
-        yield f"the error: {scene.failure.message[:200]}"
-    parts = [f"{name} {size(count)}" for name, count in scene.composition.categories.items()]
-    yield f"tensors {size(scene.live)} of {size(usage.total)}: {', '.join(parts[:4]) or 'none'}"
-    if scene.device != "cpu":
-        facts = [f"cached {size(scene.cached)}"]
-        facts += [f"largest block {size(usage.largest_free_block)}"] * scene.has_block_map
+        yield f"the error: {state.failure.message[:200]}"
+    parts = [f"{name} {size(count)}" for name, count in state.composition.categories.items()]
+    yield f"tensors {size(state.live)} of {size(usage.total)}: {', '.join(parts[:4]) or 'none'}"
+    if state.device != "cpu":
+        facts = [f"cached {size(state.cached)}"]
+        facts += [f"largest block {size(usage.largest_free_block)}"] * state.has_block_map
         facts += [f"free {size(usage.free)}"] if usage.free is not None else []
         if usage.used_by_others:
             facts.append(f"other processes {size(usage.used_by_others)}")
         yield ", ".join(facts)
-    if view := evidence.view_at_failure(refusal):
-        holders = [h for h in inventory(view.scan, evidence.device_of) if h.device == scene.device]
-        named = [f"{h.holder} {size(h.bytes)}" for h in holders[:3] if h.bytes * 20 > scene.live]
+    if view := run.view_at_failure(refusal):
+        holders = [h for h in inventory(view.scan, run.device_of) if h.device == state.device]
+        named = [f"{h.holder} {size(h.bytes)}" for h in holders[:3] if h.bytes * 20 > state.live]
         if named:
             yield f"largest holders: {', '.join(named)}"
 
@@ -315,14 +315,14 @@ def _was_there(finding: Finding, composition: Composition) -> bool:
     return held * 2 >= finding.bytes
 
 
-def _scene(
-    evidence: Evidence,
+def _state(
+    run: RunIndex,
     failure: Failure,
     findings: Sequence[Finding],
     device: str,
     refusal: Refusal | None,
-) -> _Scene:
-    trace, composer = evidence.trace, evidence.composer
+) -> OomState:
+    trace, composer = run.trace, run.composer
     composition = composer.at_refusal(device) if refusal else composer.at_peak(device)
     live = sum(composition.categories.values())
     request = refusal.size if refusal else None
@@ -342,7 +342,7 @@ def _scene(
     problems = [f for f in findings if f.device == device and f.severity == "problem"]
     if refusal and trace.goes_on_after(refusal):
         problems = [finding for finding in problems if _was_there(finding, composition)]
-    return _Scene(
+    return OomState(
         device,
         request,
         usage,
@@ -356,21 +356,21 @@ def _scene(
     )
 
 
-def out_of_memory(evidence: Evidence, findings: Sequence[Finding]) -> OutOfMemory | None:
-    failure = evidence.trace.info.failure
+def out_of_memory(run: RunIndex, findings: Sequence[Finding]) -> OutOfMemory | None:
+    failure = run.trace.info.failure
     if failure is None:
         return None
-    device, refusal = failed_device(evidence.trace, failure)
+    device, refusal = failed_device(run.trace, failure)
     if device is None:
-        return unexplained_failure(evidence.trace, "no device was seen to run out in this process")
-    scene = _scene(evidence, failure, findings, device, refusal)
-    verdicts = filter(None, (judge(scene) for judge in _CAUSES))
-    cause, summary, advice = next(verdicts, None) or _capacity(scene)
-    details = tuple(_details(evidence, scene, refusal))
+        return unexplained_failure(run.trace, "no device was seen to run out in this process")
+    state = _state(run, failure, findings, device, refusal)
+    verdicts = filter(None, (judge(state) for judge in _CAUSES))
+    cause, summary, advice = next(verdicts, None) or _capacity(state)
+    details = tuple(_details(run, state, refusal))
     if cause in ("capacity", "fragmentation"):
-        advice[:0] = _growing_batches(evidence)
-    advice += _general_advice(scene, cause)
-    return OutOfMemory(scene.device, scene.request, cause, summary, details, tuple(advice))
+        advice[:0] = _growing_batches(run)
+    advice += _general_advice(state, cause)
+    return OutOfMemory(state.device, state.request, cause, summary, details, tuple(advice))
 
 
 def unexplained_failure(trace: Trace, summary: str) -> OutOfMemory | None:

@@ -13,7 +13,7 @@ R = TypeVar("R")
 _FRAMES_NEEDED = 400  # imports take the most
 
 
-def aside(function: Callable[P, R]) -> Callable[P, R]:
+def isolated(function: Callable[P, R]) -> Callable[P, R]:
     """The function works however near the recursion limit it is called, and is never compiled."""
 
     @functools.wraps(function)

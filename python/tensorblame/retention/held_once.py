@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Iterator
 
 from tensorblame.analysis.growth.trend import FEWEST_RISES
-from tensorblame.analysis.holders.holder_path import Holding, ScanView, reference_level
+from tensorblame.analysis.holders.holder_path import HolderPath, ScanView, reference_level
 from tensorblame.analysis.holders.paths import MODULE_ROLES, Key, Path
-from tensorblame.analysis.run_index import Claim, Evidence
-from tensorblame.model.scan import Via
+from tensorblame.analysis.run_index import Claim, RunIndex
+from tensorblame.model.scan import EdgeKind
 from tensorblame.model.shell import SHELL_RESULT
 from tensorblame.model.trace import tensor_space
 from tensorblame.units import MIB, size
@@ -25,109 +25,109 @@ _CHECKPOINT_FIX = (
 )
 
 
-def _was_loaded(evidence: Evidence, path: Path) -> bool:
-    sites = [evidence.trace.sites[site] for site, _, _, _ in path.leaf.shares if site >= 0]
+def _was_loaded(run: RunIndex, path: Path) -> bool:
+    sites = [run.trace.sites[site] for site, _, _, _ in path.leaf.shares if site >= 0]
     return any(
-        frame.function in ("load", "load_file") and not evidence.trace.is_users(frame.file)
+        frame.function in ("load", "load_file") and not run.trace.is_users(frame.file)
         for site in sites
         for frame in site.frames()
     )
 
 
-def _checkpoint_level(evidence: Evidence, path: Path) -> int | None:
+def _checkpoint_level(run: RunIndex, path: Path) -> int | None:
     """The level of the variable, if it holds weights that were copied into a model."""
-    named = [level for level, hop in enumerate(path.hops) if hop.via is Via.ATTRIBUTE]
+    named = [level for level, hop in enumerate(path.hops) if hop.via is EdgeKind.ATTRIBUTE]
     if not named or path.leaf.parameter_bytes or path.hops[named[-1]].role in MODULE_ROLES:
         return None
     is_dict = path.hops[named[-1]].role in ("container", "state_dict")
-    if not is_dict or path.first_level("optimizer") is not None or not _was_loaded(evidence, path):
+    if not is_dict or path.first_level("optimizer") is not None or not _was_loaded(run, path):
         return None
-    passed = evidence.code.call_with(path.hops[named[-1]].text, where="load_state_dict")
+    passed = run.source.call_with(path.hops[named[-1]].text, where="load_state_dict")
     return named[-1] if passed or path.first_level("state_dict") is not None else None
 
 
-def _is_finished_work(evidence: Evidence, path: Path) -> bool:
+def _is_finished_work(run: RunIndex, path: Path) -> bool:
     """Whether the lines that made these blocks stopped running some steps ago."""
-    timeline = evidence.timeline
+    timeline = run.timeline
     shares = [share for share in path.leaf.shares if share.site >= 0]
     return bool(shares) and all(
         share.site in timeline.by_site
         and timeline.by_site[share.site].samples[-1] < len(timeline.steps) - 2
-        and evidence.trace.sites[share.site].calls <= 4 * share.blocks
+        and run.trace.sites[share.site].calls <= 4 * share.blocks
         for share in shares
     )
 
 
-def _suspicion(evidence: Evidence, path: Path) -> tuple[int, str] | None:
+def _suspicion(run: RunIndex, path: Path) -> tuple[int, str] | None:
     """The level of the reference that should go, and what it holds."""
-    if path.hops[0].via is Via.CYCLE:
+    if path.hops[0].via is EdgeKind.CYCLE:
         return 0, _GARBAGE
     if (level := path.first_level("exception")) is not None:
         return level, "the locals of a call that failed"
     if (level := path.first_level(SHELL_RESULT)) is not None:
         return level, "results that cells have shown"
-    if path.leaf.autograd_nodes and path.hops[0].via is not Via.NATIVE:
+    if path.leaf.autograd_nodes and path.hops[0].via is not EdgeKind.NATIVE:
         # No model holds these parameters, or the scan would have found them there first.
         if path.leaf.parameter_bytes * _DELETED_MODEL_SHARE > path.leaf.block_bytes:
             is_weights = path.leaf.parameter_bytes * 2 > path.leaf.block_bytes
             return reference_level(
                 path
             ), f"a deleted model's {'weights' if is_weights else 'graph'}"
-        if _is_finished_work(evidence, path):
+        if _is_finished_work(run, path):
             return reference_level(path), "an old autograd graph"
-    if (level := _checkpoint_level(evidence, path)) is not None:
+    if (level := _checkpoint_level(run, path)) is not None:
         return level, _CHECKPOINT
     return None
 
 
 def _claims(
-    evidence: Evidence, view: ScanView, earlier: ScanView | None, *, lasts: bool
+    run: RunIndex, view: ScanView, earlier: ScanView | None, *, lasts: bool
 ) -> Iterator[Claim]:
-    suspects: dict[tuple[Key, str], tuple[Holding, str, Counter[int]]] = {}
+    suspects: dict[tuple[Key, str], tuple[HolderPath, str, Counter[int]]] = {}
     for path in sorted(view.paths, key=lambda path: -path.leaf.block_bytes):
-        suspicion = _suspicion(evidence, path) if path.leaf.shares else None
+        suspicion = _suspicion(run, path) if path.leaf.shares else None
         if suspicion and (earlier is None or path.key in earlier.groups):
-            holding = Holding(path, suspicion[0])
+            holder = HolderPath(path, suspicion[0])
             for site, count, _, _ in path.leaf.shares:
-                key = (holding.cause, evidence.device_of(site))
-                suspects.setdefault(key, (holding, suspicion[1], Counter()))[2][site] += count
+                key = (holder.cause, run.device_of(site))
+                suspects.setdefault(key, (holder, suspicion[1], Counter()))[2][site] += count
 
-    for (_, device), (holding, what, sites) in suspects.items():
+    for (_, device), (holder, what, sites) in suspects.items():
         if sites.total() < _SMALLEST:
             continue
-        peak = evidence.trace.peak_bytes(tensor_space(device))
+        peak = run.trace.peak_bytes(tensor_space(device))
         serious = lasts and sites.total() >= _SERIOUS_SHARE * peak
         if what == _GARBAGE and view.scan.moment != "refusal":
             # Left over once from setting up, it does little harm. Made at every step, it piles up.
-            serious = serious and holding.path.groups[0].members >= FEWEST_RISES
+            serious = serious and holder.path.groups[0].members >= FEWEST_RISES
         is_checkpoint = what == _CHECKPOINT
-        yield evidence.claim(
-            holding,
-            severity="problem" if serious and not evidence.belongs_to_library(holding) else "note",
+        yield run.claim(
+            holder,
+            severity="problem" if serious and not run.belongs_to_library(holder) else "note",
             device=device,
             summary=f"{device} holds {size(sites.total())} of {what}",
             size=sites.total(),
             per_step=None,
             sites=sites,
             kind="stale-model" if is_checkpoint else None,
-            fix=_CHECKPOINT_FIX.format(holding.name) if is_checkpoint else None,
+            fix=_CHECKPOINT_FIX.format(holder.name) if is_checkpoint else None,
         )
 
 
-def held_once(evidence: Evidence) -> Iterator[Claim]:
+def held_once(run: RunIndex) -> Iterator[Claim]:
     """Only what two scans in a row have seen, or what was held when memory ran out, is
     called a problem."""
-    views = [view for view in evidence.views if view.scan.moment == "step"]
+    views = [view for view in run.views if view.scan.moment == "step"]
     if views:
         earlier = views[-2] if len(views) > 1 else None
-        yield from _claims(evidence, views[-1], earlier, lasts=earlier is not None)
-    if evidence.trace.info.failure:
-        at_failure = map(evidence.view_at_failure, evidence.trace.refusals.values())
+        yield from _claims(run, views[-1], earlier, lasts=earlier is not None)
+    if run.trace.info.failure:
+        at_failure = map(run.view_at_failure, run.trace.refusals.values())
         for view in dict.fromkeys(at_failure):
             if view and view.scan.moment == "refusal":
-                yield from _claims(evidence, view, None, lasts=True)
+                yield from _claims(run, view, None, lasts=True)
     # After an error, the error's own traceback holds everything.
-    last = evidence.views[-1] if evidence.views else None
-    if last and last.scan.moment == "exit" and evidence.trace.ended == "finished":
-        claims = _claims(evidence, last, None, lasts=False)
+    last = run.views[-1] if run.views else None
+    if last and last.scan.moment == "exit" and run.trace.ended == "finished":
+        claims = _claims(run, last, None, lasts=False)
         yield from (claim for claim in claims if claim.finding.kind != "cycle" or not views)

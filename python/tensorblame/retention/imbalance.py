@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from tensorblame.analysis.composition import GATHERED, PARAMETERS
-from tensorblame.analysis.run_index import Claim, Evidence
+from tensorblame.analysis.run_index import Claim, RunIndex
 from tensorblame.model.diagnosis import Finding
 from tensorblame.model.frame_roles import StackRoles
 from tensorblame.model.trace import Pool, tensor_space
@@ -13,8 +13,8 @@ from tensorblame.units import MIB, size
 _SMALLEST, _SMALLEST_RATIO = MIB, 1.2
 
 
-def imbalance(evidence: Evidence) -> Iterator[Claim]:
-    trace = evidence.trace
+def imbalance(run: RunIndex) -> Iterator[Claim]:
+    trace = run.trace
     if sum(space.pool is Pool.CUDA_TENSORS for space in trace.peaks) < 2:
         return
     roles = StackRoles()
@@ -29,8 +29,8 @@ def imbalance(evidence: Evidence) -> Iterator[Claim]:
     excess = peaks[first] - peaks[second]
     if excess < _SMALLEST or peaks[first] < peaks[second] * _SMALLEST_RATIO:
         return
-    composition = evidence.composer.at_peak(first)
-    more = Counter(composition.categories) - Counter(evidence.composer.at_peak(second).categories)
+    composition = run.composer.at_peak(first)
+    more = Counter(composition.categories) - Counter(run.composer.at_peak(second).categories)
     if not more[PARAMETERS] and not more[GATHERED]:  # then it is not DataParallel's doing
         return
     reasons = [

@@ -1,14 +1,14 @@
-"""Names the kind of a holding and words its fix. The first rule that applies wins."""
+"""Names the kind of a holder and words its fix. The first rule that applies wins."""
 
 import ast
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from tensorblame.analysis.holders.holder_path import Holding
+from tensorblame.analysis.holders.holder_path import HolderPath
 from tensorblame.analysis.holders.paths import MODULE_ROLES, MODULE_TABLES
-from tensorblame.analysis.holders.source import Code, Store
+from tensorblame.analysis.holders.source import SourceIndex, Store
 from tensorblame.model.diagnosis import Kind, Line
-from tensorblame.model.scan import Via
+from tensorblame.model.scan import EdgeKind
 from tensorblame.model.shell import SHELL_ERROR, SHELL_RESULT
 from tensorblame.units import size
 
@@ -26,14 +26,14 @@ class Advice:
 
 @dataclass(frozen=True)
 class _Case:
-    holding: Holding
+    holder: HolderPath
     store: Store | None
-    code: Code
+    code: SourceIndex
     grows: bool
 
     @property
     def name(self) -> str:
-        return self.holding.name
+        return self.holder.name
 
     @property
     def line(self) -> Line | None:
@@ -43,20 +43,20 @@ class _Case:
         """The stored expression with a method call added, as the user could paste it."""
         value = self.store.value if self.store else None
         simple = isinstance(value, ast.Name | ast.Attribute | ast.Call | ast.Subscript)
-        is_whole_item = self.holding.path.hops[self.holding.level].role in ("tensor", "array")
+        is_whole_item = self.holder.path.hops[self.holder.level].role in ("tensor", "array")
         quoted = self.code.quote(value) if value and simple and is_whole_item else None
         if quoted and len(quoted) <= _LONGEST_EXPRESSION:
             return f"{quoted}.{method}"
         return f"the value's .{method}"
 
     def release(self) -> str:
-        if self.holding.piles_up:
+        if self.holder.piles_up:
             return f"clear {self.name} once it has been used"
-        return f"del {self.name}" if self.holding.level == 1 else f"set {self.name} = None"
+        return f"del {self.name}" if self.holder.level == 1 else f"set {self.name} = None"
 
 
 def _cycle(case: _Case) -> Advice | None:
-    cycle = case.holding.cycle
+    cycle = case.holder.cycle
     if not cycle:
         return None
     names = {hop.text for hop in cycle}
@@ -89,10 +89,10 @@ def _cycle(case: _Case) -> Advice | None:
 
 
 def _native_tensor(case: _Case) -> Advice | None:
-    holding = case.holding
-    if holding.root.via is not Via.NATIVE or holding.root.role not in ("tensor", "node"):
+    holder = case.holder
+    if holder.root.via is not EdgeKind.NATIVE or holder.root.role not in ("tensor", "node"):
         return None
-    if not holding.is_in_autocast_cache:
+    if not holder.is_in_autocast_cache:
         return UNKNOWN
     return Advice(
         "cache",
@@ -104,35 +104,35 @@ def _native_tensor(case: _Case) -> Advice | None:
 
 
 def _registered_callback(case: _Case) -> Advice | None:
-    holding = case.holding
+    holder = case.holder
     # The table that holds the callback may itself be a list of tuples.
-    level = holding.path.first_level("function")
-    tables = holding.path.hops[: level or 0]
+    level = holder.path.first_level("function")
+    tables = holder.path.hops[: level or 0]
     if (
-        holding.root.via is not Via.NATIVE
+        holder.root.via is not EdgeKind.NATIVE
         or level is None
         or any(t.role != "container" for t in tables)
     ):
         return None
-    callback = holding.path.hops[level].type
-    kind: Kind = "stale-model" if holding.has_role("optimizer", *MODULE_ROLES) else "hook"
+    callback = holder.path.hops[level].type
+    kind: Kind = "stale-model" if holder.has_role("optimizer", *MODULE_ROLES) else "hook"
     remedy = "Unregister it when its work is done, or register one that holds only a weakref."
     registered = case.code.call_with(callback.rpartition(".")[2])
     if not registered:
         return Advice(kind, f"C code keeps the callback {callback} and all it refers to. {remedy}")
     line, callee = registered
-    holder = f"<{callee}: {callback}>{holding.path.name().removeprefix(holding.path.name(level))}"
-    return Advice(kind, f"{callee}() keeps {callback} and all it refers to. {remedy}", line, holder)
+    named = f"<{callee}: {callback}>{holder.path.name().removeprefix(holder.path.name(level))}"
+    return Advice(kind, f"{callee}() keeps {callback} and all it refers to. {remedy}", line, named)
 
 
 def _kept_by_shell(case: _Case) -> Advice | None:
-    if case.holding.has_role(SHELL_ERROR):
+    if case.holder.has_role(SHELL_ERROR):
         fix = (
             "IPython keeps the last error in several places, with every local of the calls that "
             "failed. Replace it with a cell that runs 1/0 and then run gc.collect() in the next."
         )
         return Advice("exception-frame", fix)
-    if not case.holding.has_role(SHELL_RESULT):
+    if not case.holder.has_role(SHELL_RESULT):
         return None
     # %reset forgets the hidden copies of the last three results.
     fix = (
@@ -144,35 +144,35 @@ def _kept_by_shell(case: _Case) -> Advice | None:
 
 
 def _exception(case: _Case) -> Advice | None:
-    level = case.holding.path.first_level("exception")
+    level = case.holder.path.first_level("exception")
     if level is None:
         return None
-    name = case.holding.path.name(level)
+    name = case.holder.path.name(level)
     if name.startswith("sys.last_"):
         remedy = "Run sys.last_exc = sys.last_value = sys.last_traceback = None before going on."
-    elif case.holding.piles_up:
+    elif case.holder.piles_up:
         remedy = f"Keep str(error) in {case.name} instead of the exception."
     else:
-        is_traceback = case.holding.path.hops[level].type == "traceback"
+        is_traceback = case.holder.path.hops[level].type == "traceback"
         remedy = f"Run traceback.clear_frames({name}{'' if is_traceback else '.__traceback__'})."
     fix = f"The traceback behind {name} keeps every local of the calls that failed. {remedy}"
     return Advice("exception-frame", fix, case.line)
 
 
 def _hook_table(case: _Case) -> Advice | None:
-    holding = case.holding
-    if not (holding.container and "hooks" in holding.container.hop.text):
+    holder = case.holder
+    if not (holder.container and "hooks" in holder.container.hop.text):
         return None
     fix = (
         f"Hooks pile up in {case.name}, each with all it refers to. Register the hook once, or "
         "call .remove() on the handle that registering returned."
     )
-    items = holding.path.hops[holding.level]
-    return Advice("hook", fix, case.code.registration(holding.container.hop.text, items.type))
+    items = holder.path.hops[holder.level]
+    return Advice("hook", fix, case.code.registration(holder.container.hop.text, items.type))
 
 
 def _replica(case: _Case) -> Advice | None:
-    if not case.holding.has_role("replica"):
+    if not case.holder.has_role("replica"):
         return None
     fix = (
         f"DataParallel makes new replicas on every call, and {case.name} keeps them with their "
@@ -183,9 +183,9 @@ def _replica(case: _Case) -> Advice | None:
 
 def _filled_by_hook(case: _Case) -> Advice | None:
     line = case.line
-    if not (line and case.holding.piles_up and case.code.is_hook(line.function)):
+    if not (line and case.holder.piles_up and case.code.is_hook(line.function)):
         return None
-    detach = f" Store {case.stored('detach()')} too." if case.holding.has_role("node") else ""
+    detach = f" Store {case.stored('detach()')} too." if case.holder.has_role("node") else ""
     view = _view(case)
     fix = (
         f"The hook {line.function}() adds to {case.name} more often than anything takes from it. "
@@ -195,19 +195,19 @@ def _filled_by_hook(case: _Case) -> Advice | None:
 
 
 def _cache(case: _Case) -> Advice | None:
-    level = case.holding.path.first_level("cache")
+    level = case.holder.path.first_level("cache")
     if level is None:
         return None
     fix = (
-        f"{case.holding.path.name(level)} caches every call. Tensors and most objects are keyed by "
+        f"{case.holder.path.name(level)} caches every call. Tensors and most objects are keyed by "
         "identity, so they never hit: key it on plain values, or give it a small maxsize."
     )
     return Advice("cache", fix)
 
 
 def _graph(case: _Case) -> Advice | None:
-    holding, leaf = case.holding, case.holding.path.leaf
-    if not holding.has_role("node"):
+    holder, leaf = case.holder, case.holder.path.leaf
+    if not holder.has_role("node"):
         return None
     if not case.grows and leaf.parameter_bytes * 2 > leaf.block_bytes:
         fix = (
@@ -219,15 +219,15 @@ def _graph(case: _Case) -> Advice | None:
 
 
 def _graph_fix(case: _Case) -> str:
-    holding, code, name = case.holding, case.code, case.name
-    variable = holding.path.hops[holding.level].text
+    holder, code, name = case.holder, case.code, case.name
+    variable = holder.path.hops[holder.level].text
     values = f"{case.stored('detach()')}, or .item() for a number"
     # The source does not show which graph such a call retains.
     is_retained = code.retains_graphs()
     retains = " If retain_graph=True was added for this, remove it." if is_retained else ""
     if code.runs_backward_on(variable) and case.store and case.store.adds:
         return f"{name} keeps every graph until its backward(). Call backward() on each part."
-    if holding.piles_up:
+    if holder.piles_up:
         fix = f"Each tensor in {name} keeps its graph alive. Store {values}."
         if is_retained:
             fix += f" If backward() needs them, clear {name} after each one instead.{retains}"
@@ -235,8 +235,8 @@ def _graph_fix(case: _Case) -> str:
         fix = f"{name} keeps its graph alive. Keep {name}.detach(), or .item()."
     elif case.store and case.store.adds:
         fix = f"{name} keeps the graph of all that goes into it. Use {values}."
-    elif holding.level and holding.path.hops[holding.level - 1].type == "tuple":
-        whole = holding.path.name(holding.level - 1)
+    elif holder.level and holder.path.hops[holder.level - 1].type == "tuple":
+        whole = holder.path.name(holder.level - 1)
         fix = (
             f"{whole} carries its graph from step to step. After each step, replace it with "
             f"tuple(part.detach() for part in {whole}).{retains}"
@@ -250,22 +250,22 @@ def _graph_fix(case: _Case) -> str:
             f"{name} carries its graph from step to step. "
             f"Replace it with {name}.detach(){again} after each step.{retains}"
         )
-    return f"{fix} {_NO_GRAD}" if holding.path.leaf.shares else fix
+    return f"{fix} {_NO_GRAD}" if holder.path.leaf.shares else fix
 
 
 def _repeater(case: _Case) -> Advice | None:
-    level = case.holding.path.first_level("repeater")
+    level = case.holder.path.first_level("repeater")
     if level is None:
         return None
     fix = (
-        f"{case.holding.path.name(level)} is an itertools.cycle, which keeps every item that it "
+        f"{case.holder.path.name(level)} is an itertools.cycle, which keeps every item that it "
         "has given out. Use a generator that runs `while True: yield from loader`."
     )
     return Advice("cache", fix)
 
 
 def _models(case: _Case) -> Advice | None:
-    hops = case.holding.path.hops[case.holding.level :]
+    hops = case.holder.path.hops[case.holder.level :]
     if not any(hop.role == "optimizer" or hop.text in MODULE_TABLES for hop in hops):
         return None
     fix = (
@@ -276,7 +276,7 @@ def _models(case: _Case) -> Advice | None:
 
 
 def _view(case: _Case) -> Advice | None:
-    path = case.holding.path
+    path = case.holder.path
     level = path.first_level("tensor", "array")
     if level is None:
         return None
@@ -290,24 +290,24 @@ def _view(case: _Case) -> Advice | None:
         f"Each item of {case.name} shows {size(views.bytes_in_view / views.members)} but is a view "
         f"that keeps {size(held / views.members)} alive. Store {copy}."
     )
-    if others := case.holding.other_parts():
+    if others := case.holder.other_parts():
         fix += f" {others[0].name()} grows as well, so also {case.release()}."
     return Advice("view-pins-storage", fix, case.line)
 
 
 def _container(case: _Case) -> Advice:
-    queue = case.holding.path.first_level("queue")
+    queue = case.holder.path.first_level("queue")
     if queue is not None:
         fix = (
-            f"{case.holding.path.name(queue)} fills faster than it is drained. "
+            f"{case.holder.path.name(queue)} fills faster than it is drained. "
             "Give it a maxsize, so that the producer waits."
         )
-    elif case.holding.piles_up and case.holding.root.via is Via.NATIVE:
+    elif case.holder.piles_up and case.holder.root.via is EdgeKind.NATIVE:
         fix = (
             "A comprehension or a call such as list() is collecting the results of the allocating "
             "line. Reduce each one to what you need, or use them one at a time."
         )
-    elif case.holding.piles_up:
+    elif case.holder.piles_up:
         fix = (
             f"{case.name} has kept growing. Unless it has a limit that this run did not reach, "
             f"reduce each item to what you need before storing it, or {case.release()}."
@@ -345,6 +345,6 @@ _RULES: list[Callable[[_Case], Advice | None]] = [
 ]
 
 
-def advise(holding: Holding, store: Store | None, code: Code, *, grows: bool) -> Advice:
-    case = _Case(holding, store, code, grows)
+def advise(holder: HolderPath, store: Store | None, code: SourceIndex, *, grows: bool) -> Advice:
+    case = _Case(holder, store, code, grows)
     return next(filter(None, (rule(case) for rule in _RULES)), None) or _container(case)

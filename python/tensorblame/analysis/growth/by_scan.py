@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 from itertools import pairwise
 
-from tensorblame.analysis.holders.holder_path import Holding, ScanView, growing_holding
-from tensorblame.analysis.run_index import Evidence
+from tensorblame.analysis.holders.holder_path import HolderPath, ScanView, growing_holder
+from tensorblame.analysis.run_index import RunIndex
 from tensorblame.model.scan import Group, Scan, stand_in_site
 
 SCANS_COMPARED = 3
@@ -21,17 +21,17 @@ def scan_rate(scans: Sequence[Scan], values: Sequence[int]) -> float:
     return (values[-1] - values[0]) / (scans[-1].step - scans[0].step)
 
 
-def views_in_steps(evidence: Evidence, end: int, *, trained: bool = False) -> list[ScanView]:
+def views_in_steps(run: RunIndex, end: int, *, trained: bool = False) -> list[ScanView]:
     """The last few scans before that sample, each at a later step than the one before. With
     `trained`, at a later training step."""
-    timeline = evidence.timeline
+    timeline = run.timeline
 
     def is_before(one: Scan, other: Scan) -> bool:
         training = timeline.training_steps_at
         return one.step < other.step and (not trained or training(one) < training(other))
 
     views: list[ScanView] = []
-    for view in reversed(evidence.views):
+    for view in reversed(run.views):
         in_time = 0 <= timeline.index_at(view.scan) < end and view.scan.moment == "step"
         if in_time and (not views or is_before(view.scan, views[0].scan)):
             views.insert(0, view)
@@ -40,7 +40,7 @@ def views_in_steps(evidence: Evidence, end: int, *, trained: bool = False) -> li
 
 def fastest_growing(
     views: list[ScanView], amount: Callable[[Group | None], int], *, clocked: Sequence[Scan] = ()
-) -> Holding | None:
+) -> HolderPath | None:
     """`clocked` has the same scans, if their steps are to be counted in another way."""
     if len(views) < 2:
         return None
@@ -50,7 +50,7 @@ def fastest_growing(
         for path in views[-1].paths
     }
     path = max(rates, key=rates.__getitem__, default=None)
-    return growing_holding(path, views[-1], views[-2]) if path and rates[path] else None
+    return growing_holder(path, views[-1], views[-2]) if path and rates[path] else None
 
 
 def borrowed_bytes(group: Group | None) -> int:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from tensorblame.analysis.growth.series import Series
-from tensorblame.analysis.growth.timeline import Stretch, Timeline
+from tensorblame.analysis.growth.timeline import StepRange, Timeline
 from tensorblame.analysis.growth.trend import FEWEST_RISES, Trend
 from tensorblame.model.trace import Space
 
@@ -13,21 +13,21 @@ class Growth:
     trend: Trend  # its start counts from the first sample of the run
     series: Series
     gains_blocks: bool
-    relay: tuple[int, ...] = ()  # the sites that the series sums, if they are several
+    summed_sites: tuple[int, ...] = ()  # the sites that the series sums, if they are several
 
     def gain(self, first: int, last: int) -> int:
         return self.series.bytes_at(last) - self.series.bytes_at(first)
 
 
-def growing_sites(timeline: Timeline, space: Space, stretch: Stretch) -> dict[int, Growth]:
+def growing_sites(timeline: Timeline, space: Space, span: StepRange) -> dict[int, Growth]:
     growing = {}
     for site, series in timeline.sites_in(space).items():
-        if trend := series.trend(stretch.start, stretch.end):
-            gained_blocks = series.blocks_at(stretch.end - 1) - series.blocks_at(trend.start)
+        if trend := series.trend(span.start, span.end):
+            gained_blocks = series.blocks_at(span.end - 1) - series.blocks_at(trend.start)
             growing[site] = Growth(trend, series, gained_blocks >= FEWEST_RISES - 1)
-    for sites, series in timeline.relays.items():
+    for sites, series in timeline.alternating_sites.items():
         is_new = sites[0] in timeline.sites_in(space) and growing.keys().isdisjoint(sites)
-        if is_new and (trend := series.trend(stretch.start, stretch.end)):
-            latest = max(sites, key=lambda site: timeline.by_site[site].bytes_at(stretch.end - 1))
+        if is_new and (trend := series.trend(span.start, span.end)):
+            latest = max(sites, key=lambda site: timeline.by_site[site].bytes_at(span.end - 1))
             growing[latest] = Growth(trend, series, False, sites)
     return growing

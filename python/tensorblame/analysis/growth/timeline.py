@@ -1,4 +1,4 @@
-"""A trace's samples as one series for each site, and the stretches worth judging."""
+"""A trace's samples as one series for each site, and the ranges of steps worth judging."""
 
 from bisect import bisect_right
 from collections import defaultdict
@@ -12,11 +12,11 @@ from tensorblame.model.scan import Scan
 from tensorblame.model.trace import Sample, Space, StepKind, Trace
 
 _MOST_LOOPS = 6
-_MOST_IN_RELAY = 4
+_MOST_ALTERNATING = 4
 
 
 @dataclass(frozen=True)
-class Stretch:
+class StepRange:
     """Samples from `start` up to but not including `end`."""
 
     start: int
@@ -48,7 +48,7 @@ class Timeline:
         self._sites = trace.sites
 
     @cached_property
-    def relays(self) -> dict[tuple[int, ...], Series]:
+    def alternating_sites(self) -> dict[tuple[int, ...], Series]:
         """Lines of one call that take turns at making one block, as the branches of a function
         that joins tensors do. Neither line alone shows that the block grows."""
         groups: dict[object, list[int]] = defaultdict(list)
@@ -59,7 +59,7 @@ class Timeline:
         sums = {
             tuple(sites): Series.sum_of([self.by_site[site] for site in sites])
             for sites in groups.values()
-            if 1 < len(sites) <= _MOST_IN_RELAY
+            if 1 < len(sites) <= _MOST_ALTERNATING
         }
         return {sites: whole for sites, whole in sums.items() if max(whole.blocks) == 1}
 
@@ -81,7 +81,7 @@ class Timeline:
         allocated = after.tensor_bytes_ever - before.tensor_bytes_ever
         return allocated / max(after.step - before.step, 1)
 
-    def stretches(self) -> list[Stretch]:
+    def ranges(self) -> list[StepRange]:
         """The whole run comes first. A leak in training must not hide behind a quiet test loop,
         so the run is also judged as it stood when each source of steps fell silent."""
         ends = {_source(sample): index + 1 for index, sample in enumerate(self.samples)}
@@ -91,36 +91,36 @@ class Timeline:
             for rank, end in enumerate(latest)
             if rank < _MOST_LOOPS or self.samples[end - 1].kind is not StepKind.LOOP
         ]
-        stretches = [Stretch(0, end) for end in chosen]
+        ranges = [StepRange(0, end) for end in chosen]
         for end in chosen:
             start, source = end - 1, _source(self.samples[end - 1])
             while start > 0 and _source(self.samples[start - 1]) == source:
                 start -= 1
             if start > 0 and source[0] is StepKind.LOOP:
-                stretches.append(Stretch(start, end, one_loop=True))
-        return stretches
+                ranges.append(StepRange(start, end, one_loop=True))
+        return ranges
 
-    def main_stretches(self) -> list[Stretch]:
+    def main_ranges(self) -> list[StepRange]:
         """The whole run, and the run up to the end of training."""
         return [
-            stretch
-            for stretch in self.stretches()
-            if not stretch.one_loop
+            span
+            for span in self.ranges()
+            if not span.one_loop
             and (
-                stretch.end == len(self.samples)
-                or self.samples[stretch.end - 1].kind is not StepKind.LOOP
+                span.end == len(self.samples)
+                or self.samples[span.end - 1].kind is not StepKind.LOOP
             )
         ]
 
-    def first_of_loop(self, stretch: Stretch) -> int:
-        """The first sample of any run of the stretch's loop."""
-        return list(map(_source, self.samples)).index(_source(self.samples[stretch.start]))
+    def first_of_loop(self, span: StepRange) -> int:
+        """The first sample of any run of that range's loop."""
+        return list(map(_source, self.samples)).index(_source(self.samples[span.start]))
 
     def has_steps_of(self, kind: StepKind) -> bool:
         return any(sample.kind is kind for sample in self.samples)
 
-    def trains_after(self, stretch: Stretch) -> bool:
-        return any(sample.kind is not StepKind.LOOP for sample in self.samples[stretch.end :])
+    def trains_after(self, span: StepRange) -> bool:
+        return any(sample.kind is not StepKind.LOOP for sample in self.samples[span.end :])
 
     def training_steps_at(self, scan: Scan) -> int:
         """Its steps, less the passes through mere loops."""

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from tensorblame.analysis.holders.paths import Key, Path, paths_of, spell_cycle, spell_trail
-from tensorblame.model.scan import Group, Hop, Scan, Via
+from tensorblame.model.scan import EdgeKind, Group, Hop, Scan
 from tensorblame.units import counted
 
 
@@ -18,7 +18,7 @@ class ScanView:
 
 
 @dataclass(frozen=True, eq=False)
-class Holding:
+class HolderPath:
     path: Path
     level: int  # of the reference that should go
     piles_up: bool = False  # whether that level is the items of a container
@@ -38,7 +38,7 @@ class Holding:
     def name(self) -> str:
         """Of the container, or else of the one reference."""
         level = self.level - self.piles_up
-        while level > 0 and self.path.hops[level].via is Via.HIDDEN:
+        while level > 0 and self.path.hops[level].via is EdgeKind.HIDDEN:
             level -= 1
         return self.path.name(max(level, 0))
 
@@ -57,8 +57,8 @@ class Holding:
     def owner(self) -> Hop | None:
         """The object that has the last attribute on the way, if that is no plain variable."""
         hops = self.path.hops[: self.level + 1 - self.piles_up]
-        shown = [hop for hop in hops[1:] if hop.via is not Via.NAMESPACE]
-        owners = [owner for owner, hop in pairwise(shown) if hop.via is Via.ATTRIBUTE]
+        shown = [hop for hop in hops[1:] if hop.via is not EdgeKind.NAMESPACE]
+        owners = [owner for owner, hop in pairwise(shown) if hop.via is EdgeKind.ATTRIBUTE]
         return owners[-1] if owners else None
 
     def is_owned_by_package_of(self, file: str) -> bool:
@@ -72,13 +72,13 @@ class Holding:
     @property
     def is_in_autocast_cache(self) -> bool:
         """The cache is all C++. It shows as tensors with no holder, inside one long block."""
-        lone_tensor = self.root.via is Via.NATIVE and self.root.role == "tensor"
+        lone_tensor = self.root.via is EdgeKind.NATIVE and self.root.role == "tensor"
         return lone_tensor and self.piles_up and self.scan is not None and self.scan.in_autocast
 
     def has_role(self, *roles: str) -> bool:
         return self.path.first_level(*roles) is not None
 
-    def holder(self) -> str:
+    def expression(self) -> str:
         if not self.cycle:
             return self.path.name()
         way_in = f"{self.path.name()} in " if len(self.path.groups) > 1 else ""
@@ -89,7 +89,7 @@ class Holding:
 
     def other_holders(self) -> tuple[str, ...]:
         trails = self.path.groups[self.level].other_holders
-        lasting = [t for t in trails if not (t[0].via is Via.FRAME and "/torch/" in t[0].file)]
+        lasting = [t for t in trails if not (t[0].via is EdgeKind.FRAME and "/torch/" in t[0].file)]
         return tuple(dict.fromkeys(map(spell_trail, lasting)))
 
     def other_parts(self) -> list[Path]:
@@ -106,7 +106,7 @@ class Holding:
 
     def details(self) -> tuple[str, ...]:
         hops, leaf = self.path.hops, self.path.leaf
-        named = self.root.via in (Via.FRAME, Via.GLOBALS) and len(hops) > 1
+        named = self.root.via in (EdgeKind.FRAME, EdgeKind.GLOBALS) and len(hops) > 1
         variable = self.path.name(int(named))
         if variable == "self":
             variable += f", a {hops[1].type},"
@@ -115,8 +115,8 @@ class Holding:
         if container := self.container:
             count = counted(container.items or self.path.groups[self.level].members, "item")
             rate = f", +{self.items_per_step:.3g} a step" if self.items_per_step else ""
-            owners = [hop for hop in hops[: self.level - 1] if hop.via is not Via.NAMESPACE]
-            is_attribute = container.hop.via is Via.ATTRIBUTE and len(owners) > 1
+            owners = [hop for hop in hops[: self.level - 1] if hop.via is not EdgeKind.NAMESPACE]
+            is_attribute = container.hop.via is EdgeKind.ATTRIBUTE and len(owners) > 1
             owner = f"{owners[-1].type}.{container.hop.text}: " if is_attribute else ""
             details.append(f"{owner}{container.hop.type} of {count}{when}{rate}")
             when = ""
@@ -133,7 +133,7 @@ def reference_level(path: Path) -> int:
     return len(path.groups) - 1 if level is None else level
 
 
-def growing_holding(path: Path, view: ScanView, earlier: ScanView | None) -> Holding:
+def growing_holder(path: Path, view: ScanView, earlier: ScanView | None) -> HolderPath:
     """Finds where on the path the members multiply, by comparing with an earlier scan."""
     fan_outs = path.fan_outs()
     if earlier and path.key[:2] in earlier.groups:
@@ -143,7 +143,7 @@ def growing_holding(path: Path, view: ScanView, earlier: ScanView | None) -> Hol
             if added > 0 and (before or level == max(fan_outs)):
                 steps = view.scan.step - earlier.scan.step
                 rate = added / steps if before and steps > 0 else None
-                return Holding(path, level, True, rate, view.scan)
+                return HolderPath(path, level, True, rate, view.scan)
     elif fan_outs:
-        return Holding(path, max(fan_outs, key=fan_outs.__getitem__), True, None, view.scan)
-    return Holding(path, reference_level(path), scan=view.scan)
+        return HolderPath(path, max(fan_outs, key=fan_outs.__getitem__), True, None, view.scan)
+    return HolderPath(path, reference_level(path), scan=view.scan)

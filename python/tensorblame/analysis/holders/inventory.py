@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from tensorblame.analysis.holders.holder_path import Holding, reference_level
+from tensorblame.analysis.holders.holder_path import HolderPath, reference_level
 from tensorblame.analysis.holders.paths import MODULE_ROLES, MODULE_TABLES, Key, Path, paths_of
-from tensorblame.model.scan import Scan, Via
+from tensorblame.model.scan import EdgeKind, Scan
 
 
 @dataclass(frozen=True)
@@ -24,12 +24,12 @@ def _model_level(path: Path) -> int | None:
     level = path.first_level(*MODULE_ROLES)
     if level is None or path.leaf.autograd_nodes:
         return None
-    attributes = {hop.text for hop in path.hops[level + 1 :] if hop.via is Via.ATTRIBUTE}
+    attributes = {hop.text for hop in path.hops[level + 1 :] if hop.via is EdgeKind.ATTRIBUTE}
     return level if attributes <= {*MODULE_TABLES, "grad", "_flat_weights"} else None
 
 
 def shown_level(path: Path) -> int:
-    if path.hops[0].via in (Via.CYCLE, Via.NATIVE):
+    if path.hops[0].via in (EdgeKind.CYCLE, EdgeKind.NATIVE):
         return 0
     items = (level for level in path.fan_outs() if path.hops[level - 1].text not in MODULE_TABLES)
     levels = [_model_level(path), path.first_level("optimizer", "exception"), next(items, None)]
@@ -38,26 +38,26 @@ def shown_level(path: Path) -> int:
 
 def inventory(scan: Scan, device_of: Callable[[int], str]) -> list[Holder]:
     sizes: Counter[tuple[Key, str]] = Counter()
-    holdings: dict[Key, Holding] = {}
+    by_cause: dict[Key, HolderPath] = {}
     for path in sorted(paths_of(scan), key=lambda path: -path.leaf.block_bytes):
-        holding = Holding(path, shown_level(path))
+        holder = HolderPath(path, shown_level(path))
         for site, count, _, _ in path.leaf.shares:
-            sizes[holding.cause, device_of(site)] += count
-            holdings.setdefault(holding.cause, holding)
+            sizes[holder.cause, device_of(site)] += count
+            by_cause.setdefault(holder.cause, holder)
 
     holders = []
     for (cause, device), count in sizes.most_common():
-        holding = holdings[cause]
-        shown = Path(holding.path.groups[: holding.level + 1])
-        through_graph = holding.path.hops[-1].role == "node" and holding.level
+        holder = by_cause[cause]
+        shown = Path(holder.path.groups[: holder.level + 1])
+        through_graph = holder.path.hops[-1].role == "node" and holder.level
         holders.append(
             Holder(
-                holder=holding.holder() if through_graph or holding.cycle else shown.name(),
+                holder=holder.expression() if through_graph or holder.cycle else shown.name(),
                 scope=shown.scope(),
                 device=device,
                 bytes=count,
-                freed_bytes=holding.freed_bytes(),
-                also_held_by=holding.other_holders(),
+                freed_bytes=holder.freed_bytes(),
+                also_held_by=holder.other_holders(),
             )
         )
     return holders

@@ -7,11 +7,11 @@ from functools import cached_property
 
 from tensorblame.formats.key_filter import MODULE_TABLES as MODULE_TABLES
 from tensorblame.formats.key_filter import variant
-from tensorblame.model.scan import Group, Hop, Scan, Via
+from tensorblame.model.scan import EdgeKind, Group, Hop, Scan
 from tensorblame.model.shell import SHELL_ERROR, SHELL_RESULT
 
 MODULE_ROLES = ("module", "replica")
-_SILENT = (Via.NAMESPACE, Via.CELL)
+_SILENT = (EdgeKind.NAMESPACE, EdgeKind.CELL)
 _FUNCTION_PARTS = {
     "__closure__": "<closure>",
     "__defaults__": "<default>",
@@ -22,44 +22,44 @@ _SHELL_SCOPES = {
     SHELL_ERROR: "kept by IPython as the last error",
 }
 
-Key = tuple[tuple[Via, str, str], ...]
+Key = tuple[tuple[EdgeKind, str, str], ...]
 
 
 def _visible(hops: Sequence[Hop]) -> Iterator[Hop]:
     shown = [hop for hop in hops if hop.via not in _SILENT]
     for index, hop in enumerate(shown):
         following = shown[index + 1] if index + 1 < len(shown) else None
-        if index and shown[index - 1].text in MODULE_TABLES and hop.via is Via.KEY:
+        if index and shown[index - 1].text in MODULE_TABLES and hop.via is EdgeKind.KEY:
             is_name = hop.text.replace("*", "0").isidentifier()
-            yield replace(hop, via=Via.ATTRIBUTE if is_name else Via.INDEX)
+            yield replace(hop, via=EdgeKind.ATTRIBUTE if is_name else EdgeKind.INDEX)
         elif not following or not (
-            (hop.text in MODULE_TABLES and following.via is Via.KEY)
+            (hop.text in MODULE_TABLES and following.via is EdgeKind.KEY)
             or (hop.text == "_base" and following.text == "grad_fn")
         ):
             yield hop
 
 
 def _spell_hop(hop: Hop) -> str:
-    if hop.via is Via.ATTRIBUTE and hop.text == "*":
+    if hop.via is EdgeKind.ATTRIBUTE and hop.text == "*":
         return ".__dict__[*]"
-    if hop.via is Via.ATTRIBUTE:
+    if hop.via is EdgeKind.ATTRIBUTE:
         return f".{_FUNCTION_PARTS.get(hop.text, hop.text)}"
-    if hop.via is Via.KEY and hop.text != "*":
+    if hop.via is EdgeKind.KEY and hop.text != "*":
         return f"[{hop.text!r}]"
-    if hop.via in (Via.KEY, Via.INDEX):
+    if hop.via in (EdgeKind.KEY, EdgeKind.INDEX):
         return f"[{hop.text}]"
-    return ".keys()[*]" if hop.via is Via.KEY_ITSELF else f".<{hop.text}>"
+    return ".keys()[*]" if hop.via is EdgeKind.KEY_ITSELF else f".<{hop.text}>"
 
 
 def spell(hops: Sequence[Hop]) -> str:
     """The path as an expression, with <angle brackets> for what Python has no name for."""
     root, rest = hops[0], "".join(map(_spell_hop, _visible(hops[1:])))
-    if root.via in (Via.NATIVE, Via.CYCLE):
+    if root.via in (EdgeKind.NATIVE, EdgeKind.CYCLE):
         return f"<{root.text}>{rest}"
-    if root.via is Via.GLOBALS and root.text != "__main__":
+    if root.via is EdgeKind.GLOBALS and root.text != "__main__":
         return root.text + rest
     if rest.startswith(".__dict__[*]"):
-        scope = "globals()" if root.via is Via.GLOBALS else "locals()"
+        scope = "globals()" if root.via is EdgeKind.GLOBALS else "locals()"
         return scope + rest.removeprefix(".__dict__")
     return rest.removeprefix(".") or f"<{root.text}>"
 
@@ -116,7 +116,7 @@ class Path:
         """The levels that have more members than the one above, and how many times more."""
         counts = [1, *(group.members for group in self.groups)]
         ratios = {level: counts[level + 1] / counts[level] for level in range(len(self.groups))}
-        if self.groups[0].hop.via is Via.FRAME:  # one function that runs in several threads
+        if self.groups[0].hop.via is EdgeKind.FRAME:  # one function that runs in several threads
             del ratios[0]
         return {level: ratio for level, ratio in ratios.items() if ratio > 1}
 
@@ -125,11 +125,11 @@ class Path:
         file = os.path.basename(root.file)
         if (level := self.first_level(*_SHELL_SCOPES)) is not None:
             return _SHELL_SCOPES[self.hops[level].role]
-        if root.via is Via.FRAME:
+        if root.via is EdgeKind.FRAME:
             return f"a local of {root.text}() in {file}"
-        if root.via is Via.GLOBALS:
+        if root.via is EdgeKind.GLOBALS:
             return f"a global of {file or root.text}"
-        if root.via is Via.CYCLE:
+        if root.via is EdgeKind.CYCLE:
             return "in a cycle that no variable leads to"
         return "in no variable: C code or an unfinished expression holds it"
 

@@ -4,10 +4,10 @@ import ast
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from tensorblame.analysis.holders.holder_path import Holding
+from tensorblame.analysis.holders.holder_path import HolderPath
 from tensorblame.analysis.holders.paths import MODULE_TABLES
 from tensorblame.model.diagnosis import Line
-from tensorblame.model.scan import Via
+from tensorblame.model.scan import EdgeKind
 from tensorblame.model.trace import Frame, Trace
 from tensorblame.redact.source import parse, redact_code
 
@@ -119,7 +119,7 @@ def _has_other_key(target: ast.expr, keys: set[str]) -> bool:
     return bool(keys) and any(isinstance(key, str) and key not in keys for key in named)
 
 
-class Code:
+class SourceIndex:
     def __init__(self, trace: Trace) -> None:
         self._trace = trace
         self._parsed: dict[str, list[Statement]] = {}
@@ -214,21 +214,23 @@ class Code:
     def is_hook(self, function: str) -> bool:
         return self.call_with(function, where="hook") is not None
 
-    def store_into(self, holding: Holding, allocating: set[tuple[str, int]]) -> Store | None:
+    def store_into(self, holder: HolderPath, allocating: set[tuple[str, int]]) -> Store | None:
         """The statement that puts memory into the holder, if the source leaves no doubt."""
-        hops = holding.path.hops[: holding.level + 1 - holding.piles_up]
-        queue = holding.path.first_level("queue")
+        hops = holder.path.hops[: holder.level + 1 - holder.piles_up]
+        queue = holder.path.first_level("queue")
         names = [
             level
             for level, hop in enumerate(hops[: len(hops) if queue is None else queue + 1])
-            if hop.via is Via.ATTRIBUTE or (level and hops[level - 1].text in MODULE_TABLES)
+            if hop.via is EdgeKind.ATTRIBUTE or (level and hops[level - 1].text in MODULE_TABLES)
         ]
-        root = holding.root
-        is_librarys = root.via is Via.FRAME and not self._trace.is_users(root.file)
-        if not names or (is_librarys and holding.is_owned_by_package_of(root.file)):
+        root = holder.root
+        is_librarys = root.via is EdgeKind.FRAME and not self._trace.is_users(root.file)
+        if not names or (is_librarys and holder.is_owned_by_package_of(root.file)):
             return None
         keys = {
-            hop.text for hop in hops[names[-1] + 1 :] if hop.via is Via.KEY and "*" not in hop.text
+            hop.text
+            for hop in hops[names[-1] + 1 :]
+            if hop.via is EdgeKind.KEY and "*" not in hop.text
         }
         stores = [
             Store(self._line_of(statement), *assignment)
@@ -237,7 +239,7 @@ class Code:
             if last_name(assignment[0]) == hops[names[-1]].text
             and not _has_other_key(assignment[0], keys)
         ]
-        if holding.owner and holding.owner.package:  # setting a variable changes no attribute
+        if holder.owner and holder.owner.package:  # setting a variable changes no attribute
             stores = [one for one in stores if one.adds or not isinstance(one.target, ast.Name)]
         is_variable = names[-1] == 1
         for prefer in (
@@ -249,5 +251,5 @@ class Code:
             lambda store: is_variable and store.line.file == root.file,
         ):
             stores = list(filter(prefer, stores)) or stores
-        certain = len(stores) == 1 and (stores[0].adds or not holding.piles_up)
+        certain = len(stores) == 1 and (stores[0].adds or not holder.piles_up)
         return stores[0] if certain and not _initialises(stores[0]) else None

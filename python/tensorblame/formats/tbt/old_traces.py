@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from tensorblame.formats.key_filter import OPEN_PACKAGES, KeyFilter, owner_of
 from tensorblame.model.origin import is_users
 from tensorblame.model.run_info import RunInfo
-from tensorblame.model.scan import Hop, Scan, Via
+from tensorblame.model.scan import EdgeKind, Hop, Scan
 from tensorblame.model.sources import Sources
 from tensorblame.redact.messages import redact_message
 from tensorblame.redact.words import plain_path
@@ -35,7 +35,7 @@ class _RecordedProgram:
         owner = owner_of(way)
         if way[0].file not in self._users or not all(map(self.content, self._users)):
             return False
-        if owner.via is Via.GLOBALS or owner.package in ("", *OPEN_PACKAGES):
+        if owner.via is EdgeKind.GLOBALS or owner.package in ("", *OPEN_PACKAGES):
             return True
         return any(f"/{owner.package}/" in f"{file.removesuffix('.py')}/" for file in self._users)
 

@@ -3,18 +3,18 @@
 import contextlib
 
 from tensorblame.errors import say
-from tensorblame.model.run_info import StrayTensors
+from tensorblame.model.run_info import UnregisteredTensors
 from tensorblame.record.journal import Journal
 from tensorblame.record.scan.census import Instances, nearest_instances
 from tensorblame.record.scan.hidden import type_name
 from tensorblame.record.scan.module_tree import has_run_model, live_trees, paths_by_number
-from tensorblame.record.scan.unregistered import find_strays
+from tensorblame.record.scan.unregistered import find_unregistered
 from tensorblame.record.torch_api.operations import BusyError, tensors_at_rest
 
 _PATIENCE = 0.02  # seconds; each scan looks again
 
 
-def _warning(stray: StrayTensors) -> str | None:
+def _warning(stray: UnregisteredTensors) -> str | None:
     """Only for what is about to break a forward pass. The rest can wait for the report."""
     if stray.holds == "tensors":
         return None
@@ -48,7 +48,7 @@ class ModelWatch:
         self._info.modules.update(paths_by_number(trees))
         self.has_run_model = self.has_run_model or has_run_model(trees)
         with tensors_at_rest(_PATIENCE):
-            strays = find_strays(trees, found.optimizers)
+            strays = find_unregistered(trees, found.optimizers)
         # What was found in a model that has since been deleted still holds.
         alive = {type_name(type(member.module)) for members in trees for member in members}
         kept = [stray for stray in self._info.strays if stray.module not in alive]

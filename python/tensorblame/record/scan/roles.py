@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from tensorblame.model.scan import Hop, Via
+from tensorblame.model.scan import EdgeKind, Hop
 from tensorblame.record.scan.census import array_type
 from tensorblame.record.scan.hidden import attributes_of, inherits, type_name
 from tensorblame.record.torch_api import autograd as torch_autograd
@@ -85,10 +85,15 @@ def _package(kind: type) -> str:
 def describe(raw: "RawHop", roles_by_id: dict[int, str] | None = None) -> Hop:
     via, text, kind, item, file = raw
     if kind is None:
-        return Hop(Via(via), text, file=file or "")
-    if via in (Via.NATIVE, Via.CYCLE):
+        return Hop(EdgeKind(via), text, file=file or "")
+    if via in (EdgeKind.NATIVE, EdgeKind.CYCLE):
         text = text.rpartition("<locals>.")[2]
     role = (roles_by_id or {}).get(id(item)) or _role(kind, item)
     return Hop(
-        Via(via), text, _title(kind, item), role, bound=_bound(kind, item), package=_package(kind)
+        EdgeKind(via),
+        text,
+        _title(kind, item),
+        role,
+        bound=_bound(kind, item),
+        package=_package(kind),
     )

@@ -7,7 +7,7 @@ from itertools import islice
 from types import ModuleType
 
 from tensorblame.formats.key_filter import OPEN_PACKAGES, KeyFilter, owner_of
-from tensorblame.model.scan import Hop, Via
+from tensorblame.model.scan import EdgeKind, Hop
 from tensorblame.model.sources import read_source
 from tensorblame.record.origins import library_prefixes
 from tensorblame.record.scan.hidden import inherits
@@ -107,7 +107,11 @@ class _RunningProgram:
     def is_at_hand(self, way: Sequence[Hop]) -> bool:
         """What libraries keep for themselves is spelled in too many files to read in a pause."""
         root, owner = way[0], owner_of(way)
-        if root.via is Via.GLOBALS and root.text != "__main__" and not self._is_users(root.file):
+        if (
+            root.via is EdgeKind.GLOBALS
+            and root.text != "__main__"
+            and not self._is_users(root.file)
+        ):
             return owner is not root and self._is_users_class(owner)
         return bool(_main_files())
 

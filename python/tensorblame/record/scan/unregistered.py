@@ -9,7 +9,7 @@ from typing import Any, Literal
 import torch
 
 from tensorblame.extension import core
-from tensorblame.model.run_info import StrayTensors
+from tensorblame.model.run_info import UnregisteredTensors
 from tensorblame.model.scan import stand_in_device
 from tensorblame.record.scan.hidden import (
     attributes_of,
@@ -88,7 +88,7 @@ class _Inspector:
         wrappers = [m for m in members if inherits(torch.nn.DataParallel, type(m.module))]
         self._replicated = {id(inner.module) for m in wrappers for inner in tree(m.module)}
 
-    def strays(self, deadline: float) -> Iterator[StrayTensors]:
+    def strays(self, deadline: float) -> Iterator[UnregisteredTensors]:
         for member in self._members:
             if time.thread_time() > deadline:
                 return
@@ -98,7 +98,7 @@ class _Inspector:
                     if name not in _BASE_ATTRIBUTES and (found := self._check(member, name, value)):
                         yield found
 
-    def _check(self, member: Member, name: str, value: object) -> StrayTensors | None:
+    def _check(self, member: Member, name: str, value: object) -> UnregisteredTensors | None:
         contents = list(_contents(value))
         # A list is also the usual way to refer to a parent without adopting it.
         modules = [
@@ -116,7 +116,7 @@ class _Inspector:
         sites, device = _blocks(unregistered or tensors)
         if not sites:
             return None
-        return StrayTensors(
+        return UnregisteredTensors(
             module=type_name(type(member.module)),
             attribute=plain_path(name),
             container=type_name(type(value)),
@@ -133,7 +133,9 @@ class _Inspector:
         )
 
 
-def find_strays(trees: list[list[Member]], optimizers: list[object]) -> list[StrayTensors]:
+def find_unregistered(
+    trees: list[list[Member]], optimizers: list[object]
+) -> list[UnregisteredTensors]:
     """Needs the tensors at rest."""
     optimised = {
         id(item)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tensorblame.analysis.run_index import Evidence
+from tensorblame.analysis.run_index import RunIndex
 from tensorblame.model.scan import Scan
 from tensorblame.model.trace import tensor_space
 from tensorblame.render.charts.labels import NO_HOLDER, Grouping, Label, Labeller, Split, others
@@ -48,8 +48,8 @@ def _grow(nodes: list[Node], parent: int, branches: list[_Branch], least: float)
 class _Moment:
     """The peak, or else the last refusal."""
 
-    def __init__(self, evidence: Evidence, labeller: Labeller, device: str, at_peak: bool) -> None:
-        self._sites, self._labeller, self._at_peak = evidence.trace.sites, labeller, at_peak
+    def __init__(self, run: RunIndex, labeller: Labeller, device: str, at_peak: bool) -> None:
+        self._sites, self._labeller, self._at_peak = run.trace.sites, labeller, at_peak
         space = tensor_space(device)
         self.amounts = {
             index: count
@@ -57,10 +57,10 @@ class _Moment:
             if site.space == space
             and (count := site.bytes_at_peak if at_peak else site.bytes_at_refusal)
         }
-        own = None if at_peak else evidence.view_at_failure(evidence.trace.refusals[device])
+        own = None if at_peak else run.view_at_failure(run.trace.refusals[device])
         self._has_own_scan = own is not None
-        scans = evidence.trace.scans
-        self._scan = evidence.views.index(own) if own else _most_alike(scans, self.amounts)
+        scans = run.trace.scans
+        self._scan = run.views.index(own) if own else _most_alike(scans, self.amounts)
 
     def _holders(self, site: int, count: int) -> Split:
         if self._has_own_scan:
@@ -101,11 +101,11 @@ def _most_alike(scans: list[Scan], amounts: Mapping[int, int]) -> int:
     return max(range(len(scans)), key=likeness, default=0)
 
 
-def icicle(evidence: Evidence, labeller: Labeller, device: str, *, at_peak: bool) -> Icicle | None:
-    moment = _Moment(evidence, labeller, device, at_peak)
+def icicle(run: RunIndex, labeller: Labeller, device: str, *, at_peak: bool) -> Icicle | None:
+    moment = _Moment(run, labeller, device, at_peak)
     if not (total := sum(moment.amounts.values())):
         return None
-    trees: dict[Grouping, list[Node]] = {"holder": []} if evidence.trace.scans else {}
+    trees: dict[Grouping, list[Node]] = {"holder": []} if run.trace.scans else {}
     trees |= {"stack": [], "category": []}
     for grouping, nodes in trees.items():
         _grow(nodes, -1, list(moment.branches(grouping)), total * _THINNEST_NODE)

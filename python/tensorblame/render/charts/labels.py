@@ -12,11 +12,11 @@ from tensorblame.analysis.composition import (
     WORKSPACES,
     workspace_bytes,
 )
-from tensorblame.analysis.holders.holder_path import Holding, ScanView
+from tensorblame.analysis.holders.holder_path import HolderPath, ScanView
 from tensorblame.analysis.holders.inventory import shown_level
 from tensorblame.analysis.holders.paths import Key, Path
 from tensorblame.analysis.lines import file_and_line, fold_layers, users_frame
-from tensorblame.analysis.run_index import Evidence
+from tensorblame.analysis.run_index import RunIndex
 from tensorblame.model.diagnosis import Finding
 from tensorblame.model.trace import Frame
 from tensorblame.units import counted
@@ -60,13 +60,13 @@ def _holders_by_scan(
     for number, view in reversed(list(enumerate(views))):
         held = (path for path in view.paths if path.leaf.shares)
         for path in sorted(held, key=lambda path: -path.leaf.block_bytes):
-            holding = Holding(path, shown_level(path))
-            if holding.cause not in labels:
-                shown = Path(path.groups[: holding.level + 1])
-                labels[holding.cause] = Label(shown.name(), shown.scope())
-            if blamed and holding.holder() in blamed:
-                labels[holding.cause] = labels[holding.cause]._replace(tone="blamed")
-            shares.append((number, holding.cause, path.leaf.shares))
+            holder = HolderPath(path, shown_level(path))
+            if holder.cause not in labels:
+                shown = Path(path.groups[: holder.level + 1])
+                labels[holder.cause] = Label(shown.name(), shown.scope())
+            if blamed and holder.expression() in blamed:
+                labels[holder.cause] = labels[holder.cause]._replace(tone="blamed")
+            shares.append((number, holder.cause, path.leaf.shares))
 
     by_scan: list[dict[int, Counter[Label]]] = [defaultdict(Counter) for _ in views]
     for number, cause, own in shares:
@@ -85,15 +85,15 @@ def _fill(count: int, limits: Sequence[tuple[Label, float]]) -> Split:
 
 
 class Labeller:
-    def __init__(self, evidence: Evidence, findings: Sequence[Finding]) -> None:
-        self._trace = trace = evidence.trace
-        self._timeline = evidence.timeline
+    def __init__(self, run: RunIndex, findings: Sequence[Finding]) -> None:
+        self._trace = trace = run.trace
+        self._timeline = run.timeline
         self._workspaces = workspace_bytes(trace)
         problems = [finding for finding in findings if finding.severity == "problem"]
         self._blamed_lines = {(at.file, at.line) for f in problems for at in f.allocated_at[:1]}
-        self._holders = _holders_by_scan(evidence.views, {f.holder for f in problems if f.holder})
+        self._holders = _holders_by_scan(run.views, {f.holder for f in problems if f.holder})
         self._category_limits = cache(self._find_category_limits)
-        self._composer = evidence.composer
+        self._composer = run.composer
         self._holder_limits = cache(self._find_holder_limits)
         self.line = cache(self._find_line)
 

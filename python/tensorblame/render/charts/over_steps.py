@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import accumulate
 from typing import NamedTuple
 
-from tensorblame.analysis.run_index import Evidence
+from tensorblame.analysis.run_index import RunIndex
 from tensorblame.model.diagnosis import OutOfMemory
 from tensorblame.model.trace import Pool, Space, Trace, tensor_space
 from tensorblame.render.charts.labels import Grouping, Label, Labeller, Split, others
@@ -118,16 +118,16 @@ def _stop(trace: Trace, device: str, oom: OutOfMemory | None) -> Stop | None:
     return _refusal_stop(trace, device, "last refusal") if device in trace.refusals else None
 
 
-def _pool_lines(evidence: Evidence, device: str, names: dict[Pool, str]) -> list[Series]:
-    totals = {name: evidence.timeline.total(Space(pool, device)) for pool, name in names.items()}
+def _pool_lines(run: RunIndex, device: str, names: dict[Pool, str]) -> list[Series]:
+    totals = {name: run.timeline.total(Space(pool, device)) for pool, name in names.items()}
     return [Series(Label(name), values) for name, values in totals.items() if any(values)]
 
 
 def tensors_over_steps(
-    evidence: Evidence, labeller: Labeller, device: str, oom: OutOfMemory | None
+    run: RunIndex, labeller: Labeller, device: str, oom: OutOfMemory | None
 ) -> OverSteps | None:
-    trace, space = evidence.trace, tensor_space(device)
-    sites = set(evidence.timeline.sites_in(space))
+    trace, space = run.trace, tensor_space(device)
+    sites = set(run.timeline.sites_in(space))
     if len(trace.samples) < 2 or not sites:
         return None
     any_scan = [0] * len(trace.samples)
@@ -138,9 +138,9 @@ def tensors_over_steps(
     bands["category"] = _bands(trace, sites, lambda s, n, _: labeller.categories(s, n), any_scan)
     pools = {Pool.SEGMENTS: "reserved by PyTorch", Pool.DRIVER: "outside PyTorch"}
     return OverSteps(
-        evidence.timeline.steps,
+        run.timeline.steps,
         bands,
-        _pool_lines(evidence, device, pools),
+        _pool_lines(run, device, pools),
         trace.peak_bytes(space),
         trace.info.capacities.get(device),
         [scan.step for scan in trace.scans if scan.moment == "step"],
@@ -148,17 +148,17 @@ def tensors_over_steps(
     )
 
 
-def host_over_steps(evidence: Evidence, oom: OutOfMemory | None) -> OverSteps | None:
-    trace = evidence.trace
+def host_over_steps(run: RunIndex, oom: OutOfMemory | None) -> OverSteps | None:
+    trace = run.trace
     resident = [sample.host_bytes for sample in trace.samples]
     if len(resident) < 2 or not any(resident):
         return None
     pools = {Pool.CPU_TENSORS: "CPU tensors", Pool.PINNED: "pinned"}
     stop = _stop(trace, "cpu", oom)
     return OverSteps(
-        evidence.timeline.steps,
+        run.timeline.steps,
         {},
-        [Series(Label("resident"), resident), *_pool_lines(evidence, "cpu", pools)],
+        [Series(Label("resident"), resident), *_pool_lines(run, "cpu", pools)],
         max(resident),
         trace.info.capacities.get("cpu"),
         [scan.step for scan in trace.scans if scan.moment == "step"],

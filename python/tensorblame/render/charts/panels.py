@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from tensorblame.analysis.devices import devices
 from tensorblame.analysis.overview import host
-from tensorblame.analysis.run_index import Evidence
+from tensorblame.analysis.run_index import RunIndex
 from tensorblame.model.diagnosis import Device, Diagnosis, Host
 from tensorblame.model.trace import Trace
 from tensorblame.oom.postmortem import out_of_memory
@@ -44,12 +44,12 @@ class Panel:
 
 def panels(diagnosis: Diagnosis, trace: Trace) -> Iterator[Panel]:
     """Devices that a finding or a failure names come first, and the host last."""
-    evidence, rank = Evidence(trace), trace.info.rank
+    run, rank = RunIndex(trace), trace.info.rank
     findings = [f for f in diagnosis.findings if not f.ranks or rank in f.ranks]
-    labeller = Labeller(evidence, findings)
+    labeller = Labeller(run, findings)
     is_merged = len(diagnosis.ranks) > 1  # then its devices and its failure may be another rank's
-    own_devices = devices(evidence) if is_merged else diagnosis.devices
-    oom = out_of_memory(evidence, ()) if is_merged else diagnosis.oom
+    own_devices = devices(run) if is_merged else diagnosis.devices
+    oom = out_of_memory(run, ()) if is_merged else diagnosis.oom
     failed = oom.device if oom else None
     troubled = {finding.device for finding in findings if finding.severity == "problem"}
     for device in sorted(own_devices, key=lambda d: (d.name != failed, d.name not in troubled)):
@@ -58,14 +58,14 @@ def panels(diagnosis: Diagnosis, trace: Trace) -> Iterator[Panel]:
         panel = Panel(
             rank,
             trace.info.capacities.get(name),
-            tensors_over_steps(evidence, labeller, name, oom),
+            tensors_over_steps(run, labeller, name, oom),
             device=device,
-            at_failure=icicle(evidence, labeller, name, at_peak=False) if was_refused else None,
-            at_peak=icicle(evidence, labeller, name, at_peak=True),
+            at_failure=icicle(run, labeller, name, at_peak=False) if was_refused else None,
+            at_peak=icicle(run, labeller, name, at_peak=True),
             blocks=block_map(trace, labeller, name, oom),
             kernels=kernels_by_line(trace, labeller, name),
         )
         if device.peak_bytes or device.refused_requests or panel.blocks or panel.kernels:
             yield panel
-    if resident := host_over_steps(evidence, oom):
+    if resident := host_over_steps(run, oom):
         yield Panel(rank, resident.capacity, resident, host=host(trace))
