@@ -73,6 +73,7 @@ lint: $(VENV)/.core $(VENV)/.tools
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 	$(BIN)/clang-format --dry-run -Werror $(C_FILES)
 	for source in $(C_SOURCES); do $(CC) $(C_FLAGS) -O2 -c $$source -o /dev/null || exit 1; done
 	echo $(C_SOURCES) | xargs -n 6 -P 2 sh -c '$(BIN)/clang-tidy --quiet "$$@" -- $(C_FLAGS)' tidy

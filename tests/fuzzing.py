@@ -21,7 +21,8 @@ from tensorblame.explain.reader import read_log
 from tensorblame.explain.verdict import diagnose_log
 from tensorblame.formats.snapshot.reader import read_snapshot
 from tensorblame.render.json_report import render_json
-from tensorblame.render.text import render_explanation
+from tensorblame.render.terminal import plain
+from tensorblame.render.text import explanation_sections
 from tensorblame.report import report_on
 
 NUMBERS = [0, 1, 2, 255, 511, 512, *(n << 20 for n in (1, 2, 64)), (1 << 63) - 1, (1 << 64) - 1]
@@ -157,7 +158,7 @@ def check_log(path):
     diagnosis = diagnose_log(read_log(chunks_of(path)))
     json.loads(render_json(diagnosis))
     if diagnosis.oom:
-        text = render_explanation(diagnosis)
+        text = plain(explanation_sections(diagnosis))
         assert not re.search(r"\x1b| -\d[\d.]* [KMGT]?i?B|\b(nan|inf|None)\b", text), text
     return diagnosis.oom.cause if diagnosis.oom else "nothing"
 

@@ -9,6 +9,7 @@ import textwrap
 from pathlib import Path
 
 import tensorblame
+from tensorblame.diagnose.rules import assess, diagnosis_of
 from tensorblame.extension import core
 from tensorblame.record.recording import Recording
 from tensorblame.record.scan.schedule import NEVER
@@ -17,13 +18,19 @@ ROOT = Path(__file__).parent.parent
 MIB = 1 << 20
 
 
+def faults_in(trace):
+    """Ours, while recording or diagnosing."""
+    diagnosis_of(found := assess(trace))
+    return [limit for limit in found.limits if limit.code in ("fault", "part-failed")]
+
+
 def record(program, *args, path=None, **options):
     """The report on one call. Earlier tests' garbage is collected first."""
     gc.collect()
     with tensorblame.profile(path, **options) as run:
         program(*args)
     report = run.report()
-    assert not [limit for limit in report.limits if "gave up" in limit or "failed" in limit]
+    assert not faults_in(*report._traces)
     return report
 
 

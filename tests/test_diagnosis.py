@@ -11,6 +11,7 @@ from support import MIB, only_problem, problems, record
 from tensorblame.analysis import overview
 from tensorblame.analysis.growth.timeline import Timeline
 from tensorblame.analysis.growth.trend import find_trend
+from tensorblame.analysis.observation import Observation
 from tensorblame.diagnose import rules
 from tensorblame.model.run_info import Failure, RunInfo
 from tensorblame.model.scan import Scan
@@ -54,10 +55,10 @@ def test_new_sites_that_stop_coming_or_come_at_once_are_no_leak(starts):
 
 @pytest.mark.parametrize(("files", "count"), [(["a.py", "b.py"], 2), (["a.py", "a.py"], 1)])
 def test_one_line_number_in_two_files_is_two_causes(monkeypatch, files, count):
-    def held(evidence):
+    def held(run):
         for site in (0, 1):
-            fields = {"severity": "note", "device": "cuda:0", "summary": "", "per_step": None}
-            yield evidence.claim(None, size=MIB, sites={site: MIB}, **fields)
+            fields = {"subject": "old graph", "severity": "note", "device": "cuda:0"}
+            yield Observation(bytes=MIB, sites={site: MIB}, **fields)
 
     monkeypatch.setattr(rules, "_RULES", [held])
     assert len(rules.diagnose(trace_of(stairs([0, 0]), files)).findings) == count
@@ -66,8 +67,8 @@ def test_one_line_number_in_two_files_is_two_causes(monkeypatch, files, count):
 @pytest.mark.parametrize(
     ("module", "part"),
     [
-        *((rules, name) for name in ("out_of_memory", "devices", "doubts")),
-        *((overview, name) for name in ("host", "step_source")),
+        *((rules, name) for name in ("post_mortem", "devices", "doubts")),
+        *((overview, name) for name in ("host", "step_sources")),
     ],
 )
 def test_a_fault_in_any_part_costs_only_a_limit(monkeypatch, module, part):

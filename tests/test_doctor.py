@@ -9,10 +9,10 @@ from pathlib import Path
 import pytest
 
 import tensorblame
-from tensorblame.doctor import driver_checks as checkup_driver
 from tensorblame.doctor import runner as checkup
-from tensorblame.doctor.driver_checks import Gpu, Machine, driver_problems, static_checks
 from tensorblame.doctor.runner import CPU_SOURCES, CUDA_SOURCES
+from tensorblame.record.system import driver
+from tensorblame.record.system.driver import Gpu, Machine, driver_problems, static_checks
 
 SIMULATOR = Path(__file__).parent / "gpusim" / "run"
 
@@ -142,7 +142,7 @@ def test_kernels_for_the_gpu(capability, architectures, driver_cuda, expected):
     ],
 )
 def test_driver_problems(monkeypatch, facts, words):
-    monkeypatch.setattr(checkup_driver, "read_machine", lambda: facts)
+    monkeypatch.setattr(driver, "read_machine", lambda: facts)
     for problem, expected in zip(driver_problems(), words, strict=True):
         assert expected in problem
 
@@ -150,7 +150,7 @@ def test_driver_problems(monkeypatch, facts, words):
 def test_driver_problems_leave_a_job_as_it_is():
     program = """if True:
         import gpusim_oracle, torch
-        from tensorblame.doctor.driver_checks import driver_problems
+        from tensorblame.record.system.driver import driver_problems
         assert driver_problems() == [] and not torch.cuda.is_initialized()
         torch.ones(1, device="cuda")
         before = gpusim_oracle.counts(0), gpusim_oracle.counts(1)

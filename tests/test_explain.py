@@ -13,7 +13,8 @@ from tensorblame.explain.input import CHUNK
 from tensorblame.explain.reader import read_log
 from tensorblame.explain.verdict import diagnose_log
 from tensorblame.render.json_report import render_json
-from tensorblame.render.text import render_explanation
+from tensorblame.render.terminal import plain
+from tensorblame.render.text import explanation_sections
 
 MIB, GIB = 1 << 20, 1 << 30
 NO_LIMIT = "17179869184.00 GiB"
@@ -424,5 +425,5 @@ def test_fuzzed_logs_give_a_sound_report():
         if diagnosis.oom:
             causes.add(report["oom"]["cause"])
             assert report["oom"]["advice"]
-            assert not re.search(r" -\d|None|\bnan\b", render_explanation(diagnosis)), log
+            assert not re.search(r" -\d|None|\bnan\b", plain(explanation_sections(diagnosis))), log
     assert causes == {cause for _, cause, _ in FORMS.values()}

@@ -17,6 +17,7 @@ from tensorblame.formats.tbt.reader import read_trace
 from tensorblame.job.members import member_of
 from tensorblame.job.merge import merge
 from tensorblame.model.block_map import Block, Segment
+from tensorblame.model.limits import Limit
 from tensorblame.model.run_info import DeviceUsage, Failure
 from tensorblame.model.trace import Refusal, Sample, StepKind
 from tensorblame.render.charts.panels import panels
@@ -172,7 +173,7 @@ def test_names_and_source_stay_text(page, show, tmp_path):
     exec(compile(file.read_text(), str(file), "exec"), namespace)
     trace = traced(namespace["program"], torch, core.mark_step)
     trace.info.program = trace.info.error = f"\udc80\u202e{HOSTILE}".replace("/", "")
-    trace.info.limits.append(HOSTILE)
+    trace.info.limits.append(Limit("worded", detail=HOSTILE))
     for group in (group for scan in trace.scans for group in scan.groups):
         group.exact = []
         if group.hop.text == "key":  # a trace from elsewhere may hold any text

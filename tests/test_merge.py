@@ -18,8 +18,8 @@ from tensorblame.cli.inputs import Inputs
 from tensorblame.extension import core
 from tensorblame.formats.tbt.reader import read_trace
 from tensorblame.job.members import jobs_among, member_of
-from tensorblame.job.rank_names import rank_names
 from tensorblame.record.recording import Recording
+from tensorblame.wording.ranks import rank_names
 
 
 def train(leak=0, steps=16, batch=1):

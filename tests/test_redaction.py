@@ -232,11 +232,11 @@ def test_a_trace_from_before_redaction_is_redacted_as_it_is_read(tmp_path, has_s
     info = notes.RunInfo(
         fingerprints={str(file): zlib.crc32(source)},
         modules={"1": "Net.hf_swordfish"},
-        limits=["tensorblame gave up scanning the heap: KeyError('swordfish')."],
         failure=notes.Failure("out of memory at https://me:swordfish@host"),
     )
     records = Records()
-    records.note("run", notes.pack(info))
+    fault = "tensorblame gave up scanning the heap: KeyError('swordfish')."
+    records.note("run", notes.pack(vars(info) | {"strays": [], "limits": [fault]}))
     records.note("scan/0", notes.pack(Scan(scan_of(*keys, *attributes, file=str(file)))))
     (tmp_path / "old.tbt").write_bytes(records.file())
     trace = read_trace(str(tmp_path / "old.tbt"))

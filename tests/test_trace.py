@@ -72,7 +72,7 @@ def test_live_blocks_that_outgrow_the_cap_cost_one_warning(tmp_path, capfd):
     assert capfd.readouterr().err.count("the trace stopped early") == 1
     assert (own.damage, max(site.calls for site in own.sites)) == ([], 60_000)
     trace = read_trace(str(tmp_path / "run.tbt"))
-    assert "Recording stopped before the program did" in trace.damage[0]
+    assert trace.damage[0].code == "stopped-early"
     assert sum(site.live_blocks for site in trace.sites) > 10_000
     assert (report_on(trace).verdict, trace.ended) == ("unknown", "finished")
 

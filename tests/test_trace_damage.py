@@ -19,11 +19,13 @@ from tensorblame.extension import core
 from tensorblame.formats.tbt import slots
 from tensorblame.formats.tbt.header import read_header
 from tensorblame.formats.tbt.reader import read_trace
+from tensorblame.model.limits import Limit
 from tensorblame.model.trace import Pool
 from tensorblame.report import report_on
+from tensorblame.wording.limits import word_limit
 
 CAP = 256 << 10
-INCOMPLETE, UNRELIABLE = "only the part before the damage", "any figure here may be wrong"
+INCOMPLETE, UNRELIABLE = Limit("cut-off"), Limit("damaged")
 
 
 def test_kill_9_at_200_random_moments(tmp_path):
@@ -123,11 +125,11 @@ def test_a_trace_cut_at_any_byte(content, read):
         trace = read(content[:length])
         if not trace.damage:  # only what was not in use is missing
             assert figures(trace) == figures(whole)
-        elif INCOMPLETE in trace.damage[0]:
+        elif trace.damage[0] == INCOMPLETE:
             assert_of_one_moment(trace)
             outcomes["saved"] += bool(trace.samples)
         else:
-            assert UNRELIABLE in trace.damage[0]
+            assert trace.damage[0] == UNRELIABLE
     assert outcomes["saved"]
 
 
@@ -145,17 +147,17 @@ def test_a_changed_byte_anywhere(content, read):
             warnings += bool(trace.damage)
             if not trace.damage:
                 assert figures(trace) == whole
-            elif INCOMPLETE in trace.damage[0]:
+            elif trace.damage[0] == INCOMPLETE:
                 assert_of_one_moment(trace)
             if trace.damage and place % 20 == 0:
-                assert report_on(trace).limits[0] == trace.damage[0]
+                assert report_on(trace).limits[0] == word_limit(trace.damage[0])
     assert warnings > 150
 
 
 def test_blanked_commits_are_noticed(tmp_path, read):
     traced(lambda: torch.empty(9), path=tmp_path / "run.tbt")
     content = (tmp_path / "run.tbt").read_bytes()
-    assert UNRELIABLE in read(content[:32] + bytes(16) + content[48:]).damage[0]
+    assert read(content[:32] + bytes(16) + content[48:]).damage[0] == UNRELIABLE
 
 
 WRAPPING_WRITER = """

@@ -15,6 +15,7 @@ from support import MIB, cli, traced
 from tensorblame.extension import core
 from tensorblame.formats.tbt.reader import read_trace
 from tensorblame.model import run_info as notes
+from tensorblame.model.limits import Limit
 from tensorblame.model.scan import EdgeKind, Group, Hop, Scan, Share
 
 
@@ -85,7 +86,7 @@ def test_a_recording_at_all_of_its_bounds_opens():
 
     trace = traced(program)
     assert trace.damage == [] and len(trace.sites) > 100_000
-    assert "more distinct names or stacks" in trace.info.limits[-1]
+    assert trace.info.limits[-1].code == "too-many-names"
 
 
 def many_refusals(records):
@@ -194,4 +195,4 @@ def test_an_unsound_note_is_left_out(tmp_path, name):
     (tmp_path / "run.tbt").write_bytes(records.file())
     trace = read_trace(str(tmp_path / "run.tbt"))
     assert trace.scans == [chain(64)]
-    assert trace.damage == ["The trace's note 'scan/1' is damaged and was left out."]
+    assert trace.damage == [Limit("note-damaged", "scan/1")]

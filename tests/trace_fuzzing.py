@@ -6,12 +6,14 @@ import io
 import json
 import sys
 import zlib
+from typing import get_args
 
 import fuzzing
 from made_up_traces import FEWEST_SITES, LEAK, NAMES, NUMBERS, odd_records
 from tensorblame.formats.tbt.reader import read_trace
 from tensorblame.model import run_info as notes
 from tensorblame.model.block_map import Block, Segment
+from tensorblame.model.limits import Limit, LimitCode
 from tensorblame.model.scan import EdgeKind, Group, Hop, HostUsage, Scan, Share
 from tensorblame.render.perfetto import write_perfetto
 from tensorblame.report import report_on
@@ -83,7 +85,11 @@ class OddNotes:
         usage.segments = self.some(lambda: Segment(*self.amounts(1), self.some(block)))
         return usage
 
-    def stray(self):
+    def limit(self):
+        code = self._pick([code for code in get_args(LimitCode) if code != "part-failed"])
+        return Limit(code, self._pick(NAMES), *self.amounts(2), self._pick(NAMES))
+
+    def unregistered(self):
         names = self._generator.choices(TEXTS, k=3)
         holds = self._pick(["modules", "parameters", "tensors"])
         flags = [self.flag() for _ in range(4)]
@@ -105,11 +111,11 @@ class OddNotes:
             ),
             capacities=by_device(lambda: self.amounts(1)[0]),
             modules={str(number): self._pick(TEXTS) for number in range(3)},
-            strays=self.some(self.stray),
+            unregistered=self.some(self.unregistered),
             records_kernels=self.flag(),
             usage=by_device(self.usage),
             usage_at_refusal=by_device(self.usage),
-            limits=self.some(lambda: self._pick(NAMES)),
+            limits=self.some(self.limit),
             error=self._pick([None, "OutOfMemoryError", ""]),
             failure=self._pick([None, notes.Failure(message, NAMES[:2], *self.amounts(1))]),
         )

@@ -99,7 +99,7 @@ def remains(path):
     return {
         **found,
         "ended": trace.ended,
-        "damage": trace.damage,
+        "damage": [limit.code for limit in trace.damage],
         "faults": [limit for limit in report_on(trace).limits if "failed" in limit],
         "recorded": sum(site.calls for site in sites),
         "live": sum(site.live_blocks for site in sites),

@@ -23,6 +23,7 @@ from tensorblame.record.torch_api.support import importing_torch_api
 from tensorblame.report import Holders, Report
 from tensorblame.session import postmortem
 from tensorblame.session.conclude import finish, report_so_far, unknown_report
+from tensorblame.wording.holders import word_inventory
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -188,4 +189,4 @@ def holders() -> Holders:
 
     if not Recording.current:
         apply_origin_rules()
-    return Holders(inventory(scan_once(), stand_in_device), cached_bytes())
+    return Holders(word_inventory(inventory(scan_once(), stand_in_device)), cached_bytes())

@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tensorblame.analysis.holders.inventory import Holder
 from tensorblame.diagnose.rules import diagnose
-from tensorblame.model.diagnosis import Diagnosis
+from tensorblame.model.diagnosis import Diagnosis, Holder
 from tensorblame.model.trace import Trace
 from tensorblame.render.json_report import render_json
 from tensorblame.render.text import render_holders, render_text

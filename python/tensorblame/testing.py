@@ -6,15 +6,16 @@ from dataclasses import replace
 
 from tensorblame import api
 from tensorblame.diagnose.limits import FEWEST_STEPS
-from tensorblame.diagnose.rules import diagnose
+from tensorblame.diagnose.rules import assess, diagnosis_of
 from tensorblame.errors import TensorblameError
 from tensorblame.extension import core
-from tensorblame.leaks.strict import at_marks_only, leaks_in
+from tensorblame.leaks.strict import any_tensor_growth, at_marks_only, comes_from_the_steps
 from tensorblame.model.trace import StepKind, Trace
 from tensorblame.record.cells import CellAwareRecording
 from tensorblame.record.scan.progress import progress
 from tensorblame.render.text import render_text
 from tensorblame.session import postmortem
+from tensorblame.wording.limits import word_limit
 
 __all__ = ["assert_no_leak"]
 __tracebackhide__ = True  # pytest leaves this module's frames out
@@ -66,11 +67,13 @@ def assert_no_leak(step: Callable[[], object], *, steps: int = 20) -> None:
             f"not {steps!r}."
         )
     trace = at_marks_only(_record(step, steps))
-    diagnosis = diagnose(trace)
-    if leaks := leaks_in(trace, diagnosis):
-        failed = replace(diagnosis, verdict="problem", findings=leaks, ended="finished")
-        raise AssertionError(render_text(failed))
+    found = assess(trace)
+    found.candidates = [one for one in found.candidates if comes_from_the_steps(one.finding)]
+    if not found.candidates:  # a report would find these too small
+        found.apply(any_tensor_growth)
+    if found.candidates:
+        raise AssertionError(render_text(replace(diagnosis_of(found), ended="finished")))
     # The recording's own limits are mostly on detail, such as kernel times, and hide no growth.
-    hidden = () if trace.info.had_fault else trace.info.limits
-    if reasons := [limit for limit in diagnosis.limits if limit not in hidden]:
+    harmless = () if trace.info.had_fault else trace.info.limits
+    if reasons := [word_limit(limit) for limit in found.limits if limit not in harmless]:
         raise AssertionError(" ".join(["It is unknown whether memory grows.", *reasons]))

@@ -135,9 +135,7 @@ def test_a_trace_that_has_no_room_left_stops_and_the_report_is_whole(
     done = launch_recorded(program, flags=["--fail-on-leak"], status=3, DISK_ROOM=300_000, **disk)
     assert (warnings_of(done), "28 steps" in done.stderr) == ([NO_ROOM], True)
     trace = trace_in(tmp_path)
-    assert trace.damage == [
-        "Recording stopped before the program did, so the end of the run is missing."
-    ]
+    assert [limit.code for limit in trace.damage] == ["stopped-early"]
     assert (trace.steps, rates_in(report_on(trace))) == (14, [1 << 18])
 
 

@@ -129,10 +129,10 @@ def test_an_idle_job_shows_other_machines_that_it_lives_and_keeps_its_trace(laun
         time.sleep(0.1), os.utime("run.tbt", (0, 0))
         while os.path.getmtime("run.tbt") == 0:
             time.sleep(0.05)
-        print(read_trace("run.tbt").info.limits[-1]), record()
+        print(read_trace("run.tbt").info.limits[-1].code), record()
     """
     limit, path = launch(program, DISK_TYPE=NFS, DISK_LOCKS="none").stdout.splitlines()
-    assert ("whether it still runs or was killed is unknown" in limit, path) == (True, "run.2.tbt")
+    assert (limit, path) == ("may-be-running", "run.2.tbt")
 
 
 @LOCKS

@@ -8,7 +8,7 @@ from tensorblame.analysis.holders.holder_path import ScanView
 from tensorblame.analysis.holders.paths import Path
 from tensorblame.analysis.lines import allocations, fold_layers
 from tensorblame.model.diagnosis import Composition, ModuleBytes
-from tensorblame.model.frame_roles import Role, StackRoles
+from tensorblame.model.frame_roles import FrameRole
 from tensorblame.model.scan import GRADIENT, PARAMETER
 from tensorblame.model.trace import Site, Trace, tensor_space
 
@@ -24,13 +24,15 @@ REPLICAS, GATHERED, WORKSPACES, OTHER = (
 GROW_WITH_BATCH = (ACTIVATIONS, INPUTS, TEMPORARIES, GATHERED)
 _SEEN_CATEGORIES = (PARAMETERS, GRADIENTS, OPTIMIZER, ACTIVATIONS, OTHER)
 _MOST_MODULES = 12
-_CATEGORY_BY_ROLE: dict[Role, str] = {  # the first that fits
+_CATEGORY_BY_ROLE: dict[FrameRole, str] = {  # the first that fits
     "optimizer set-up": OPTIMIZER,
     "optimizer": TEMPORARIES,
-    "loading data": INPUTS,
-    "building": PARAMETERS,
-    "forward": TEMPORARIES,
-    "loading weights": OTHER,
+    "data loader": INPUTS,
+    "scatter": INPUTS,
+    "building a module": PARAMETERS,
+    "module call": TEMPORARIES,
+    "functional": TEMPORARIES,
+    "unpickling": OTHER,
 }
 
 
@@ -81,7 +83,6 @@ class Composer:
         self._alternating = {
             site: whole for sites, whole in timeline.alternating_sites.items() for site in sites
         }
-        self._roles = StackRoles()
         self._workspaces = workspace_bytes(trace)
         # For each category and site, the most that any scan saw.
         self._seen: dict[str, dict[int, int]] = defaultdict(dict)
@@ -103,13 +104,13 @@ class Composer:
             )
             largest[site][site] += max(unseen, 0)
 
-    def _by_stack(self, index: int, roles: Set[Role]) -> str:
+    def _by_stack(self, index: int, roles: Set[FrameRole]) -> str:
         site = self._trace.sites[index]
         for role, category in _CATEGORY_BY_ROLE.items():
             if role in roles:
                 return category
         # With no scan to say otherwise, weights made in a loop would pass for inputs.
-        if self._trace.is_snapshot and not (self._trace.samples and _is_renewed(site)):
+        if not (self._trace.knows.holders or (self._trace.samples and _is_renewed(site))):
             return OTHER
         is_frequent = site.calls >= max(self._trace.steps // 2, 2)
         return INPUTS if is_frequent and not self._is_kept(index) else OTHER
@@ -126,7 +127,7 @@ class Composer:
         site, rest = self._trace.sites[index], float("inf")
         seen = {name: self._seen[name].get(index, 0) for name in _SEEN_CATEGORIES}
         yield WORKSPACES, self._workspaces.get(index, 0)
-        roles = self._roles.of(site.stack)
+        roles = site.roles
         if "backward" in roles:
             if freed_by_backward is None:
                 yield from ((GRADIENTS, seen[GRADIENTS] or seen[OTHER]), (TEMPORARIES, rest))

@@ -10,6 +10,7 @@ from tensorblame.analysis.composition import WORKSPACES, workspace_bytes
 from tensorblame.analysis.lines import fold_layers, users_frame
 from tensorblame.analysis.run_index import RunIndex
 from tensorblame.model.diagnosis import Accounts, Composition, Device, Kernel
+from tensorblame.model.limits import Limit
 from tensorblame.model.run_info import DeviceUsage
 from tensorblame.model.trace import Pool, Site, Space, Trace, tensor_space
 
@@ -99,7 +100,7 @@ def _accounts_at_peak(
 ) -> Accounts | None:
     """Other processes and the context are taken as they were at the last scan."""
     peak = trace.peaks.get(tensor_space(name))
-    knows_segments = usage.outside is not None or trace.is_snapshot
+    knows_segments = usage.outside is not None or trace.knows.segments
     if not peak or not knows_segments or peak.segments < peak.bytes:
         return None
     others, context = usage.used_by_others, _context_bytes(usage)
@@ -109,7 +110,7 @@ def _accounts_at_peak(
         used=(others or 0) + (context or 0) + peak.outside + peak.segments if known else None,
         other_processes=others,
         context=context,
-        outside_pytorch=None if trace.is_snapshot else peak.outside,
+        outside_pytorch=None if usage.outside is None else peak.outside,
         reserved=peak.segments,
         live=peak.bytes,
         cached=peak.segments - peak.bytes,
@@ -129,18 +130,14 @@ def _timed_launches(trace: Trace, name: str) -> int:
     return _launches(trace, name) if timed is None else timed.get(name, 0)
 
 
-def partial_gpu_times(trace: Trace) -> Iterator[str]:
+def partial_gpu_times(trace: Trace) -> Iterator[Limit]:
     """Says so where GPU times could pass for totals of the run, and are not."""
     spaces = {site.space for site in trace.sites if site.gpu_time_ns}
     timed = sum(_timed_launches(trace, space.device) for space in spaces)
     launches = sum(_launches(trace, space.device) for space in spaces)
     if timed < launches:
-        # The count is that of the last scan.
-        share = f"{timed:,}" if trace.ended in ("finished", "error") else f"{timed:,} or more"
-        yield (
-            f"GPU times cover {share} of the {launches:,} launches, from early in the run, and "
-            "are not its totals. `--full` times every kernel."
-        )
+        has_ended = trace.ended in ("finished", "error")  # or the count is that of the last scan
+        yield Limit("partly-timed" if has_ended else "partly-timed-so-far", "", timed, launches)
 
 
 def _device(run: RunIndex, name: str, live: Counter[Space]) -> Device:
@@ -169,5 +166,5 @@ def devices(run: RunIndex) -> tuple[Device, ...]:
         live[site.space] += site.live_bytes
     names = {space.device for space in (*live, *run.trace.peaks)} - {"cpu", "cuda"}
     in_order = sorted(names, key=lambda name: int(name.partition(":")[2]))
-    host = [] if run.trace.is_snapshot else ["cpu"]
+    host = ["cpu"] if run.trace.knows.host else []
     return tuple(_device(run, name, live) for name in in_order + host)

@@ -68,19 +68,9 @@ def places(finding: Finding) -> set[tuple[str, int]]:
     return {(at.file, at.line) for at in finding.allocated_at}
 
 
-def has_frame(site: Site, file_part: str, function: str | None = None) -> bool:
-    return any(
-        file_part in frame.file and function in (None, frame.function) for frame in site.frames()
-    )
-
-
-def runs_in_module(site: Site) -> bool:
-    return has_frame(site, "/torch/nn/", "_call_impl")
-
-
 def is_inside_module(site: Site, file: str, function: str) -> bool:
     """Whether that function is on the site's stack, at or under a module's call."""
     frames = list(site.frames())
-    calls = [index for index, frame in enumerate(frames) if frame.function == "_wrapped_call_impl"]
+    calls = [index for index, frame in enumerate(frames) if "module entry" in frame.roles]
     inside = frames[: max(calls, default=-1) + 1]
     return any((frame.file, frame.function) == (file, function) for frame in inside)

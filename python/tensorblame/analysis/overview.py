@@ -2,10 +2,11 @@
 
 from collections import Counter
 from itertools import pairwise
+from typing import NamedTuple
 
 from tensorblame.analysis.lines import file_and_line
 from tensorblame.model.diagnosis import Host
-from tensorblame.model.trace import Frame, Pool, StepKind, Trace
+from tensorblame.model.trace import Pool, Sample, StepKind, Trace
 
 
 def host(trace: Trace) -> Host | None:
@@ -29,26 +30,32 @@ def host(trace: Trace) -> Host | None:
     )
 
 
-def _loop_name(trace: Trace, loop: Frame | None) -> str:
+class StepSource(NamedTuple):
+    kind: StepKind
+    loop: str = ""  # its file and line, if they are known
+    steps: int | None = None  # given only where two sources took turns, and each step is known
+
+
+def _source(trace: Trace, sample: Sample) -> StepSource:
+    loop = sample.loop if sample.kind is StepKind.LOOP else None
     frames = list(loop.outwards()) if loop else []
     frame = next((frame for frame in frames if trace.is_users(frame.file)), loop)
-    return f"passes through {file_and_line(frame)}" if frame else "loop passes"
+    return StepSource(sample.kind, file_and_line(frame) if frame else "")
 
 
-def step_source(trace: Trace) -> str | None:
-    """What was counted as a step, the commonest first."""
-    counts: Counter[str] = Counter()
-    names = {StepKind.MARK: "marks", StepKind.OPTIMIZER: "optimizer steps"}
+def step_sources(trace: Trace) -> list[StepSource]:
+    """What was counted as a step: the two commonest sources, the commoner first."""
+    counts: Counter[StepSource] = Counter()
     before = 0
     for sample in trace.samples:
-        name = names.get(sample.kind) or _loop_name(trace, sample.loop)
-        counts[name] += sample.step - before
+        source = _source(trace, sample)
+        counts[source] += sample.step - before
         before = sample.step
     # Merged samples may span steps of both kinds.
     gaps = (
         b.step - a.step for a, b in pairwise(trace.samples) if (a.kind, a.loop) == (b.kind, b.loop)
     )
     if len(counts) == 2 and max(gaps, default=1) == 1:
-        counts[name] += trace.steps - before
-        return " and ".join(f"{count:,} {name}" for name, count in counts.most_common())
-    return " and ".join(name for name, _ in counts.most_common(2)) or None
+        counts[source] += trace.steps - before
+        return [source._replace(steps=count) for source, count in counts.most_common()]
+    return [source for source, _ in counts.most_common(2)]

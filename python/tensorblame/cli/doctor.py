@@ -7,6 +7,7 @@ from tensorblame.cli.output import print_report
 TYPE_CHECKING = False  # spares `--help` the imports
 if TYPE_CHECKING:
     from tensorblame.doctor.runner import Checkup
+    from tensorblame.render.terminal import Sections
 
 SUMMARY = "check what can be captured here, and say how to fix what cannot"
 EXAMPLES = """
@@ -31,22 +32,20 @@ def execute(options: argparse.Namespace) -> int:
     return CHECK_FAILED if checkup.failures else 0
 
 
-def render(checkup: "Checkup") -> str:
+def render(checkup: "Checkup") -> "Sections":
+    from tensorblame.render.terminal import Row
     from tensorblame.units import counted
 
-    lines = [_row(f"{name:9}", text) for name, text in checkup.versions.items()]
-    lines.append("")
+    def row(label: str, text: str) -> Row:
+        return Row(label, " ".join(text.split()))
+
+    checks = []
     for check in checkup.checks:
         status = "FAILED" if check.status == "failed" else check.status
-        lines.append(_row(f"{status:9}{check.name:17}", check.detail))
+        checks.append(row(f"{status:9}{check.name:17}", check.detail))
         if check.remedy:
-            lines.append(_row(f"{'':9}{'  fix':17}", check.remedy))
+            checks.append(row(f"{'':9}{'  fix':17}", check.remedy))
     failures = len(checkup.failures)
-    lines += ["", f"{counted(failures, 'check')} failed." if failures else "No check failed."]
-    return "\n".join(lines)
-
-
-def _row(label: str, text: str) -> str:
-    from tensorblame.render.columns import wrapped
-
-    return "\n".join(wrapped(label, " ".join(text.split())))
+    outcome = f"{counted(failures, 'check')} failed." if failures else "No check failed."
+    versions = [row(f"{name:9}", text) for name, text in checkup.versions.items()]
+    return [versions, checks, [row("", outcome)]]

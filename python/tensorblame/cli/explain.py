@@ -24,7 +24,7 @@ def execute(options: argparse.Namespace) -> int:
     from tensorblame.explain.reader import read_log
     from tensorblame.explain.verdict import diagnose_log
     from tensorblame.render.terminal import is_terminal
-    from tensorblame.render.text import render_explanation
+    from tensorblame.render.text import explanation_sections
 
     outputs = output.Outputs(options)
     outputs.check([options.log], "log")
@@ -34,5 +34,5 @@ def execute(options: argparse.Namespace) -> int:
     with Progress() as progress:
         diagnosis = diagnose_log(read_log(progress.counting(chunks_of(options.log))))
     outputs.write_json(diagnosis)
-    outputs.print(render_explanation(diagnosis))
+    outputs.print(explanation_sections(diagnosis))
     return output.BAD_INPUT if outputs.has_failed or outputs.has_fault else 0

@@ -21,7 +21,7 @@ def add_option(parser: argparse.ArgumentParser) -> None:
 
 def judge(diagnosis: "Diagnosis | None", *, is_whole_job: bool = True) -> int:
     """The exit status. None stands for a report that could not be made."""
-    from tensorblame.model.gravity import is_leak
+    from tensorblame.model.diagnosis import is_leak
 
     if diagnosis is None:
         return _cannot_judge("there is no report")

@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Callable, Sequence
 
+from tensorblame.cli import gate
 from tensorblame.errors import TensorblameError, say
 
 TYPE_CHECKING = False  # spares `--help` the imports
@@ -12,9 +13,10 @@ if TYPE_CHECKING:
     from typing import BinaryIO
 
     from tensorblame.model.diagnosis import Diagnosis
+    from tensorblame.render.terminal import Sections
     from tensorblame.report import Report
 
-BAD_INPUT, LEAK_FOUND = 2, 3
+BAD_INPUT = 2
 
 
 def add_json_option(parser: argparse.ArgumentParser) -> None:
@@ -27,17 +29,15 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--no-source", action="store_true", help="leave the program's source out of every output"
     )
-    parser.add_argument(
-        "--fail-on-leak", action="store_true", help=f"exit with {LEAK_FOUND} if memory leaks"
-    )
+    gate.add_option(parser)
 
 
-def print_report(text: str) -> None:
+def print_report(sections: "Sections") -> None:
     """A reader that leaves early, such as `head`, does not change the exit status."""
     from tensorblame.render.terminal import for_stream
 
     try:
-        print(for_stream(text, sys.stdout), end="", flush=True)
+        print(for_stream(sections, sys.stdout), end="", flush=True)
     except OSError as error:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python flushes again
         if not isinstance(error, BrokenPipeError):
@@ -93,9 +93,9 @@ class Outputs:
             roles[key] = file.role
             file.check()
 
-    def print(self, text: str) -> None:
+    def print(self, sections: "Sections") -> None:
         if not any(file.is_stdout for file in self._files.values()):
-            print_report(text)
+            print_report(sections)
 
     def write_json(self, diagnosis: "Diagnosis", tag: str = "") -> None:
         from tensorblame.render.json_report import render_json
@@ -130,9 +130,3 @@ class Outputs:
 
             say(f"tensorblame: could not make the {file.role}: {describe_fault(fault)}")
             self.has_fault = True
-
-
-def exit_status(report: "Report", *, fail_on_leak: bool) -> int:
-    from tensorblame.model.gravity import is_leak
-
-    return LEAK_FOUND if fail_on_leak and any(map(is_leak, report.findings)) else 0

@@ -22,6 +22,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def execute(options: argparse.Namespace) -> int:
     from tensorblame.cli.inputs import Inputs
+    from tensorblame.render.text import report_sections
 
     inputs = Inputs(options.paths, source=not options.no_source)
     outputs = output.Outputs(options)
@@ -29,7 +30,7 @@ def execute(options: argparse.Namespace) -> int:
     report = inputs.report(with_charts=bool(options.html))
     outputs.write_report(report)
     outputs.write_timeline(inputs.reported_on)
-    outputs.print(str(report))
+    outputs.print(report_sections(report))
     if outputs.has_failed or outputs.has_fault or inputs.lacks_a_named_file:
         return output.BAD_INPUT
     return gate.judge(report) if options.fail_on_leak else 0

@@ -1,1 +1,1 @@
-"""A trace goes in and findings come out. One file holds one rule."""
+"""A trace goes in and a diagnosis comes out: it runs the rules, and chooses each fix."""

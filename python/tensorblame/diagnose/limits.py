@@ -11,20 +11,15 @@ from tensorblame.analysis.growth.trend import FEWEST_RISES
 from tensorblame.analysis.lines import allocations, file_and_line
 from tensorblame.analysis.run_index import RunIndex
 from tensorblame.leaks.host import unscanned_growth
-from tensorblame.model.diagnosis import Finding
-from tensorblame.model.frame_roles import StackRoles
-from tensorblame.model.gravity import is_leak
+from tensorblame.model.diagnosis import Finding, is_leak
+from tensorblame.model.limits import Limit
 from tensorblame.model.trace import Trace
-from tensorblame.units import MIB, counted, size
+from tensorblame.units import MIB
 
 FEWEST_STEPS = 10  # by then there are three scans, without which only tensors are seen to grow
 _TRAINING = {"backward", "optimizer"}  # their tensors come in stages as layers are unfrozen
 _TELLING_RISES = 3
 _TELLING_SHARE = 0.1  # of the peak
-
-
-def _too_few_steps(trace: Trace) -> str:
-    return f"With {counted(trace.steps, 'step')}, a leak cannot be told from warm-up."
 
 
 def _last_rises(series: Series) -> int:
@@ -39,88 +34,67 @@ def _last_rises(series: Series) -> int:
     return rises if waits and series.steps[-1] - steps[-1] <= max(waits) else 0
 
 
-def _young_growth(run: RunIndex) -> Iterator[str]:
+def _young_growth(run: RunIndex) -> Iterator[Limit]:
     """Such as a copy of the weights for each of a few epochs, or a short last validation."""
-    trace, roles = run.trace, StackRoles()
+    trace = run.trace
     for space, peak in trace.peaks.items():
         gains: Counter[int] = Counter()
         for site, series in run.timeline.sites_in(space).items():
             rises = _last_rises(series) if space.holds_tensors else 0
             is_young = _TELLING_RISES <= rises < FEWEST_RISES
-            if is_young and not roles.of(trace.sites[site].stack) & _TRAINING:
+            if is_young and not trace.sites[site].roles & _TRAINING:
                 gains[site] = series.bytes[-1] - series.bytes[-1 - rises]
         if gains.total() >= max(peak.bytes * _TELLING_SHARE, MIB):
-            lines = [f" from {file_and_line(at)}" for at in allocations(trace, gains)]
-            yield (
-                f"Tensors{''.join(lines[:1])} have been piling up on {space.device}, by "
-                f"{size(gains.total())} so far, but in too few rises to tell a leak. Run it longer."
-            )
+            line = "".join(map(file_and_line, allocations(trace, gains)[:1]))
+            yield Limit("young-growth", space.device, gains.total(), detail=line)
 
 
-def doubts(run: RunIndex, findings: Sequence[Finding]) -> Iterator[str]:
+def doubts(run: RunIndex, findings: Sequence[Finding]) -> Iterator[Limit]:
     """The reasons why growth may have gone unseen, besides damage and faults."""
     trace = run.trace
-    has_trend = len(trace.samples) > FEWEST_RISES
-    if trace.is_snapshot:
-        if not trace.samples:
-            yield "No steps were found in it, so it cannot show whether memory grows."
-        elif not has_trend:
-            yield _too_few_steps(trace)
+    has_trend, too_few = len(trace.samples) > FEWEST_RISES, Limit("too-few-steps", "", trace.steps)
+    if not trace.knows.holders:  # then a trend in the tensors is all that could be seen
+        if not has_trend:
+            yield too_few if trace.samples else Limit("no-steps")
     elif not trace.info.torch:
         if not (trace.damage or trace.info.had_fault):
-            yield "The program did not import torch, so nothing was recorded."
+            yield Limit("no-torch")
     elif not has_trend or trace.steps < FEWEST_STEPS:
-        if trace.ended == "error" and not trace.info.failure:
-            yield _too_few_steps(trace)
-        elif not trace.info.failure:
-            yield (
-                f"{_too_few_steps(trace)} Run at least {FEWEST_STEPS}, and if they are not "
-                "counted, mark them with @tensorblame.step."
-            )
+        if not trace.info.failure:
+            uncounted = Limit("steps-not-counted", "", trace.steps, FEWEST_STEPS)
+            yield too_few if trace.ended == "error" else uncounted
     elif not (trace.scans or trace.damage or trace.info.had_fault):
-        yield "The heap was never scanned, so only tensors could be seen to grow."
+        yield Limit("never-scanned")
     elif not any(map(is_leak, findings)):
         yield from _young_growth(run)
         if unscanned := unscanned_growth(run):
-            yield (
-                f"Host memory has risen by {size(unscanned)} besides tensors, and the scans saw "
-                "too little to tell why."
-            )
+            yield Limit("unscanned-growth", amount=unscanned)
 
 
-def _snapshot_limits(trace: Trace) -> Iterator[str]:
-    yield (
-        "A PyTorch snapshot has only the CUDA allocator's blocks, sorted here by their stacks. To "
-        "see what holds them, record the job with `tensorblame run SCRIPT`."
-    )
-    if trace.refusals:
-        if all(map(trace.goes_on_after, trace.refusals.values())):
-            yield f"The program caught the error, and went on to step {trace.steps:,}."
-        yield (
-            "It has neither the device's size, nor other processes, nor a cap on this one. "
-            "`tensorblame explain` reads those from the error's text."
-        )
+def _limits_of_source(trace: Trace) -> Iterator[Limit]:
+    if not trace.knows.holders:
+        yield Limit("no-holders")
+    refusals = trace.refusals.values()
+    if refusals and not trace.knows.ending and all(map(trace.goes_on_after, refusals)):
+        yield Limit("error-caught", amount=trace.steps)
+    if refusals and not trace.knows.whole_device:
+        yield Limit("no-device-size")
 
 
-def _partial_scan(trace: Trace) -> Iterator[str]:
-    """Of the scans that a finding rests on. A large heap alone is no news."""
-    for scan in reversed(trace.scans[-SCANS_COMPARED:]):
-        gaps, missed = [], sum(amount for _, amount in scan.missed)
-        if scan.estimated_bytes >= MIB:
-            gaps.append("took a sample of each large container, so their sizes are estimates")
-        if scan.is_cut_short:
-            gaps.append("left out the objects that lie deepest")
-        if missed >= MIB:
-            gaps.append(f"found no holder for {size(missed)} of tensors")
-        if gaps or scan.was_short_of_memory:
-            cause = "Memory was short" if scan.was_short_of_memory else "The heap is large"
-            gaps.append("did not look for garbage or for what only C code holds")
-            yield f"{cause}, so a scan covered part of it. It {'; '.join(gaps)}."
-            return
+def _limits_of_scans(trace: Trace) -> Iterator[Limit]:
+    """Of those that a finding rests on. A large heap alone is no news."""
+    scans = trace.scans[-SCANS_COMPARED:]
+    if any(scan.was_short_of_memory for scan in scans):
+        yield Limit("scan-short-of-memory")
+    elif any(scan.is_cut_short for scan in scans):
+        yield Limit("scan-cut-short")
+    if any(scan.estimated_bytes >= MIB for scan in scans):
+        yield Limit("scan-sampled")
+    if scans and (missed := sum(amount for _, amount in scans[-1].missed)) >= MIB:
+        yield Limit("scan-missed", amount=missed)
 
 
-def standing_limits(trace: Trace) -> list[str]:
+def standing_limits(trace: Trace) -> list[Limit]:
     """Those that hold whatever was found."""
-    of_snapshot = _snapshot_limits(trace) if trace.is_snapshot else ()
-    partial = [*_partial_scan(trace), *partial_gpu_times(trace)]
-    return [*trace.damage, *of_snapshot, *trace.info.limits, *partial]
+    partial = [*_limits_of_scans(trace), *partial_gpu_times(trace)]
+    return [*trace.damage, *_limits_of_source(trace), *trace.info.limits, *partial]

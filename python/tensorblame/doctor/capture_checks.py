@@ -1,15 +1,24 @@
 """Records a known workload, and checks that each capture source saw it. Imports torch."""
 
 from tensorblame.doctor import workload
-from tensorblame.doctor.driver_checks import Machine
-from tensorblame.doctor.runner import REPORT_IT, Check
+from tensorblame.doctor.runner import REPORT_IT
+from tensorblame.model.checks import Check
+from tensorblame.model.limits import LimitCode
 from tensorblame.model.trace import Pool, Site, Trace, tensor_space
 from tensorblame.record.cuda.cupti import why_left_out
 from tensorblame.record.recording import Recording
+from tensorblame.record.system.driver import Machine
 from tensorblame.units import size
+from tensorblame.wording.limits import word_limit
 
 GPU = "cuda:0"
 
+_OF_CUPTI: tuple[LimitCode, ...] = (
+    "no-cupti",
+    "records-refused",
+    "records-dropped",
+    "records-disagree",
+)
 _TRY_OTHER_TORCH = f"Try another release of torch. {REPORT_IT}"
 
 
@@ -40,11 +49,13 @@ def cuda_checks(trace: Trace, machine: Machine) -> list[Check]:
     return [blocks, callbacks, activity, _check_nvml(trace, machine)]
 
 
-def _failure(name: str, detail: str, remedy: str, trace: Trace, *topics: str) -> Check:
-    """Adds the limits of the trace that may explain it."""
-    topics += ("gave up",)
-    causes = [limit for limit in trace.info.limits if any(topic in limit for topic in topics)]
-    return Check(name, "failed", " ".join([detail, *causes]), remedy)
+def _limits(trace: Trace, codes: tuple[LimitCode, ...]) -> list[str]:
+    return [word_limit(limit) for limit in trace.info.limits if limit.code in codes]
+
+
+def _failure(name: str, detail: str, remedy: str, trace: Trace, *codes: LimitCode) -> Check:
+    """Adds the faults, and the limits of those codes, that may explain it."""
+    return Check(name, "failed", " ".join([detail, *_limits(trace, ("fault", *codes))]), remedy)
 
 
 def _is_from_workload(site: Site) -> bool:
@@ -93,9 +104,7 @@ def _check_callbacks(trace: Trace) -> Check:
         "Run outside Nsight, cuda-gdb and other profilers, and unset CUDA_INJECTION64_PATH. "
         "Check that torch is built for CUDA 12 or later, and that its own CUPTI is installed."
     )
-    return _failure(
-        "CUPTI callbacks", f"The {missed} was not seen.", remedy, trace, "CUPTI", "cupti"
-    )
+    return _failure("CUPTI callbacks", f"The {missed} was not seen.", remedy, trace, *_OF_CUPTI)
 
 
 def _check_activity(trace: Trace) -> Check:
@@ -105,8 +114,8 @@ def _check_activity(trace: Trace) -> Check:
             "on this GPU. Only GPU times are lost: memory is recorded without them."
         )
         detail = "The launch got no GPU time."
-        return _failure("CUPTI activity", detail, remedy, trace, "CUPTI", "cupti", "launch")
-    if doubts := [limit for limit in trace.info.limits if "CUPTI" in limit]:
+        return _failure("CUPTI activity", detail, remedy, trace, *_OF_CUPTI, "records-unjoined")
+    if doubts := _limits(trace, _OF_CUPTI):
         return Check("CUPTI activity", "warning", " ".join(doubts), REPORT_IT)
     return Check("CUPTI activity", "ok", "got that kernel's time on the GPU")
 

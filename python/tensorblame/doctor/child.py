@@ -10,9 +10,10 @@ import platform
 import resource
 from typing import Any
 
-from tensorblame.doctor.driver_checks import Machine, dotted, read_machine, static_checks
-from tensorblame.doctor.runner import CPU_SOURCES, CUDA_SOURCES, REPORT_IT, Check, Log
+from tensorblame.doctor.runner import CPU_SOURCES, CUDA_SOURCES, REPORT_IT, Log
 from tensorblame.errors import TensorblameError
+from tensorblame.model.checks import Check
+from tensorblame.record.system.driver import Machine, dotted, read_machine, static_checks
 from tensorblame.units import size
 
 _CHECK_DRIVER = "Check that nvidia-smi works, and that this user may open /dev/nvidia*."

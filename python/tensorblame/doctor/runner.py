@@ -11,23 +11,17 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import IO, Literal, NamedTuple
+from typing import IO
+
+from tensorblame.model.checks import Check
 
 # A warning is a limit of this machine that the user need not, or cannot, remove.
-Status = Literal["ok", "warning", "failed", "skipped"]
 
 CPU_SOURCES = ("CPU blocks", "stacks", "heap scan")
 CUDA_SOURCES = ("CUDA blocks", "CUPTI callbacks", "CUPTI activity", "NVML")
 REPORT_IT = "Report this as a bug in tensorblame, with this output."
 
 _PATIENCE_SECONDS = 180
-
-
-class Check(NamedTuple):
-    name: str
-    status: Status
-    detail: str
-    remedy: str = ""
 
 
 @dataclass

@@ -6,12 +6,10 @@ from dataclasses import replace
 from itertools import takewhile
 from typing import Protocol
 
-from tensorblame.model.scan import EdgeKind, Group, Hop
+from tensorblame.model.scan import MODULE_TABLES, EdgeKind, Group, Hop
 from tensorblame.redact.names import Names
 from tensorblame.redact.words import is_common, is_plain
 
-# nn.Module keeps these in dicts, but the program writes them as attributes.
-MODULE_TABLES = ("_modules", "_parameters", "_buffers")
 # The objects of these have only the attributes that the user's code gives them.
 OPEN_PACKAGES = ("__main__", "types", "argparse")
 
@@ -42,13 +40,6 @@ class Program(Protocol):
 
     def is_at_hand(self, way: Sequence[Hop]) -> bool:
         """Whether the code that would spell the name is among those files."""
-
-
-def variant(hop: Hop) -> str:
-    """Tells apart the siblings that are all named `*`, where a diagnosis would treat them apart."""
-    if hop.text != "*" or hop.via not in (EdgeKind.KEY, EdgeKind.ATTRIBUTE):
-        return ""
-    return f"bounded {hop.role}" if hop.bound else hop.role
 
 
 def owner_of(way: Sequence[Hop]) -> Hop:
@@ -110,7 +101,7 @@ class KeyFilter:
             parent = renumbered[group.parent]
             way = self._extended(ways[parent] if parent >= 0 else (), group.hop)
             hop = way[-1]
-            place = places.setdefault((parent, hop.via, hop.text, variant(hop)), len(kept))
+            place = places.setdefault((parent, hop.via, hop.text, hop.variant), len(kept))
             group.parent, group.hop, group.cycle = parent, hop, self._trail(group.cycle)
             group.other_holders = list(map(self._trail, group.other_holders))
             if parent < 0 or place == len(kept):

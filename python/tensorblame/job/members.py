@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from tensorblame.diagnose.rules import diagnose
 from tensorblame.formats.tbt.naming import split_at_rank
 from tensorblame.model.diagnosis import Diagnosis
+from tensorblame.model.limits import Limit
 from tensorblame.model.trace import Trace
 
 _LONGEST_SILENCE = 600  # seconds in which no rank of one job records; clocks differ by less
@@ -27,7 +28,7 @@ class Member:
     started: float  # 0 if it is not known, as for a snapshot
     last_seen: float
     is_damaged: bool
-    is_snapshot: bool
+    has_all_steps: bool
 
 
 Job = list[Member]
@@ -47,7 +48,7 @@ def member_of(path: str, trace: Trace) -> Member:
         started=info.started or 0,
         last_seen=info.started + max(times, default=0) / 1e9 if info.started else 0,
         is_damaged=bool(trace.damage),
-        is_snapshot=trace.is_snapshot,
+        has_all_steps=trace.knows.whole_run,
     )
 
 
@@ -113,16 +114,13 @@ def jobs_among(members: Sequence[Member], named: Sequence[str]) -> list[Job]:
     return sorted(jobs, key=_recency, reverse=True)
 
 
-def numbered(job: Job) -> tuple[Job, list[str]]:
+def numbered(job: Job) -> tuple[Job, list[Limit]]:
     """Gives ranks to files that hold none, and says how."""
     if job[0].rank is not None or len(job) == 1:
         return job, []
     ranks = [split_at_rank(member.path)[1] for member in job]
-    remark = "These files hold no ranks, so those in their names are used."
+    remark = Limit("ranks-from-names")
     if None in ranks or len(set(ranks)) < len(job):
         ranks = list(range(len(job)))
-        remark = (
-            "These files hold no ranks, and may not be of one job. They are numbered in order, "
-            f"from {job[0].path} as rank 0 to {job[-1].path} as rank {ranks[-1]}."
-        )
+        remark = Limit("ranks-from-order", job[0].path, ranks[-1] or 0, detail=job[-1].path)
     return [replace(member, rank=rank) for member, rank in zip(job, ranks, strict=True)], [remark]

@@ -8,11 +8,12 @@ from dataclasses import replace
 from tensorblame.formats.tbt.naming import split_at_rank
 from tensorblame.job.members import Job, Member, jobs_among, numbered
 from tensorblame.job.odd_ranks import Comparison, peak_bytes, uses_gpu
-from tensorblame.job.rank_names import rank_names, span_names
-from tensorblame.model.diagnosis import Device, Diagnosis, Finding, Rank, Verdict
-from tensorblame.model.gravity import gravity
+from tensorblame.model.diagnosis import Device, Diagnosis, Finding, Rank, Verdict, sort_key
+from tensorblame.model.limits import Limit, LimitCode
+from tensorblame.model.ranks import Difference
 from tensorblame.model.trace import Ending
-from tensorblame.units import counted
+from tensorblame.wording.limits import word_limit
+from tensorblame.wording.ranks import rank_names, span_names, word_difference
 
 _MOST_NAMED = 5
 # When one rank fails, the launcher kills the others.
@@ -49,8 +50,8 @@ def _findings(diagnoses: Mapping[int, Diagnosis]) -> tuple[Finding, ...]:
         for finding in diagnosis.findings:
             seen[identity := _identity(finding)] += 1
             alike.setdefault((identity, seen[identity]), {})[rank] = finding
-    worst = (replace(max(own.values(), key=gravity), ranks=(*own,)) for own in alike.values())
-    return tuple(sorted(worst, key=gravity, reverse=True))
+    worst = (replace(max(own.values(), key=sort_key), ranks=(*own,)) for own in alike.values())
+    return tuple(sorted(worst, key=sort_key, reverse=True))
 
 
 def _devices(diagnoses: Mapping[int, Diagnosis]) -> tuple[Device, ...]:
@@ -87,19 +88,20 @@ def _verdict(rows: Sequence[Rank], *, is_whole: bool) -> Verdict:
 def _merged(members: Mapping[int, Member], *, is_whole: bool) -> Diagnosis:
     diagnoses = {rank: member.diagnosis for rank, member in members.items()}
     findings = _findings(diagnoses)
-    # A snapshot has only the steps that fit its ring buffer.
-    has_all_steps = not any(member.is_snapshot for member in members.values())
+    has_all_steps = all(member.has_all_steps for member in members.values())
     comparison = Comparison(diagnoses, findings, by_steps=has_all_steps)
 
     def row_of(rank: int) -> Rank:
         row = _row(rank, members[rank].path, diagnoses[rank], comparison.peaks[rank])
-        if members[rank].is_damaged:  # its figures stop where the file does
-            return replace(row, differences=("has a trace that is cut off or damaged",))
-        return replace(row, differences=tuple(dict.fromkeys(comparison.differences(rank))))
+        # The figures of a damaged trace stop where the file does.
+        found = (
+            [Difference("damaged")] if members[rank].is_damaged else comparison.differences(rank)
+        )
+        return replace(row, differences=tuple(map(word_difference, dict.fromkeys(found))))
 
     def weight(row: Rank) -> tuple[object, ...]:
         own, is_sound = diagnoses[row.rank], not members[row.rank].is_damaged
-        problems = [gravity(finding) for finding in own.findings if finding.severity == "problem"]
+        problems = [sort_key(finding) for finding in own.findings if finding.severity == "problem"]
         return own.oom is not None, problems[:1], is_sound, bool(row.differences), row.peak_bytes
 
     rows = sorted(map(row_of, members), key=weight, reverse=True)
@@ -120,30 +122,29 @@ def _merged(members: Mapping[int, Member], *, is_whole: bool) -> Diagnosis:
     )
 
 
-def _at_most_few(remarks: Sequence[str], noun: str) -> list[str]:
-    rest = len(remarks) - _MOST_NAMED
-    return [*remarks[:_MOST_NAMED], *[f"Also left out: {counted(rest, noun)}."] * (rest > 0)]
+def _at_most_few(limits: Sequence[Limit], for_rest: LimitCode) -> list[Limit]:
+    rest = len(limits) - _MOST_NAMED
+    return [*limits[:_MOST_NAMED], *[Limit(for_rest, amount=rest)] * (rest > 0)]
 
 
-def _left_out(jobs: Sequence[Job]) -> list[str]:
-    remarks = []
+def _left_out(jobs: Sequence[Job]) -> list[Limit]:
+    limits = []
     for job in sorted(jobs, key=lambda job: all(m.diagnosis.verdict != "problem" for m in job)):
         worst = max(job, key=lambda m: (bool(m.diagnosis.oom), m.diagnosis.verdict == "problem"))
-        fate = "has a problem" if worst.diagnosis.verdict == "problem" else ""
-        fate = "ran out of memory" if worst.diagnosis.oom else fate
-        files = worst.path + (f", which {fate}" if fate else "")
-        files += f", and {counted(len(job) - 1, 'more file')}" if job[1:] else ""
-        remarks.append(f"Left out, as it is of another job or an earlier attempt: {files}.")
-    return _at_most_few(remarks, "more job")
+        code: LimitCode = "other-job"
+        if worst.diagnosis.verdict == "problem":
+            code = "other-job-ran-out" if worst.diagnosis.oom else "other-job-has-problem"
+        limits.append(Limit(code, worst.path, len(job) - 1))
+    return _at_most_few(limits, "more-jobs")
 
 
-def _unread(unreadable: Mapping[str, str], present: Sequence[int]) -> list[str]:
-    remarks = []
+def _unread(unreadable: Mapping[str, str], present: Sequence[int]) -> list[Limit]:
+    limits = []
     for path, reason in unreadable.items():
         rank = split_at_rank(path)[1]
-        whose = "A file" if rank is None or rank in present else f"Rank {rank}"
-        remarks.append(f"{whose} is left out: {reason.removesuffix('.')}.")
-    return _at_most_few(remarks, "more unreadable file")
+        code: LimitCode = "file-unreadable" if rank in (None, *present) else "rank-unreadable"
+        limits.append(Limit(code, amount=rank or 0, detail=reason.removesuffix(".")))
+    return _at_most_few(limits, "more-unreadable")
 
 
 def merge(
@@ -158,10 +159,10 @@ def merge(
     by_rank = dict(sorted((member.rank, member) for member in job if member.rank is not None))
     gaps = _gaps([*by_rank], job[0].world_size)
     if gaps:
-        remarks.append(f"There is no readable trace of {span_names(gaps)}.")
+        remarks.append(Limit("ranks-missing", span_names(gaps)))
     remarks += [*_unread(unreadable, [*by_rank]), *_left_out(others)]
     # Without a world size, a file that cannot be read may be the rank that matters.
     is_whole = not gaps and (job[0].world_size is not None or not unreadable)
     diagnosis = _merged(by_rank, is_whole=is_whole) if by_rank else job[0].diagnosis
     paths = [row.file for row in diagnosis.ranks if row.file] or [job[0].path]
-    return replace(diagnosis, limits=(*remarks, *diagnosis.limits)), paths
+    return replace(diagnosis, limits=(*map(word_limit, remarks), *diagnosis.limits)), paths

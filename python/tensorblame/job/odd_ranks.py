@@ -3,14 +3,16 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from tensorblame.model.diagnosis import Diagnosis, Finding
-from tensorblame.units import MIB, counted, size
+from tensorblame.model.ranks import Difference, DifferenceCode
+from tensorblame.model.trace import Ending
+from tensorblame.units import MIB
 
 _FAR_ABOVE, _SMALLEST_EXCESS = 1.25, 4 * MIB
 _SLACK_OF_STEPS = 0.05  # running ranks are read one after another
-_ENDINGS = {
-    "error": "ended with an error",
-    "killed": "was killed",
-    "running": "is still running",
+_ENDINGS: dict[Ending, DifferenceCode] = {
+    "error": "error",
+    "killed": "killed",
+    "running": "running",
 }
 
 
@@ -44,19 +46,18 @@ class Comparison:
     def _are_few(self, count: int) -> bool:
         return count * 2 <= len(self._diagnoses)
 
-    def differences(self, rank: int) -> Iterator[str]:
+    def differences(self, rank: int) -> Iterator[Difference]:
         own = self._diagnoses[rank]
         if own.oom and self._few_ran_out:
-            yield "ran out of memory"
+            yield Difference("ran-out")
         elif own.ended in _ENDINGS and self._are_few(self._endings.count(own.ended)):
-            yield _ENDINGS[own.ended]
+            yield Difference(_ENDINGS[own.ended])
         for finding in self._rare_problems:
             if rank in finding.ranks:
-                what = "a leak" if finding.bytes_per_step else "a problem"
-                yield f"has {what} in {finding.holder}" if finding.holder else f"has {what}"
+                yield Difference("leak" if finding.bytes_per_step else "problem", finding.holder)
         peak, usual = self.peaks[rank], self._usual_peak
         if peak > usual * _FAR_ABOVE and peak - usual >= _SMALLEST_EXCESS:
-            yield f"peaks at {size(peak)}, against a median of {size(usual)}"
+            yield Difference("peak", None, peak, usual)
         slack = self._usual_steps * _SLACK_OF_STEPS + 1 if own.ended == "running" else 0
         if self._by_steps and own.steps < self._usual_steps - slack:
-            yield f"made {counted(own.steps, 'step')}, against a median of {self._usual_steps:,}"
+            yield Difference("steps", None, own.steps, self._usual_steps)

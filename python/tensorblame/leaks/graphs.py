@@ -17,10 +17,11 @@ from tensorblame.analysis.growth.by_scan import (
 )
 from tensorblame.analysis.growth.trend import largest_drop
 from tensorblame.analysis.holders.holder_path import HolderPath, reference_level
-from tensorblame.analysis.run_index import Claim, RunIndex
+from tensorblame.analysis.observation import Observation
+from tensorblame.analysis.run_index import RunIndex
 from tensorblame.model.scan import NODE_BYTES, Group, Scan
 from tensorblame.model.trace import StepKind
-from tensorblame.units import MIB, size
+from tensorblame.units import MIB
 
 _EVEN = 0.05
 _OLD_STEPS = 3
@@ -62,7 +63,7 @@ def _is_never_cleared(run: RunIndex, holder: HolderPath, first: int, last: int) 
     return largest_drop(items) * 4 <= max(items)
 
 
-def graph_growth(run: RunIndex) -> Iterator[Claim]:
+def graph_growth(run: RunIndex) -> Iterator[Observation]:
     timeline = run.timeline
     for span in timeline.main_ranges():
         last = timeline.samples[span.end - 1]
@@ -88,14 +89,12 @@ def graph_growth(run: RunIndex) -> Iterator[Claim]:
         is_steady = counts[-1] - counts[0] >= trained[-1].step - trained[0].step
         is_kept = is_steady and _is_never_cleared(run, holder, since, until)
         if is_kept and _keeps_old_steps(run, holder, scans, counts):
-            claim = run.claim(
-                holder,
+            yield Observation(
+                subject="autograd nodes",
                 severity="problem",
                 device="cpu",
-                summary=f"host memory grows about {size(nodes * per_node)} a step in autograd "
-                f"nodes: {size(total)} by step {scans[-1].step:,}",
-                size=total,
-                per_step=nodes * per_node,
-                sites={},
+                bytes=total,
+                bytes_per_step=nodes * per_node,
+                count=scans[-1].step,
+                holder=holder,
             )
-            yield claim.amended(freed_bytes=None)

@@ -20,12 +20,14 @@ from tensorblame.analysis.growth.timeline import StepRange
 from tensorblame.analysis.growth.trend import Trend, find_trend
 from tensorblame.analysis.holders.holder_path import HolderPath, ScanView, growing_holder
 from tensorblame.analysis.holders.paths import Key, Path
-from tensorblame.analysis.run_index import Claim, RunIndex
+from tensorblame.analysis.observation import Observation
+from tensorblame.analysis.run_index import RunIndex
+from tensorblame.model.remedies import Remedy
 from tensorblame.model.scan import Group
 from tensorblame.model.trace import Pool, Space
-from tensorblame.units import KIB, MIB, size
+from tensorblame.units import KIB, MIB
 
-HEAP_ITSELF = "the heap itself"  # the cause of growth that no object accounts for
+_HEAP_ITSELF = "heap"  # the cause of growth that no object accounts for
 
 _SLOWEST, _SMALLEST, _LARGE = 8 * KIB, MIB, 256 * MIB
 # With no holder to point at, warm-up in libraries and in malloc must be left well behind.
@@ -79,13 +81,9 @@ def _sites(holder: HolderPath, view: ScanView) -> Counter[int]:
     return sites
 
 
-def _summary(part: str, rate: float, total: int) -> str:
-    return f"host memory grows {size(rate)} a step in {part}: {size(total)} so far"
-
-
-def _held_claims(
+def _in_holders(
     run: RunIndex, views: list[ScanView], trend: Trend, last_step: int
-) -> Iterator[Claim]:
+) -> Iterator[Observation]:
     for holder, rate, held in _growing_holders(views):
         leaf = holder.path.leaf
         if leaf.autograd_nodes:  # graph_growth speaks for these
@@ -93,48 +91,37 @@ def _held_claims(
         total = round(held + rate * (last_step - views[-1].scan.step))
         if total < _SMALLEST or rate < trend.per_step / 20:
             continue
-        part = "Python objects" if leaf.host_bytes * 2 > _host_bytes(leaf) else "NumPy arrays"
-        excused = holder.bound or (run.trace.ended == "finished" and run.belongs_to_library(holder))
-        serious = (rate >= _SLOWEST or total >= _LARGE) and not excused
-        claim = run.claim(
-            holder,
+        in_objects = leaf.host_bytes * 2 > _host_bytes(leaf)
+        is_expected = holder.bound or (
+            run.trace.ended == "finished" and run.belongs_to_library(holder)
+        )
+        serious = (rate >= _SLOWEST or total >= _LARGE) and not is_expected
+        yield Observation(
+            subject="python objects" if in_objects else "numpy arrays",
             severity="problem" if serious else "note",
             device="cpu",
-            summary=_summary(part, rate, total),
-            size=total,
-            per_step=rate,
-            sites={},
+            bytes=total,
+            bytes_per_step=rate,
+            holder=holder,
         )
-        if claim.finding.kind == "container-growth":
-            claim = claim.amended(kind="host-heap")
-        yield claim.amended(freed_bytes=None)
 
 
-def _native_claim(run: RunIndex, rate: float, total: int, *, is_partial: bool) -> Claim:
-    seen = " in the part of the heap that was scanned" if is_partial else ""
-    fix = (
-        f"malloc has handed this out, but no tensor or Python object{seen} accounts for it. "
-        "If input shapes keep changing, the CPU kernel cache is the usual cause: pad to a few "
-        "shapes, or lower ONEDNN_PRIMITIVE_CACHE_CAPACITY and LRU_CACHE_CAPACITY. Otherwise "
-        "memray can show the native stack."
-    )
-    return run.claim(
-        None,
+def _in_native_code(rate: float, total: int, *, is_partial: bool) -> Observation:
+    return Observation(
+        subject="native or unscanned" if is_partial else "native code",
         severity="problem",
         device="cpu",
-        summary=_summary("malloc's heap" if is_partial else "native code", rate, total),
-        size=total,
-        per_step=rate,
-        sites={},
+        bytes=total,
+        bytes_per_step=rate,
         kind="host-heap",
-        fix=fix,
-        cause=HEAP_ITSELF,
+        fix=(Remedy("find-native-leak-or-unscanned" if is_partial else "find-native-leak"),),
+        cause=_HEAP_ITSELF,
     )
 
 
-def _fragmentation_claim(
+def _in_free_space(
     run: RunIndex, views: list[ScanView], rate: float, total: int
-) -> Claim | None:
+) -> Observation | None:
     """The blocks that stay, however small, are what keeps the freed space from being reused."""
 
     def kept_blocks(group: Group | None) -> int:
@@ -144,40 +131,37 @@ def _fragmentation_claim(
     holder = fastest_growing(views, kept_blocks)
     if holder is None and total < _SETTLING:
         return None
-    claim = run.claim(
-        holder,
+    remedy = Remedy("set-mmap-threshold")
+    if holder and not holder.is_anonymous:
+        remedy = Remedy("preallocate-results", holder.name)
+    return Observation(
+        subject="free space",
         # With nothing to split it up, a heap mostly settles after a while.
         severity="problem" if holder or total >= _LARGE else "note",
         device="cpu",
-        summary=_summary("space that malloc has free but cannot reuse", rate, total),
-        size=total,
-        per_step=rate,
+        bytes=total,
+        bytes_per_step=rate,
         sites=_sites(holder, views[-1]) if holder else {},
+        holder=holder,
         kind="host-heap",
-        cause=HEAP_ITSELF,
+        fix=(remedy,),
+        cause=_HEAP_ITSELF,
     )
-    cause = (
-        f"The small tensors in {holder.name} land between large freed blocks and split them up. "
-        "Write the results into one preallocated tensor, or"
-        if holder and claim.finding.holder
-        else "The heap is fragmenting. To keep large blocks out of it,"
-    )
-    return claim.amended(fix=f"{cause} set MALLOC_MMAP_THRESHOLD_=65536.", freed_bytes=None)
 
 
-def _claims(run: RunIndex, span: StepRange) -> Iterator[Claim]:
+def _observe(run: RunIndex, span: StepRange) -> Iterator[Observation]:
     views, timeline = views_in_steps(run, span.end), run.timeline
     trend = _resident_trend(run, span) if len(views) == SCANS_COMPARED else None
     if not trend:
         return
     scans, last = [view.scan for view in views], span.end - 1
     heap_rate = scan_rate(scans, [scan.host.malloc_besides_tensors for scan in scans])
-    held = list(_held_claims(run, views, trend, timeline.steps[last]))
+    held = list(_in_holders(run, views, trend, timeline.steps[last]))
     yield from held
 
     tensors = timeline.total(Space(Pool.CPU_TENSORS, "cpu"))
     steps = timeline.steps[last] - timeline.steps[trend.start]
-    explained = sum(claim.finding.bytes_per_step or 0 for claim in held)
+    explained = sum(round(seen.bytes_per_step or 0) for seen in held)
     explained += max(tensors[last] - tensors[trend.start], 0) // steps
     middle = (trend.start + last) // 2
     early, late = (
@@ -191,9 +175,9 @@ def _claims(run: RunIndex, span: StepRange) -> Iterator[Claim]:
     total = min(round(rate * timeline.steps[last]), trend.gained * 2)
     if rate >= max(_SLOWEST_UNHELD, trend.per_step / 3) and total >= _SMALLEST_UNHELD:
         if heap_rate >= free_rate:
-            yield _native_claim(run, rate, total, is_partial=scans[-1].is_partial)
-        elif claim := _fragmentation_claim(run, views, rate, total):
-            yield claim
+            yield _in_native_code(rate, total, is_partial=scans[-1].is_partial)
+        elif seen := _in_free_space(run, views, rate, total):
+            yield seen
 
 
 def unscanned_growth(run: RunIndex) -> int:
@@ -208,6 +192,6 @@ def unscanned_growth(run: RunIndex) -> int:
     return most if most >= _SETTLING else 0
 
 
-def host_growth(run: RunIndex) -> Iterator[Claim]:
+def host_growth(run: RunIndex) -> Iterator[Observation]:
     for span in run.timeline.main_ranges():
-        yield from _claims(run, span)
+        yield from _observe(run, span)

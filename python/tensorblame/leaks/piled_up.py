@@ -5,11 +5,11 @@ from collections.abc import Iterator
 
 from tensorblame.analysis.holders.holder_path import growing_holder
 from tensorblame.analysis.holders.paths import Path
-from tensorblame.analysis.lines import has_frame, is_inside_module, users_frame
-from tensorblame.analysis.run_index import Claim, RunIndex
+from tensorblame.analysis.lines import is_inside_module, users_frame
+from tensorblame.analysis.observation import Observation
+from tensorblame.analysis.run_index import RunIndex
 from tensorblame.model.scan import EdgeKind
 from tensorblame.model.trace import Site
-from tensorblame.units import size
 
 _FEWEST_PASSES = 3
 _SMALLEST_SHARE = 0.25  # of the tensors on the device
@@ -32,7 +32,7 @@ def _passes(run: RunIndex, path: Path, failed: Site) -> int:
         for frame in site.frames()
     )
     # The blocks of DataParallel's replicas have no module, so its layers all look alike.
-    in_replicas = any(has_frame(site, "/nn/parallel/parallel_apply") for site in sites)
+    in_replicas = any("replica" in site.roles for site in sites)
     if (
         not (is_outside_model and in_same_loop and any(site.module for site in sites))
         or in_replicas
@@ -41,11 +41,11 @@ def _passes(run: RunIndex, path: Path, failed: Site) -> int:
     return min(share.blocks for share in path.leaf.shares)
 
 
-def piled_up(run: RunIndex) -> Iterator[Claim]:
+def piled_up(run: RunIndex) -> Iterator[Observation]:
     trace = run.trace
     for device, refusal in trace.refusals.items() if trace.info.failure else ():
         view, failed = run.view_at_failure(refusal), trace.sites[refusal.site]
-        if view is None or has_frame(failed, "/torch/autograd/", "_engine_run_backward"):
+        if view is None or "backward engine" in failed.roles:
             continue
         live = sum(site.bytes_at_refusal for site in trace.sites if site.space == failed.space)
         for path in view.paths:
@@ -56,12 +56,13 @@ def piled_up(run: RunIndex) -> Iterator[Claim]:
             if total < _SMALLEST_SHARE * live or path.leaf.parameter_bytes:
                 continue
             if (passes := _passes(run, path, failed)) >= _FEWEST_PASSES:
-                yield run.claim(
-                    growing_holder(path, view, None),
+                yield Observation(
+                    subject="earlier passes",
                     severity="problem",
                     device=device,
-                    summary=f"{device} still holds {size(total)} from {passes} earlier passes",
-                    size=total,
-                    per_step=total / passes,
+                    bytes=total,
+                    bytes_per_step=total / passes,
+                    count=passes,
                     sites=+sites,
+                    holder=growing_holder(path, view, None),
                 )

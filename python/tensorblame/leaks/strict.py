@@ -8,12 +8,11 @@ from tensorblame.analysis.growth.by_site import growing_sites
 from tensorblame.analysis.growth.timeline import StepRange, Timeline
 from tensorblame.analysis.growth.trend import find_trend
 from tensorblame.analysis.holders.holder_path import HolderPath
+from tensorblame.analysis.observation import Observation
 from tensorblame.analysis.run_index import RunIndex
 from tensorblame.leaks.tensors import is_training_state
-from tensorblame.model.diagnosis import Diagnosis, Finding
-from tensorblame.model.gravity import is_leak
+from tensorblame.model.diagnosis import Finding, is_leak
 from tensorblame.model.trace import Space, StepKind, Trace
-from tensorblame.units import size
 
 
 def at_marks_only(trace: Trace) -> Trace:
@@ -42,7 +41,7 @@ def _is_bounded(holder: HolderPath) -> bool:
     return bool(holder.bound) or awaits_gc or is_training_state(holder)
 
 
-def _any_tensor_growth(run: RunIndex, space: Space) -> Iterator[Finding]:
+def _growth_in(run: RunIndex, space: Space) -> Iterator[Observation]:
     timeline = run.timeline
     growing = growing_sites(timeline, space, StepRange(0, len(timeline.samples)))
     if not growing or not _grows_overall(timeline, space):
@@ -56,27 +55,24 @@ def _any_tensor_growth(run: RunIndex, space: Space) -> Iterator[Finding]:
             site: round(growing[site].series.bytes[-1] * part)
             for site, part in attribution.parts.items()
         }
-        yield run.claim(
-            attribution.holder,
+        yield Observation(
+            subject="tensors in a test",
             severity="problem",
             device=space.device,
-            summary=f"{space.device} grows {size(rate)} a step",
-            size=sum(sites.values()),
-            per_step=rate,
+            bytes=sum(sites.values()),
+            bytes_per_step=rate,
             sites=sites,
-        ).finding
+            holder=attribution.holder,
+        )
 
 
-def _comes_from_the_steps(finding: Finding) -> bool:
+def any_tensor_growth(run: RunIndex) -> Iterator[Observation]:
+    for space in run.trace.peaks:
+        if space.holds_tensors:
+            yield from _growth_in(run, space)
+
+
+def comes_from_the_steps(finding: Finding) -> bool:
     """What was there before the recording neither grows nor has an allocating line."""
     is_garbage = finding.kind == "cycle" and bool(finding.allocated_at)
     return is_leak(finding) or (finding.severity == "problem" and is_garbage)
-
-
-def leaks_in(trace: Trace, diagnosis: Diagnosis) -> tuple[Finding, ...]:
-    """The report's own leaks, or if it has none, those that it finds too small."""
-    if reported := tuple(filter(_comes_from_the_steps, diagnosis.findings)):
-        return reported
-    run = RunIndex(trace)
-    spaces = (space for space in trace.peaks if space.holds_tensors)
-    return tuple(finding for space in spaces for finding in _any_tensor_growth(run, space))

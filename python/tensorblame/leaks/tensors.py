@@ -2,23 +2,28 @@
 
 from collections.abc import Iterator
 
+from tensorblame.analysis.forecast import steps_left
 from tensorblame.analysis.growth.attribution import Attribution, attribute_growth
 from tensorblame.analysis.growth.by_site import Growth, growing_sites
 from tensorblame.analysis.growth.timeline import StepRange
 from tensorblame.analysis.growth.trend import FEWEST_RISES, Trend, find_trend
 from tensorblame.analysis.holders.holder_path import HolderPath
-from tensorblame.analysis.holders.paths import MODULE_ROLES, MODULE_TABLES
-from tensorblame.analysis.lines import has_frame, is_inside_module, runs_in_module
-from tensorblame.analysis.run_index import Claim, RunIndex
-from tensorblame.model.scan import EdgeKind
-from tensorblame.model.trace import Frame, Space, StepKind
-from tensorblame.units import KIB, MIB, size
+from tensorblame.analysis.holders.paths import MODULE_ROLES
+from tensorblame.analysis.lines import is_inside_module
+from tensorblame.analysis.observation import Observation, Reason
+from tensorblame.analysis.run_index import RunIndex
+from tensorblame.model.scan import MODULE_TABLES, EdgeKind
+from tensorblame.model.trace import Frame, Site, Space, StepKind
+from tensorblame.units import KIB, MIB
 
 _STILL_THERE = 0.75
 _SMALLEST_NOTE = 16 * KIB
 # Slower growth, such as a list of scalars, is a problem only once it has added up.
 _SLOWEST_PROBLEM, _SMALLEST_PROBLEM, _LARGE = 8 * KIB, 128 * KIB, 64 * MIB
-_BETWEEN_STEPS = "in one loop between training steps"
+
+
+def _runs_in_module(site: Site) -> bool:
+    return "module call" in site.roles
 
 
 def _scattered_growth(run: RunIndex, space: Space, span: StepRange) -> dict[int, Growth]:
@@ -57,12 +62,12 @@ def _without_changing_shapes(
     def joins_with_padding(index: int, frame: Frame) -> bool:
         """Such a function concatenates where it can, and else copies into a larger block."""
         is_own_function = growing[index].summed_sites or not run.trace.is_users(frame.file)
-        in_model = runs_in_module(run.trace.sites[index])
+        in_model = _runs_in_module(run.trace.sites[index])
         return bool(is_own_function) and not in_model and run.source.is_in_joining_function(frame)
 
     def accumulates(index: int) -> bool:
         site = run.trace.sites[index]
-        if has_frame(site, "/torch/utils/data/"):  # which stacks each batch afresh
+        if "data loader" in site.roles:  # which stacks each batch afresh
             return False
         frame = site.stack
         joins = run.source.joins_tensors(frame) if frame else None
@@ -84,34 +89,37 @@ def is_training_state(holder: HolderPath) -> bool:
     return names[-1:] == ["grad"] and set(names[:-1]) <= set(MODULE_TABLES)
 
 
-def _doubt_without_scans(
+def _expected_without_scans(
     run: RunIndex, growing: dict[int, Growth], loop: Frame, total: int
-) -> str | None:
+) -> Reason | None:
     """With no holder to judge by, growth in a mere loop is a leak only in the plainest case."""
     trace = run.trace
     sites = [trace.sites[site] for site in growing]
     if sum(max(site.live_bytes, site.bytes_at_refusal) for site in sites) < total * _STILL_THERE:
-        return "but it was given back before the dump"
+        return Reason("given-back-before-dump")
     busy = sites + [site for site in trace.sites if site.calls > site.live_blocks]
-    if not any(runs_in_module(site) or has_frame(site, "", "forward") for site in busy):
-        return "in a loop that runs no model"
+    if not any(_runs_in_module(site) or "forward method" in site.roles for site in busy):
+        return Reason("no-model")
     if not trace.is_users(loop.file):
-        return f"in a loop of a library's {loop.function}()"
-    if all(map(runs_in_module, sites)) and not any(g.gains_blocks for g in growing.values()):
-        return "in tensors that the model extends, as it would a cache of keys and values"
+        return Reason("library-loop", loop.function)
+    if all(map(_runs_in_module, sites)) and not any(g.gains_blocks for g in growing.values()):
+        return Reason("model-cache")
     return None
 
 
-def _excuse(
+def _expected_reason(
     run: RunIndex, attribution: Attribution, span: StepRange, rate: float, total: int
-) -> str | None:
-    """Why growth that is real may still be what the program means to do."""
+) -> Reason | None:
+    """Returns a reason to think that this growth is intended, such as a deque's maxlen.
+
+    None means that none was found, not that it is a leak.
+    """
     holder, timeline = attribution.holder, run.timeline
     if holder and holder.bound:
         device = run.device_of(next(iter(attribution.parts)))
         steps_to_fill = holder.bound / (holder.items_per_step or 1) - timeline.steps[-1]
-        if steps_to_fill <= (run.steps_left(device, rate) or 0):
-            return f"it will stop at {holder.bound:,} items"
+        if steps_to_fill <= (steps_left(run.trace, device, rate) or 0):
+            return Reason("bounded", count=holder.bound)
     trace = run.trace
     refusal = trace.refusals.get(run.device_of(next(iter(attribution.parts))))
     if trace.info.failure and refusal and timeline.samples[span.end - 1].time_ns <= refusal.time_ns:
@@ -119,39 +127,39 @@ def _excuse(
             trace.sites[site].bytes_at_refusal * part for site, part in attribution.parts.items()
         )
         if at_failure < total * _STILL_THERE:
-            return "but it had been given back when memory ran out"
+            return Reason("given-back-at-failure")
     finished = trace.ended_normally
     if holder and finished and run.belongs_to_library(holder):
-        return f"only while {holder.root.text}() runs"
+        return Reason("scoped", holder.root.text)
     if timeline.samples[span.end - 1].kind is not StepKind.LOOP:
         return None
     sites = [trace.sites[site] for site in attribution.parts]
     if holder and any(is_inside_module(s, holder.root.file, holder.root.text) for s in sites):
-        return "within one forward pass"
+        return Reason("one-forward-pass")
     if timeline.trains_after(span):
-        return _BETWEEN_STEPS
+        return Reason("between-steps")
     keeps_graph = holder is not None and holder.has_role("node")
-    is_output = any(map(runs_in_module, sites))
+    is_output = any(map(_runs_in_module, sites))
     # What a model itself extends, and hands back at each call, is a cache of past keys and values.
     is_local = holder is not None and holder.root.via is EdgeKind.FRAME and not holder.piles_up
     if holder and finished and is_local and is_output and not keeps_graph:
-        return f"only while {holder.root.text}() runs"
+        return Reason("scoped", holder.root.text)
     loop = timeline.samples[span.end - 1].loop
     librarys_loop = loop.file if loop and not trace.is_users(loop.file) else ""
     if holder and finished and not keeps_graph and holder.is_owned_by_package_of(librarys_loop):
-        return "in the results of a library's loop that has ended"
+        return Reason("library-results")
     if span.end < len(timeline.samples) and not (keeps_graph or is_output):
-        return "in a loop that has ended"
+        return Reason("loop-ended")
     return None
 
 
-def _claim(
+def _observe(
     run: RunIndex,
     space: Space,
     span: StepRange,
     growing: dict[int, Growth],
     attribution: Attribution,
-) -> Claim | None:
+) -> Observation | None:
     rate = sum(growing[site].trend.per_step * part for site, part in attribution.parts.items())
     sites = {
         site: round(growing[site].series.bytes_at(span.end - 1) * part)
@@ -166,25 +174,21 @@ def _claim(
     if attribution.holder and is_training_state(attribution.holder):
         return None
     serious = total >= _LARGE or (total >= _SMALLEST_PROBLEM and rate >= _SLOWEST_PROBLEM)
-    excuse = _excuse(run, attribution, span, rate, total)
-    if run.trace.is_snapshot and (loop := run.timeline.samples[span.end - 1].loop):
-        excuse = excuse or _doubt_without_scans(run, growing, loop, total)
-    summary = f"{space.device} grows {size(rate)} a step: {size(total)} so far"
-    claim = run.claim(
-        attribution.holder,
-        severity="problem" if serious and not excuse else "note",
+    reason = _expected_reason(run, attribution, span, rate, total)
+    if not run.trace.knows.holders and (loop := run.timeline.samples[span.end - 1].loop):
+        reason = reason or _expected_without_scans(run, growing, loop, total)
+    if reason and reason.id == "between-steps" and keeps_graph and not serious:
+        return None
+    return Observation(
+        subject="tensors",
+        severity="problem" if serious and not reason else "note",
         device=space.device,
-        summary=f"{summary}, {excuse}" if excuse else summary,
-        size=total,
-        per_step=rate,
+        bytes=total,
+        bytes_per_step=rate,
         sites=sites,
+        holder=attribution.holder,
+        reason=reason,
     )
-    if excuse == _BETWEEN_STEPS and keeps_graph:  # as an episode's log-probabilities do
-        fix = (
-            f"If a later backward() uses these graphs, they must stay. If not: {claim.finding.fix}"
-        )
-        return claim.amended(fix=fix) if serious else None
-    return claim
 
 
 def _is_offset(run: RunIndex, space: Space, span: StepRange, growing: dict[int, Growth]) -> bool:
@@ -200,7 +204,7 @@ def _is_offset(run: RunIndex, space: Space, span: StepRange, growing: dict[int, 
     return released * 2 > sum(growth.gain(start, last) for growth in growing.values())
 
 
-def tensor_growth(run: RunIndex) -> Iterator[Claim]:
+def tensor_growth(run: RunIndex) -> Iterator[Observation]:
     for space in run.trace.peaks:
         claimed: set[int] = set()
         for span in run.timeline.ranges() if space.holds_tensors else ():
@@ -215,5 +219,5 @@ def tensor_growth(run: RunIndex) -> Iterator[Claim]:
             if span.one_loop and not run.has_scan_between(start, span.end):
                 start = run.timeline.first_of_loop(span)  # its earlier runs did the same
             for attribution in attribute_growth(run, growing, start):
-                if claim := _claim(run, space, span, growing, attribution):
-                    yield claim
+                if seen := _observe(run, space, span, growing, attribution):
+                    yield seen

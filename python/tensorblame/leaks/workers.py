@@ -4,8 +4,10 @@ from collections.abc import Iterator
 
 from tensorblame.analysis.growth.by_scan import SCANS_COMPARED, scan_rate, views_in_steps
 from tensorblame.analysis.holders.holder_path import HolderPath, ScanView
-from tensorblame.analysis.run_index import Claim, RunIndex
-from tensorblame.units import KIB, MIB, size
+from tensorblame.analysis.observation import Observation
+from tensorblame.analysis.run_index import RunIndex
+from tensorblame.model.remedies import Remedy
+from tensorblame.units import KIB, MIB
 
 _SLOWEST, _SMALLEST = 64 * KIB, 4 * MIB
 _WARM_UP = 32 * MIB  # about what a worker gains while its heap settles
@@ -22,7 +24,7 @@ def _dataset_objects(view: ScanView, at_least: float) -> HolderPath | None:
     return HolderPath(path, len(path.groups) - 1) if path else None
 
 
-def worker_growth(run: RunIndex) -> Iterator[Claim]:
+def worker_growth(run: RunIndex) -> Iterator[Observation]:
     views = views_in_steps(run, len(run.timeline.samples))
     scans = [view.scan for view in views]
     if len(scans) < SCANS_COMPARED:
@@ -39,23 +41,17 @@ def worker_growth(run: RunIndex) -> Iterator[Claim]:
     first, last = scans[0].host.workers, scans[-1].host.workers
     if not holder and max(last[worker] - first[worker] for worker in workers) < _WARM_UP:
         return
-    fix = (
-        f"{holder.name} is {size(holder.path.leaf.host_bytes)} of small Python objects. Reading "
-        "one writes its reference count, so each forked worker ends up with its own copy. Keep "
-        "them in one NumPy array or tensor."
-        if holder
-        else "Workers are not scanned, so the holder is unknown. Run with num_workers=0 to see it."
-    )
-    claim = run.claim(
-        holder,
+    remedy = Remedy("run-without-workers")
+    if holder:
+        remedy = Remedy("pack-dataset", holder.name, amount=holder.path.leaf.host_bytes)
+    yield Observation(
+        subject="workers",
         severity="problem" if holder else "note",
         device="cpu",
-        summary=f"worker processes grow {size(rate)} a step: {size(gained)} so far",
-        size=gained,
-        per_step=rate,
-        sites={},
+        bytes=gained,
+        bytes_per_step=rate,
+        holder=holder,
         kind="host-heap",
-        fix=fix,
+        fix=(remedy,),
         cause="workers",
     )
-    yield claim.amended(freed_bytes=None, stored_at=None, steps_left=None)

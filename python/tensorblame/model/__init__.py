@@ -1,1 +1,1 @@
-"""What a recorded run and its diagnosis consist of. It reads no file and judges nothing."""
+"""What a recorded run and its diagnosis consist of. It judges nothing."""

@@ -68,6 +68,28 @@ class Finding:
     stored_at: Line | None = None
     ranks: tuple[int, ...] = ()  # in a merged report, those that have this finding
     fix: str
+    fingerprint: str = ""  # the same for this cause in another run, also after lines have moved
+
+
+def sort_key(finding: Finding) -> tuple[bool, int, int]:
+    """Orders by severity, then rate of growth, then size. Greater is worse."""
+    return finding.severity == "problem", finding.bytes_per_step or 0, finding.bytes
+
+
+def is_leak(finding: Finding) -> bool:
+    return finding.severity == "problem" and bool(finding.bytes_per_step)
+
+
+@dataclass(frozen=True)
+class Holder:
+    """One entry of what holders() returns."""
+
+    holder: str
+    scope: str
+    device: str
+    bytes: int
+    freed_bytes: int | None  # on all devices, if this reference went; None if not measured
+    also_held_by: tuple[str, ...]
 
 
 @dataclass(frozen=True)

@@ -1,64 +1,66 @@
-"""Which parts of PyTorch a stack passes through, worked out once for each frame."""
+"""The one table of what PyTorch's frames mean."""
 
+import functools
 from typing import Literal
 
-from tensorblame.model.trace import NO_PYTHON_STACK, Frame
-
-Role = Literal[
+FrameRole = Literal[
+    "pytorch",
+    "autograd",
     "backward",
+    "backward engine",
     "replicate",
     "replica",
+    "scatter",
     "gather",
     "optimizer",
     "optimizer set-up",
-    "loading data",
-    "building",
-    "forward",
-    "loading weights",
+    "data loader",
+    "module entry",
+    "module call",
+    "forward method",
+    "functional",
+    "constructor",
+    "building a module",
+    "set-up",
+    "load function",
+    "unpickling",
 ]
 
-# Part of the file's path, and the function if it matters.
-_SIGNS: list[tuple[Role, str, str | None]] = [
-    ("backward", "/torch/autograd/", "backward"),
-    ("backward", "/autograd/", "grad"),
-    ("backward", NO_PYTHON_STACK, None),
-    ("replicate", "/torch/nn/parallel/", "replicate"),
-    ("replica", "/nn/parallel/parallel_apply", None),
-    ("gather", "/torch/nn/parallel/", "gather"),
-    ("optimizer", "/torch/optim/", None),
-    ("optimizer set-up", "/torch/optim/", "_init_group"),
-    ("loading data", "/torch/utils/data/", None),
-    ("loading data", "/torch/nn/", "scatter"),
-    ("building", "/torch/nn/", "__init__"),
-    ("building", "/torch/nn/", "_apply"),
-    ("forward", "/torch/nn/", "_call_impl"),
-    ("forward", "/torch/nn/functional", None),
-    ("loading weights", "/torch/serialization", None),
+# In a snapshot, the marker of what a thread with no Python frames did, as autograd's threads are.
+NO_PYTHON_STACK = "<no Python stack>"
+
+# A role, part of the file's path, and the functions if they matter.
+_TABLE: list[tuple[FrameRole, str, tuple[str, ...]]] = [
+    ("pytorch", "/torch/", ()),
+    ("autograd", "/torch/autograd/", ()),
+    ("backward", "/torch/autograd/", ("backward",)),
+    ("backward", "/autograd/", ("grad",)),
+    ("backward", NO_PYTHON_STACK, ()),
+    ("backward engine", "/torch/autograd/", ("_engine_run_backward",)),
+    ("replicate", "/torch/nn/parallel/", ("replicate",)),
+    ("replica", "/nn/parallel/parallel_apply", ()),
+    ("scatter", "/torch/nn/", ("scatter",)),
+    ("gather", "/torch/nn/parallel/", ("gather",)),
+    ("optimizer", "/torch/optim/", ()),
+    ("optimizer set-up", "/torch/optim/", ("_init_group",)),
+    ("data loader", "/torch/utils/data/", ()),
+    ("module entry", "", ("_wrapped_call_impl",)),
+    ("module call", "", ("_call_impl",)),
+    ("forward method", "", ("forward",)),
+    ("functional", "/torch/nn/functional", ()),
+    ("constructor", "", ("__init__",)),
+    ("building a module", "/torch/nn/", ("__init__", "_apply")),
+    ("set-up", "", ("__init__", "_apply", "deepcopy", "load", "load_state_dict")),
+    ("set-up", "", ("from_pretrained",)),
+    ("load function", "", ("load", "load_file")),
+    ("unpickling", "/torch/serialization", ()),
 ]
 
 
-class StackRoles:
-    def __init__(self) -> None:
-        self._of_stack: dict[Frame | None, frozenset[Role]] = {None: frozenset()}
-        self._of_function: dict[tuple[str, str], frozenset[Role]] = {}
-
-    def _own(self, frame: Frame) -> frozenset[Role]:
-        key = frame.file, frame.function
-        if key not in self._of_function:
-            self._of_function[key] = frozenset(
-                role
-                for role, file_part, function in _SIGNS
-                if file_part in frame.file and function in (None, frame.function)
-            )
-        return self._of_function[key]
-
-    def of(self, stack: Frame | None) -> frozenset[Role]:
-        new = []
-        while stack and stack not in self._of_stack:
-            new.append(stack)
-            stack = stack.caller
-        roles = self._of_stack[stack]
-        for frame in reversed(new):
-            own = self._own(frame)
-            roles = self._of_stack[frame] = roles if own <= roles else roles | own
-        return roles
+@functools.lru_cache(maxsize=1 << 14)
+def roles_of(file: str, function: str = "") -> frozenset[FrameRole]:
+    return frozenset(
+        role
+        for role, file_part, functions in _TABLE
+        if file_part in file and (not functions or function in functions)
+    )

@@ -6,9 +6,13 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from tensorblame.model.block_map import Segment
+from tensorblame.model.limits import Limit
+from tensorblame.units import MIB
 
 RUN_KEY = "run"
 SCAN_PREFIX = "scan/"
+
+_PAGE = 20 * MIB  # the unit in which expandable segments map large blocks
 
 
 @dataclass
@@ -42,6 +46,21 @@ class DeviceUsage:
             return max(self.used - self.own, 0)
         return None if self.other_processes is None else sum(self.other_processes.values())
 
+    def add_segment(self, segment: Segment) -> None:
+        """The segment must be as it is in memory, with no blocks merged."""
+        self.segments.append(segment)
+        start = 0
+        for block in segment.blocks:
+            if block.state == "pending":
+                self.pending += block.size
+            elif block.state == "free" and segment.is_private:
+                self.private_pools += block.size
+            elif block.state == "free":
+                self.largest_free_block = max(self.largest_free_block, block.size)
+                pages = (start + block.size) // _PAGE + -start // _PAGE
+                self.free_in_whole_pages += max(pages, 0) * _PAGE
+            start += block.size
+
 
 @dataclass
 class UnregisteredTensors:
@@ -57,6 +76,10 @@ class UnregisteredTensors:
     left_behind: bool  # on the CPU, while the registered parameters are on a GPU
     device: str
     shares: list[tuple[int, int]]  # site, bytes
+
+    @property
+    def name(self) -> str:
+        return f"{self.module}.{self.attribute}"
 
     @property
     def replacement(self) -> str:
@@ -90,12 +113,12 @@ class RunInfo:
     fingerprints: dict[str, int] = field(default_factory=dict)  # CRC-32 of each source file
     capacities: dict[str, int] = field(default_factory=dict)  # bytes by device
     modules: dict[str, str] = field(default_factory=dict)  # paths by module number
-    strays: list[UnregisteredTensors] = field(default_factory=list)
+    unregistered: list[UnregisteredTensors] = field(default_factory=list)
     records_kernels: bool = False
     timed_launches: dict[str, int] | None = None  # by device, at the last scan; None if all are
     usage: dict[str, DeviceUsage] = field(default_factory=dict)  # at the last scan
     usage_at_refusal: dict[str, DeviceUsage] = field(default_factory=dict)
-    limits: list[str] = field(default_factory=list)
+    limits: list[Limit] = field(default_factory=list)
     had_fault: bool = False  # of ours, which a limit names
     misses_driver_events: bool = False
     error: str | None = None  # the type of the exception that ended the run

@@ -9,6 +9,30 @@ NODE_BYTES = 512  # the least that an autograd node takes
 
 Moment = Literal["step", "refusal", "exit"]
 
+# What an object is to a diagnosis. record/scan/roles.py says which types have each role.
+ObjectRole = Literal[
+    "",
+    "tensor",
+    "array",
+    "node",
+    "module",
+    "replica",
+    "optimizer",
+    "state_dict",
+    "dataset",
+    "exception",
+    "function",
+    "cache",
+    "repeater",
+    "queue",
+    "container",
+    "shell result",  # where IPython keeps the results of cells
+    "shell error",  # and the last error
+]
+
+# nn.Module keeps these in dicts, but the program writes them as attributes.
+MODULE_TABLES = ("_modules", "_parameters", "_buffers")
+
 # The bits of Share.roles.
 PARAMETER, GRADIENT = 1, 2
 
@@ -34,10 +58,17 @@ class Hop:
     via: EdgeKind
     text: str  # a name, key or index, with `*` for what varies
     type: str = ""
-    role: str = ""  # what the object is to a diagnosis; record/scan/roles.py lists them
+    role: ObjectRole = ""
     file: str = ""  # of a root
     bound: int | None = None  # the most items that the container will ever take
     package: str = ""  # that defines the type, unless it is built in
+
+    @property
+    def variant(self) -> str:
+        """Tells apart siblings that are all named `*`, where a diagnosis would treat them apart."""
+        if self.text != "*" or self.via not in (EdgeKind.KEY, EdgeKind.ATTRIBUTE):
+            return ""
+        return f"bounded {self.role}" if self.bound else self.role
 
 
 class Share(NamedTuple):

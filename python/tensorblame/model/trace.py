@@ -1,11 +1,13 @@
 """A recorded run."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cached_property
 from typing import Literal
 
+from tensorblame.model.frame_roles import FrameRole, roles_of
+from tensorblame.model.limits import Limit
 from tensorblame.model.origin import is_users
 from tensorblame.model.run_info import RunInfo
 from tensorblame.model.scan import Scan
@@ -13,8 +15,25 @@ from tensorblame.model.sources import Sources
 
 Ending = Literal["finished", "error", "killed", "running", "unknown"]
 
-# In a snapshot, the marker of what a thread with no Python frames did, as autograd's threads are.
-NO_PYTHON_STACK = "<no Python stack>"
+
+@dataclass(frozen=True)
+class Capabilities:
+    """What the source of a trace can tell at all, whatever this one run shows."""
+
+    holders: bool  # it can scan the heap
+    host: bool  # CPU tensors and the host's memory
+    whole_device: bool  # its size, its other users, and a cap on this process
+    segments: bool  # the allocator's, at every moment and without the driver's help
+    whole_run: bool  # every step, and not just the latest
+    ending: bool  # whether the program finished
+
+
+OF_RECORDING = Capabilities(
+    holders=True, host=True, whole_device=True, segments=False, whole_run=True, ending=True
+)
+OF_SNAPSHOT = Capabilities(
+    holders=False, host=False, whole_device=False, segments=True, whole_run=False, ending=False
+)
 
 
 class Pool(IntEnum):
@@ -45,6 +64,15 @@ class Frame:
     function: str
     line: int
     caller: "Frame | None"
+    stack_roles: frozenset[FrameRole] = field(init=False, repr=False)  # its own and its callers'
+
+    def __post_init__(self) -> None:
+        own, outer = self.roles, self.caller.stack_roles if self.caller else frozenset()
+        object.__setattr__(self, "stack_roles", outer if own <= outer else outer | own)
+
+    @property
+    def roles(self) -> frozenset[FrameRole]:
+        return roles_of(self.file, self.function)
 
     def outwards(self) -> Iterator["Frame"]:
         frame: Frame | None = self
@@ -87,6 +115,11 @@ class Site:
     @property
     def gpu_time_ns(self) -> int:
         return self.total if self.space.pool is Pool.KERNELS else 0
+
+    @property
+    def roles(self) -> frozenset[FrameRole]:
+        """Those of any frame on its stack."""
+        return self.stack.stack_roles if self.stack else frozenset()
 
     def frames(self) -> Iterator[Frame]:
         """Innermost first."""
@@ -134,8 +167,8 @@ class Trace:
     scans: list[Scan]  # oldest first
     refusals: dict[str, Refusal]  # by device
     sources: Sources
-    damage: list[str]
-    is_snapshot: bool = False  # PyTorch's own: CUDA blocks only, with no scans and no source
+    damage: list[Limit]
+    knows: Capabilities = OF_RECORDING
 
     @property
     def steps(self) -> int:
@@ -147,7 +180,7 @@ class Trace:
     @property
     def ended_normally(self) -> bool:
         """Whether nothing shows that the run was cut short."""
-        return self.ended == "finished" or (self.is_snapshot and self.ended == "unknown")
+        return self.ended == "finished" or (self.ended == "unknown" and not self.knows.ending)
 
     def goes_on_after(self, refusal: Refusal) -> bool:
         return bool(self.samples) and self.samples[-1].time_ns > refusal.time_ns

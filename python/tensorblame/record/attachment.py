@@ -3,8 +3,8 @@
 import contextlib
 from collections.abc import Callable
 
-from tensorblame.doctor.driver_checks import driver_problems
 from tensorblame.extension import core
+from tensorblame.model.limits import Limit
 from tensorblame.model.run_info import Failure
 from tensorblame.model.scan import Moment
 from tensorblame.record.cuda.driver_detail import DriverDetail
@@ -17,6 +17,7 @@ from tensorblame.record.scan.pause import Reason
 from tensorblame.record.scan.scanner import Scanner
 from tensorblame.record.scan.schedule import NEVER
 from tensorblame.record.system import host
+from tensorblame.record.system.driver import driver_problems
 from tensorblame.record.torch_api import gpu as torch_gpu
 from tensorblame.record.torch_api import hooks as torch_hooks
 from tensorblame.record.torch_api.operations import BusyError
@@ -52,8 +53,7 @@ class Attachment:
             self._look_around(after_refusal=False)
 
         if not core.call_paused(scan):
-            message = "The last heap scan was left out, because a backward pass was running."
-            self._journal.limit("last scan", message)
+            self._journal.add_limit(Limit("scan-in-backward"))
 
     def note_failure(self, message: str) -> None:
         info = self._journal.info
@@ -83,11 +83,7 @@ class Attachment:
         with contextlib.suppress(BusyError):
             if adopt_cpu_tensors(self._scanner.budget(IN_STEP)):
                 return
-        self._journal.limit(
-            "earlier tensors",
-            "Not all CPU tensors from before the recording could be listed, so the CPU's totals "
-            "may be too low. Start recording earlier to count them.",
-        )
+        self._journal.add_limit(Limit("earlier-cpu-tensors"))
 
     def _look_around(self, *, after_refusal: bool) -> None:
         self._try("reading source files", self._journal.add_users_modules)

@@ -10,6 +10,7 @@ from types import ModuleType
 from tensorblame.errors import say
 from tensorblame.extension import core
 from tensorblame.model import run_info as notes
+from tensorblame.model.limits import Limit
 from tensorblame.model.origin import is_users
 from tensorblame.model.sources import fingerprint
 from tensorblame.redact.messages import describe_fault
@@ -20,13 +21,13 @@ class Journal:
         self.info = notes.RunInfo(program, platform.python_version(), started=time.time())
         self.info.is_redacted = True
         self._before_saving = before_saving
-        self._limits: dict[str, str] = {}
+        self._limits: dict[tuple[str, str], Limit] = {}
         self._causes: set[str] = set()
         self._next_frame = 0
 
-    def limit(self, topic: str, message: str) -> None:
-        """Notes something that the run cannot see. A later message replaces one on its topic."""
-        self._limits[topic] = message
+    def add_limit(self, limit: Limit) -> None:
+        """Notes something that the run cannot see. It replaces one of that code and subject."""
+        self._limits[limit.code, limit.subject] = limit
         self.info.limits = list(self._limits.values())
 
     def add_source(self, file: str) -> None:
@@ -55,11 +56,11 @@ class Journal:
     def give_up(self, activity: str, error: Exception) -> None:
         """One fault may end several activities, and is still one warning."""
         cause = describe_fault(error)
-        if activity not in self._limits and repr(error) not in self._causes:
+        if ("fault", activity) not in self._limits and repr(error) not in self._causes:
             say(f"tensorblame: gave up {activity}: {cause}. The program goes on.")
         self._causes.add(repr(error))
         self.info.had_fault = True
-        self.limit(activity, f"tensorblame gave up {activity}: {cause}.")
+        self.add_limit(Limit("fault", activity, detail=cause))
 
     def guard(self, activity: str, action: Callable[[], object]) -> bool:
         """Runs our own code inside the user's program: a fault costs one warning, not the job."""

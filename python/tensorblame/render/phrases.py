@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from tensorblame.job.rank_names import rank_names
 from tensorblame.model.diagnosis import Allocation, Device, Diagnosis, Finding
 from tensorblame.units import counted
+from tensorblame.wording.ranks import rank_names
 
 _FARTHEST_FORECAST = 1_000_000
 

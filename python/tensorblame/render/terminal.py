@@ -1,19 +1,27 @@
-"""Suits a text report to the stream that it is printed on."""
+"""Lays out rows of text, as a plain string or for the stream that they are printed on."""
 
 import os
-import re
-from typing import TextIO
+from collections.abc import Callable, Iterable, Sequence
+from typing import Literal, NamedTuple, TextIO
 
 from tensorblame.errors import encodable
-from tensorblame.render.columns import WIDTH, width, wrapped
+from tensorblame.render.columns import wrapped
 
-_BOLD, _RED, _GREEN, _YELLOW = "1", "1;31", "1;32", "1;33"
-_STYLES = {
-    r"^(OUT OF MEMORY|LEAK|HELD|MODEL)(?=  |$)": _RED,
-    r"^(OK)(?=  )": _GREEN,
-    r"^(UNKNOWN|NOTE|RANKS)(?=  )": _YELLOW,
-    r"(?<=^  )(held by|fix|cause|advice)(?=  )": _BOLD,
-}
+Style = Literal["label", "bad", "good", "doubtful"]
+_CODES: dict[Style, str] = {"label": "1", "bad": "1;31", "good": "1;32", "doubtful": "1;33"}
+
+
+class Row(NamedTuple):
+    """A text that wraps beside its label."""
+
+    label: str  # with the spaces around it
+    text: str
+    style: Style | None = None  # of the label
+    bullet: str = ""
+
+
+# An empty line stands between sections.
+Sections = Sequence[Sequence[Row]]
 
 
 def is_terminal(stream: TextIO | None) -> bool:
@@ -23,16 +31,26 @@ def is_terminal(stream: TextIO | None) -> bool:
         return False
 
 
-def _refitted(line: str) -> list[str]:
-    """Escaping what the stream cannot encode makes a line longer."""
-    text = line.lstrip()
-    return [line] if width(line) <= WIDTH else wrapped(line.removesuffix(text), text)
+def _lines(row: Row, escape: Callable[[str], str], colour: bool) -> list[str]:
+    lines = wrapped(escape(row.label) + row.bullet, escape(row.text)) or [row.label.rstrip()]
+    if colour and row.style and (word := row.label.strip()):
+        lines[0] = lines[0].replace(word, f"\x1b[{_CODES[row.style]}m{word}\x1b[0m", 1)
+    return lines
 
 
-def for_stream(report: str, stream: TextIO | None) -> str:
-    lines = encodable(report, getattr(stream, "encoding", None)).split("\n")
-    report = "".join(f"{part}\n" for line in lines for part in _refitted(line))
-    if is_terminal(stream) and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb":
-        for words, style in _STYLES.items():
-            report = re.sub(words, f"\x1b[{style}m\\1\x1b[0m", report, flags=re.MULTILINE)
-    return report
+def _joined(sections: Sections, escape: Callable[[str], str], *, colour: bool) -> str:
+    def section(rows: Iterable[Row]) -> str:
+        return "\n".join(line for row in rows for line in _lines(row, escape, colour))
+
+    return "\n\n".join(section(rows) for rows in sections if rows)
+
+
+def plain(sections: Sections) -> str:
+    return _joined(sections, str, colour=False)
+
+
+def for_stream(sections: Sections, stream: TextIO | None) -> str:
+    """With a last newline, and with what the stream cannot encode escaped."""
+    wants_colour = not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+    encoding, colour = getattr(stream, "encoding", None), is_terminal(stream) and wants_colour
+    return _joined(sections, lambda text: encodable(text, encoding), colour=colour) + "\n"

@@ -3,10 +3,8 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
-from tensorblame.analysis.holders.inventory import Holder
 from tensorblame.analysis.lines import file_and_line
-from tensorblame.job.rank_names import rank_names
-from tensorblame.model.diagnosis import Device, Diagnosis, Finding, Host, Line, OutOfMemory
+from tensorblame.model.diagnosis import Device, Diagnosis, Finding, Holder, Host, Line, OutOfMemory
 from tensorblame.render.columns import WIDTH, shortened, width, wrapped
 from tensorblame.render.phrases import (
     can_have_holder,
@@ -17,7 +15,9 @@ from tensorblame.render.phrases import (
     tag_of,
     verdict_without_problem,
 )
+from tensorblame.render.terminal import Row, Sections, Style, plain
 from tensorblame.units import counted, size
+from tensorblame.wording.ranks import rank_names
 
 _LABEL_WIDTH = 13
 _MOST_PROBLEMS, _MOST_NOTES, _MOST_LINES, _MOST_HOLDERS = 4, 2, 3, 15
@@ -30,9 +30,9 @@ _ENDINGS = {
 }
 
 
-def _field(label: str, *texts: str) -> Iterator[str]:
+def _field(label: str, *texts: str, style: Style | None = None, bullet: str = "") -> Iterator[Row]:
     for index, text in enumerate(texts):
-        yield from wrapped(f"  {'' if index else label}".ljust(_LABEL_WIDTH), text)
+        yield Row(f"  {'' if index else label}".ljust(_LABEL_WIDTH), text, style, bullet)
 
 
 def _place(line: Line, suffix: str = "") -> str:
@@ -42,23 +42,26 @@ def _place(line: Line, suffix: str = "") -> str:
     return f"{place}  {shortened(source, room)}{suffix}"
 
 
-def _headline(finding: Finding, diagnosis: Diagnosis) -> list[str]:
+def _headline(finding: Finding, diagnosis: Diagnosis) -> Row:
     outlook = "" if diagnosis.oom else forecast(finding)
-    return wrapped(f"{tag_of(finding).upper()}  ", finding.summary + outlook)
+    style: Style = "bad" if finding.severity == "problem" else "doubtful"
+    return Row(f"{tag_of(finding).upper()}  ", finding.summary + outlook, style)
 
 
-def _ranks(finding: Finding, diagnosis: Diagnosis) -> Iterator[str]:
+def _ranks(finding: Finding, diagnosis: Diagnosis) -> Iterator[Row]:
     if finding.ranks and diagnosis.ranks[1:]:
         only = " only" if spares_other_ranks(finding, diagnosis) else ""
         remark = "; the figures are from the worst" if finding.ranks[1:] else only
         yield from _field("on", rank_names(finding.ranks) + remark)
 
 
-def _finding(finding: Finding, diagnosis: Diagnosis) -> Iterator[str]:
-    yield from _headline(finding, diagnosis)
+def _finding(finding: Finding, diagnosis: Diagnosis) -> Iterator[Row]:
+    yield _headline(finding, diagnosis)
     yield from _ranks(finding, diagnosis)
     if can_have_holder(finding):
-        yield from _field("held by", finding.holder or "unknown", *finding.holder_details)
+        yield from _field(
+            "held by", finding.holder or "unknown", *finding.holder_details, style="label"
+        )
     if finding.also_held_by:
         others = ", ".join(finding.also_held_by)
         yield from _field("and by", f"{others} (all must let go before it is freed)")
@@ -69,7 +72,7 @@ def _finding(finding: Finding, diagnosis: Diagnosis) -> Iterator[str]:
     yield from _field("allocated", *places)
     if finding.stored_at:
         yield from _field("stored", _place(finding.stored_at))
-    yield from _field("fix", finding.fix)
+    yield from _field("fix", finding.fix, style="label")
 
 
 def _parts(parts: Mapping[str, int | None], whole: int) -> str:
@@ -112,34 +115,33 @@ def _device(device: Device) -> Iterator[str]:
         yield f"{counted(device.refused_requests, 'request')} refused"
 
 
-def _oom(oom: OutOfMemory) -> Iterator[str]:
+def _oom(oom: OutOfMemory) -> Iterator[Row]:
     request = "" if oom.requested_bytes is None else f"{size(oom.requested_bytes)} refused"
     device = f"on {oom.device}" if oom.device else ""
     whose = f", on {rank_names(oom.ranks)}" if oom.ranks else ""
     what = f"{request} {device}".strip() + whose
-    yield from wrapped("OUT OF MEMORY  ", what.lstrip(", ")) or ["OUT OF MEMORY"]
-    yield from _field("cause", f"{oom.cause}: {oom.summary}", *oom.details)
-    for number, advice in enumerate(oom.advice, 1):
-        yield from wrapped(
-            f"  {'advice' if number == 1 else ''}".ljust(_LABEL_WIDTH) + "- ", advice
-        )
+    yield Row("OUT OF MEMORY  ", what.lstrip(", "), "bad")
+    yield from _field("cause", f"{oom.cause}: {oom.summary}", *oom.details, style="label")
+    yield from _field("advice", *oom.advice, style="label", bullet="- ")
 
 
-def render_explanation(diagnosis: Diagnosis) -> str:
+def explanation_sections(diagnosis: Diagnosis) -> Sections:
     """Of a log, which has no steps or devices to tell of."""
-    sections = [list(_oom(diagnosis.oom))] if diagnosis.oom else []
-    sections += [wrapped("", limit) for limit in diagnosis.limits]
-    return "\n\n".join(map("\n".join, sections))
+    failure = list(_oom(diagnosis.oom)) if diagnosis.oom else []
+    return [failure, *([Row("", limit)] for limit in diagnosis.limits)]
 
 
-def _verdict(diagnosis: Diagnosis) -> list[str]:
+def _verdict(diagnosis: Diagnosis) -> list[Row]:
     if diagnosis.oom:
         return list(_oom(diagnosis.oom))
-    tag = {"healthy": "OK  ", "unknown": "UNKNOWN  "}.get(diagnosis.verdict)
-    return wrapped(tag, verdict_without_problem(diagnosis)) if tag else []
+    if diagnosis.verdict == "problem":
+        return []
+    text = verdict_without_problem(diagnosis)
+    is_healthy = diagnosis.verdict == "healthy"
+    return [Row("OK  ", text, "good") if is_healthy else Row("UNKNOWN  ", text, "doubtful")]
 
 
-def _differences(diagnosis: Diagnosis) -> list[str]:
+def _differences(diagnosis: Diagnosis) -> list[Row]:
     alike: dict[str, list[int]] = {}
     for rank in diagnosis.ranks:
         if rank.differences:
@@ -147,18 +149,21 @@ def _differences(diagnosis: Diagnosis) -> list[str]:
     if not alike:
         return []
     count = sum(map(len, alike.values()))
-    lines = [f"RANKS  {count:,} of {len(diagnosis.ranks):,} stand{'s' * (count == 1)} out"]
-    for text, ranks in list(alike.items())[:_MOST_DIFFERENCES]:
-        lines += wrapped("  - ", f"{rank_names(ranks)}: {text}")
-    return lines + ["  The JSON report has the rest."] * (len(alike) > _MOST_DIFFERENCES)
+    heading = f"{count:,} of {len(diagnosis.ranks):,} stand{'s' * (count == 1)} out"
+    shown = list(alike.items())[:_MOST_DIFFERENCES]
+    return [
+        Row("RANKS  ", heading, "doubtful"),
+        *(Row("  - ", f"{rank_names(ranks)}: {text}") for text, ranks in shown),
+        *[Row("  ", "The JSON report has the rest.")] * (len(alike) > _MOST_DIFFERENCES),
+    ]
 
 
-def _heading(diagnosis: Diagnosis) -> list[str]:
+def _heading(diagnosis: Diagnosis) -> list[Row]:
     if len(diagnosis.ranks) != 1:
         return []
     (rank,) = diagnosis.ranks
     whole = f" of {diagnosis.world_size}" if diagnosis.world_size else ""
-    return wrapped("", f"Rank {rank.rank}{whole}" + (f", in {rank.file}" if rank.file else ""))
+    return [Row("", f"Rank {rank.rank}{whole}" + (f", in {rank.file}" if rank.file else ""))]
 
 
 def render_rank_line(diagnosis: Diagnosis) -> str:
@@ -184,10 +189,10 @@ def _host(host: Host) -> str:
     )
 
 
-def _overview(diagnosis: Diagnosis) -> Iterator[str]:
+def _overview(diagnosis: Diagnosis) -> Iterator[Row]:
     source = f" ({diagnosis.step_source})" if diagnosis.step_source else ""
     ending = _ENDINGS.get(diagnosis.ended, "")
-    yield from wrapped("", f"{counted(diagnosis.steps, 'step')}{source}. {ending}")
+    yield Row("", f"{counted(diagnosis.steps, 'step')}{source}. {ending}")
     used = [device for device in diagnosis.devices if device.peak_bytes or device.refused_requests]
     shown = used[:_MOST_MERGED_DEVICES] if diagnosis.ranks[1:] else used
     for device in shown:
@@ -200,16 +205,19 @@ def _overview(diagnosis: Diagnosis) -> Iterator[str]:
         yield from _field("limit", limit)
 
 
-def render_text(diagnosis: Diagnosis) -> str:
+def report_sections(diagnosis: Diagnosis) -> Sections:
     problems = [finding for finding in diagnosis.findings if finding.severity == "problem"]
     notes = [finding for finding in diagnosis.findings if finding.severity == "note"]
     shown = problems[:_MOST_PROBLEMS] + notes[:_MOST_NOTES]
     sections = [_heading(diagnosis), _verdict(diagnosis)]
     sections += [list(_finding(finding, diagnosis)) for finding in shown]
     if left_out := len(diagnosis.findings) - len(shown):
-        sections.append([f"The JSON report has {counted(left_out, 'smaller finding')}."])
-    sections += [_differences(diagnosis), list(_overview(diagnosis))]
-    return "\n\n".join("\n".join(lines) for lines in sections if lines)
+        sections.append([Row("", f"The JSON report has {counted(left_out, 'smaller finding')}.")])
+    return [*sections, _differences(diagnosis), list(_overview(diagnosis))]
+
+
+def render_text(diagnosis: Diagnosis) -> str:
+    return plain(report_sections(diagnosis))
 
 
 def render_holders(holders: Sequence[Holder], cached: Mapping[str, int]) -> str:

@@ -6,29 +6,24 @@ from collections.abc import Iterator
 from tensorblame.analysis.growth.trend import FEWEST_RISES
 from tensorblame.analysis.holders.holder_path import HolderPath, ScanView, reference_level
 from tensorblame.analysis.holders.paths import MODULE_ROLES, Key, Path
-from tensorblame.analysis.run_index import Claim, RunIndex
+from tensorblame.analysis.observation import Observation, Subject
+from tensorblame.analysis.run_index import RunIndex
+from tensorblame.model.remedies import Remedy
 from tensorblame.model.scan import EdgeKind
-from tensorblame.model.shell import SHELL_RESULT
 from tensorblame.model.trace import tensor_space
-from tensorblame.units import MIB, size
+from tensorblame.units import MIB
 
 _SMALLEST = MIB
 _SERIOUS_SHARE = 0.1  # of the device's peak
 
+# A graph counts as a deleted model's if over one part in this many of its bytes are weights.
 _DELETED_MODEL_SHARE = 200
-
-_CHECKPOINT = "a checkpoint that has already been loaded"
-_GARBAGE = "garbage"
-_CHECKPOINT_FIX = (
-    "load_state_dict() copies the weights, so {} is a second set. Delete it afterwards, and load "
-    "with map_location='cpu' to keep it off the GPU."
-)
 
 
 def _was_loaded(run: RunIndex, path: Path) -> bool:
     sites = [run.trace.sites[site] for site, _, _, _ in path.leaf.shares if site >= 0]
     return any(
-        frame.function in ("load", "load_file") and not run.trace.is_users(frame.file)
+        "load function" in frame.roles and not run.trace.is_users(frame.file)
         for site in sites
         for frame in site.frames()
     )
@@ -58,32 +53,30 @@ def _is_finished_work(run: RunIndex, path: Path) -> bool:
     )
 
 
-def _suspicion(run: RunIndex, path: Path) -> tuple[int, str] | None:
+def _suspicion(run: RunIndex, path: Path) -> tuple[int, Subject] | None:
     """The level of the reference that should go, and what it holds."""
     if path.hops[0].via is EdgeKind.CYCLE:
-        return 0, _GARBAGE
+        return 0, "garbage"
     if (level := path.first_level("exception")) is not None:
-        return level, "the locals of a call that failed"
-    if (level := path.first_level(SHELL_RESULT)) is not None:
-        return level, "results that cells have shown"
+        return level, "failed call"
+    if (level := path.first_level("shell result")) is not None:
+        return level, "cell results"
     if path.leaf.autograd_nodes and path.hops[0].via is not EdgeKind.NATIVE:
         # No model holds these parameters, or the scan would have found them there first.
         if path.leaf.parameter_bytes * _DELETED_MODEL_SHARE > path.leaf.block_bytes:
             is_weights = path.leaf.parameter_bytes * 2 > path.leaf.block_bytes
-            return reference_level(
-                path
-            ), f"a deleted model's {'weights' if is_weights else 'graph'}"
+            return reference_level(path), "deleted weights" if is_weights else "deleted graph"
         if _is_finished_work(run, path):
-            return reference_level(path), "an old autograd graph"
+            return reference_level(path), "old graph"
     if (level := _checkpoint_level(run, path)) is not None:
-        return level, _CHECKPOINT
+        return level, "checkpoint"
     return None
 
 
-def _claims(
+def _observe(
     run: RunIndex, view: ScanView, earlier: ScanView | None, *, lasts: bool
-) -> Iterator[Claim]:
-    suspects: dict[tuple[Key, str], tuple[HolderPath, str, Counter[int]]] = {}
+) -> Iterator[Observation]:
+    suspects: dict[tuple[Key, str], tuple[HolderPath, Subject, Counter[int]]] = {}
     for path in sorted(view.paths, key=lambda path: -path.leaf.block_bytes):
         suspicion = _suspicion(run, path) if path.leaf.shares else None
         if suspicion and (earlier is None or path.key in earlier.groups):
@@ -92,42 +85,42 @@ def _claims(
                 key = (holder.cause, run.device_of(site))
                 suspects.setdefault(key, (holder, suspicion[1], Counter()))[2][site] += count
 
-    for (_, device), (holder, what, sites) in suspects.items():
+    for (_, device), (holder, subject, sites) in suspects.items():
         if sites.total() < _SMALLEST:
             continue
         peak = run.trace.peak_bytes(tensor_space(device))
         serious = lasts and sites.total() >= _SERIOUS_SHARE * peak
-        if what == _GARBAGE and view.scan.moment != "refusal":
+        if subject == "garbage" and view.scan.moment != "refusal":
             # Left over once from setting up, it does little harm. Made at every step, it piles up.
             serious = serious and holder.path.groups[0].members >= FEWEST_RISES
-        is_checkpoint = what == _CHECKPOINT
-        yield run.claim(
-            holder,
+        is_checkpoint = subject == "checkpoint"
+        yield Observation(
+            subject=subject,
             severity="problem" if serious and not run.belongs_to_library(holder) else "note",
             device=device,
-            summary=f"{device} holds {size(sites.total())} of {what}",
-            size=sites.total(),
-            per_step=None,
+            bytes=sites.total(),
             sites=sites,
+            holder=holder,
             kind="stale-model" if is_checkpoint else None,
-            fix=_CHECKPOINT_FIX.format(holder.name) if is_checkpoint else None,
+            fix=(Remedy("delete-checkpoint", holder.name),) * is_checkpoint,
         )
 
 
-def held_once(run: RunIndex) -> Iterator[Claim]:
+def held_once(run: RunIndex) -> Iterator[Observation]:
     """Only what two scans in a row have seen, or what was held when memory ran out, is
     called a problem."""
     views = [view for view in run.views if view.scan.moment == "step"]
     if views:
         earlier = views[-2] if len(views) > 1 else None
-        yield from _claims(run, views[-1], earlier, lasts=earlier is not None)
+        yield from _observe(run, views[-1], earlier, lasts=earlier is not None)
     if run.trace.info.failure:
         at_failure = map(run.view_at_failure, run.trace.refusals.values())
         for view in dict.fromkeys(at_failure):
             if view and view.scan.moment == "refusal":
-                yield from _claims(run, view, None, lasts=True)
+                yield from _observe(run, view, None, lasts=True)
     # After an error, the error's own traceback holds everything.
     last = run.views[-1] if run.views else None
     if last and last.scan.moment == "exit" and run.trace.ended == "finished":
-        claims = _claims(run, last, None, lasts=False)
-        yield from (claim for claim in claims if claim.finding.kind != "cycle" or not views)
+        for seen in _observe(run, last, None, lasts=False):
+            if not (views and seen.holder and seen.holder.cycle):
+                yield seen

@@ -4,24 +4,23 @@ from collections import Counter
 from collections.abc import Iterator
 
 from tensorblame.analysis.composition import GATHERED, PARAMETERS
-from tensorblame.analysis.run_index import Claim, RunIndex
-from tensorblame.model.diagnosis import Finding
-from tensorblame.model.frame_roles import StackRoles
+from tensorblame.analysis.observation import Imbalance, Observation
+from tensorblame.analysis.run_index import RunIndex
+from tensorblame.model.remedies import Remedy
 from tensorblame.model.trace import Pool, tensor_space
-from tensorblame.units import MIB, size
+from tensorblame.units import MIB
 
 _SMALLEST, _SMALLEST_RATIO = MIB, 1.2
 
 
-def imbalance(run: RunIndex) -> Iterator[Claim]:
+def imbalance(run: RunIndex) -> Iterator[Observation]:
     trace = run.trace
     if sum(space.pool is Pool.CUDA_TENSORS for space in trace.peaks) < 2:
         return
-    roles = StackRoles()
     peaks = {
         site.space.device: trace.peak_bytes(tensor_space(site.space.device))
         for site in trace.sites
-        if site.space.pool is Pool.CUDA_TENSORS and "replica" in roles.of(site.stack)
+        if site.space.pool is Pool.CUDA_TENSORS and "replica" in site.roles
     }
     if len(peaks) < 2:
         return
@@ -33,19 +32,14 @@ def imbalance(run: RunIndex) -> Iterator[Claim]:
     more = Counter(composition.categories) - Counter(run.composer.at_peak(second).categories)
     if not more[PARAMETERS] and not more[GATHERED]:  # then it is not DataParallel's doing
         return
-    reasons = [
-        f"{name} +{size(count)}" for name, count in more.most_common(3) if count * 10 > excess
-    ]
-    loss = "Compute the loss inside forward(), so that only scalars are gathered, or use"
-    yield Claim(
-        Finding(
-            kind="device-imbalance",
-            severity="note",
-            device=first,
-            bytes=excess,
-            summary=f"{first} peaks {size(excess)} above {second}: {', '.join(reasons)}",
-            fix="DataParallel keeps the gradients, the optimizer state and all outputs on one "
-            f"device. {loss if more[GATHERED] * 10 > excess else 'Use'} DistributedDataParallel.",
-        ),
-        "imbalance",
+    largest = {name: count for name, count in more.most_common(3) if count * 10 > excess}
+    yield Observation(
+        subject="imbalance",
+        severity="note",
+        device=first,
+        bytes=excess,
+        imbalance=Imbalance(second, largest),
+        kind="device-imbalance",
+        fix=(Remedy("gather-only-loss" if more[GATHERED] * 10 > excess else "use-ddp"),),
+        cause="imbalance",
     )

@@ -8,12 +8,14 @@ import sys
 from tensorblame.diagnose.rules import diagnose
 from tensorblame.errors import printable, say, write_to_stderr
 from tensorblame.job.merge import as_one_rank
+from tensorblame.model.limits import Limit
 from tensorblame.record.failure import out_of_memory_message
 from tensorblame.record.recording import Recording
 from tensorblame.redact.messages import describe_fault
 from tensorblame.render.terminal import for_stream
-from tensorblame.render.text import render_rank_line
+from tensorblame.render.text import render_rank_line, report_sections
 from tensorblame.report import Report, report_of, report_on, without_source
+from tensorblame.wording.limits import word_limit
 
 
 def _annotate(error: BaseException | None, report: Report) -> None:
@@ -39,7 +41,7 @@ def stop_and_diagnose(
 
 def unknown_report() -> Report:
     """For a program that asks for a report which could not be made, and must go on."""
-    limits = ("No report could be made in this process, so nothing is known.",)
+    limits = (word_limit(Limit("no-report")),)
     return Report(
         verdict="unknown",
         steps=0,
@@ -66,7 +68,7 @@ def _how_to_merge(report: Report) -> str:
     if file is None:
         return ""
     folder = printable(shlex.quote(os.path.dirname(file) or "."))
-    return f"\n\nFor all ranks in one report: tensorblame report {folder}"
+    return f"\nFor all ranks in one report: tensorblame report {folder}\n"
 
 
 def announce(report: Report, *, lead: str = "") -> None:
@@ -76,7 +78,7 @@ def announce(report: Report, *, lead: str = "") -> None:
             say(render_rank_line(report))
         else:
             margin = "\n" if report.ranks else ""  # other ranks print there too
-            text = for_stream(f"{report}{_how_to_merge(report)}", sys.stderr)
+            text = for_stream(report_sections(report), sys.stderr) + _how_to_merge(report)
             write_to_stderr((lead or margin) + text + margin)
     except Exception as fault:
         say(f"tensorblame: could not print the report: {describe_fault(fault)}")

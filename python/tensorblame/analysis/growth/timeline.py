@@ -49,8 +49,11 @@ class Timeline:
 
     @cached_property
     def alternating_sites(self) -> dict[tuple[int, ...], Series]:
-        """Lines of one call that take turns at making one block, as the branches of a function
-        that joins tensors do. Neither line alone shows that the block grows."""
+        """The summed series of the sites of one function that replace each other's single block.
+
+        With `if ...: x = cat(...)` and `else: x = pad(...)`, each site drops to zero whenever the
+        other runs, so only their sum shows x growing.
+        """
         groups: dict[object, list[int]] = defaultdict(list)
         for index, series in self.by_site.items():
             site = self._sites[index]

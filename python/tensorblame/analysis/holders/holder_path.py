@@ -4,8 +4,12 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from tensorblame.analysis.holders.paths import Key, Path, paths_of, spell_cycle, spell_trail
-from tensorblame.model.scan import EdgeKind, Group, Hop, Scan
-from tensorblame.units import counted
+from tensorblame.model.frame_roles import roles_of
+from tensorblame.model.scan import EdgeKind, Group, Hop, ObjectRole, Scan
+
+
+def _is_pytorchs_frame(root: Hop) -> bool:
+    return root.via is EdgeKind.FRAME and "pytorch" in roles_of(root.file)
 
 
 class ScanView:
@@ -75,7 +79,16 @@ class HolderPath:
         lone_tensor = self.root.via is EdgeKind.NATIVE and self.root.role == "tensor"
         return lone_tensor and self.piles_up and self.scan is not None and self.scan.in_autocast
 
-    def has_role(self, *roles: str) -> bool:
+    @property
+    def is_anonymous(self) -> bool:
+        """Whether it is a tensor or a graph that C holds, and nothing more is known."""
+        is_native = self.root.via is EdgeKind.NATIVE and self.root.role in ("tensor", "node")
+        return is_native and not (self.cycle or self.is_in_autocast_cache)
+
+    def up_to_reference(self) -> Path:
+        return Path(self.path.groups[: self.level + 1])
+
+    def has_role(self, *roles: ObjectRole) -> bool:
         return self.path.first_level(*roles) is not None
 
     def expression(self) -> str:
@@ -89,7 +102,7 @@ class HolderPath:
 
     def other_holders(self) -> tuple[str, ...]:
         trails = self.path.groups[self.level].other_holders
-        lasting = [t for t in trails if not (t[0].via is EdgeKind.FRAME and "/torch/" in t[0].file)]
+        lasting = (trail for trail in trails if not _is_pytorchs_frame(trail[0]))
         return tuple(dict.fromkeys(map(spell_trail, lasting)))
 
     def other_parts(self) -> list[Path]:
@@ -103,28 +116,6 @@ class HolderPath:
             and path.key[: len(tensor)] != tensor
             and path.leaf.block_bytes * 2 > own.leaf.block_bytes > 0
         ]
-
-    def details(self) -> tuple[str, ...]:
-        hops, leaf = self.path.hops, self.path.leaf
-        named = self.root.via in (EdgeKind.FRAME, EdgeKind.GLOBALS) and len(hops) > 1
-        variable = self.path.name(int(named))
-        if variable == "self":
-            variable += f", a {hops[1].type},"
-        details = [f"{variable} is {self.path.scope()}"]
-        when = f" at step {self.scan.step:,}" if self.scan and self.scan.step else ""
-        if container := self.container:
-            count = counted(container.items or self.path.groups[self.level].members, "item")
-            rate = f", +{self.items_per_step:.3g} a step" if self.items_per_step else ""
-            owners = [hop for hop in hops[: self.level - 1] if hop.via is not EdgeKind.NAMESPACE]
-            is_attribute = container.hop.via is EdgeKind.ATTRIBUTE and len(owners) > 1
-            owner = f"{owners[-1].type}.{container.hop.text}: " if is_attribute else ""
-            details.append(f"{owner}{container.hop.type} of {count}{when}{rate}")
-            when = ""
-        if leaf.autograd_nodes:
-            blocks = sum(share.blocks for share in leaf.shares)
-            nodes, saved = counted(leaf.autograd_nodes, "node"), counted(blocks, "saved tensor")
-            details.append(f"autograd graph of {nodes}, {saved}{when}")
-        return tuple(details)
 
 
 def reference_level(path: Path) -> int:

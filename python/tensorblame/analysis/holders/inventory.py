@@ -5,18 +5,25 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from tensorblame.analysis.holders.holder_path import HolderPath, reference_level
-from tensorblame.analysis.holders.paths import MODULE_ROLES, MODULE_TABLES, Key, Path, paths_of
-from tensorblame.model.scan import EdgeKind, Scan
+from tensorblame.analysis.holders.paths import MODULE_ROLES, Key, Path, paths_of
+from tensorblame.model.scan import MODULE_TABLES, EdgeKind, Scan
 
 
 @dataclass(frozen=True)
-class Holder:
-    holder: str
-    scope: str
+class Entry:
+    holder: HolderPath
     device: str
     bytes: int
-    freed_bytes: int | None  # on all devices, if this reference went; None if not measured
-    also_held_by: tuple[str, ...]
+
+    @property
+    def name(self) -> str:
+        holder = self.holder
+        through_graph = holder.path.hops[-1].role == "node" and holder.level
+        return (
+            holder.expression()
+            if through_graph or holder.cycle
+            else holder.up_to_reference().name()
+        )
 
 
 def _model_level(path: Path) -> int | None:
@@ -36,7 +43,8 @@ def shown_level(path: Path) -> int:
     return min(level for level in (*levels, reference_level(path)) if level is not None)
 
 
-def inventory(scan: Scan, device_of: Callable[[int], str]) -> list[Holder]:
+def inventory(scan: Scan, device_of: Callable[[int], str]) -> list[Entry]:
+    """Largest first."""
     sizes: Counter[tuple[Key, str]] = Counter()
     by_cause: dict[Key, HolderPath] = {}
     for path in sorted(paths_of(scan), key=lambda path: -path.leaf.block_bytes):
@@ -44,20 +52,4 @@ def inventory(scan: Scan, device_of: Callable[[int], str]) -> list[Holder]:
         for site, count, _, _ in path.leaf.shares:
             sizes[holder.cause, device_of(site)] += count
             by_cause.setdefault(holder.cause, holder)
-
-    holders = []
-    for (cause, device), count in sizes.most_common():
-        holder = by_cause[cause]
-        shown = Path(holder.path.groups[: holder.level + 1])
-        through_graph = holder.path.hops[-1].role == "node" and holder.level
-        holders.append(
-            Holder(
-                holder=holder.expression() if through_graph or holder.cycle else shown.name(),
-                scope=shown.scope(),
-                device=device,
-                bytes=count,
-                freed_bytes=holder.freed_bytes(),
-                also_held_by=holder.other_holders(),
-            )
-        )
-    return holders
+    return [Entry(by_cause[cause], device, count) for (cause, device), count in sizes.most_common()]

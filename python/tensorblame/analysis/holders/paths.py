@@ -1,25 +1,17 @@
 """A path through a scan, and how to write it in the program's own names."""
 
-import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from tensorblame.formats.key_filter import MODULE_TABLES as MODULE_TABLES
-from tensorblame.formats.key_filter import variant
-from tensorblame.model.scan import EdgeKind, Group, Hop, Scan
-from tensorblame.model.shell import SHELL_ERROR, SHELL_RESULT
+from tensorblame.model.scan import MODULE_TABLES, EdgeKind, Group, Hop, ObjectRole, Scan
 
-MODULE_ROLES = ("module", "replica")
+MODULE_ROLES: tuple[ObjectRole, ...] = ("module", "replica")
 _SILENT = (EdgeKind.NAMESPACE, EdgeKind.CELL)
 _FUNCTION_PARTS = {
     "__closure__": "<closure>",
     "__defaults__": "<default>",
     "__kwdefaults__": "<default>",
-}
-_SHELL_SCOPES = {
-    SHELL_RESULT: "kept by IPython as a cell's result",
-    SHELL_ERROR: "kept by IPython as the last error",
 }
 
 Key = tuple[tuple[EdgeKind, str, str], ...]
@@ -96,7 +88,7 @@ class Path:
     def key(self) -> Key:
         """The same for the same path in another scan."""
         hops = (group.hop for group in self.groups)
-        return tuple((hop.via, hop.text, hop.file or variant(hop)) for hop in hops)
+        return tuple((hop.via, hop.text, hop.file or hop.variant) for hop in hops)
 
     @cached_property
     def hops(self) -> list[Hop]:
@@ -108,7 +100,7 @@ class Path:
     def name(self, level: int | None = None) -> str:
         return spell(self.hops if level is None else self.hops[: level + 1])
 
-    def first_level(self, *roles: str) -> int | None:
+    def first_level(self, *roles: ObjectRole) -> int | None:
         levels = (level for level, hop in enumerate(self.hops) if hop.role in roles)
         return next(levels, None)
 
@@ -119,19 +111,6 @@ class Path:
         if self.groups[0].hop.via is EdgeKind.FRAME:  # one function that runs in several threads
             del ratios[0]
         return {level: ratio for level, ratio in ratios.items() if ratio > 1}
-
-    def scope(self) -> str:
-        root = self.hops[0]
-        file = os.path.basename(root.file)
-        if (level := self.first_level(*_SHELL_SCOPES)) is not None:
-            return _SHELL_SCOPES[self.hops[level].role]
-        if root.via is EdgeKind.FRAME:
-            return f"a local of {root.text}() in {file}"
-        if root.via is EdgeKind.GLOBALS:
-            return f"a global of {file or root.text}"
-        if root.via is EdgeKind.CYCLE:
-            return "in a cycle that no variable leads to"
-        return "in no variable: C code or an unfinished expression holds it"
 
 
 def paths_of(scan: Scan) -> list[Path]:

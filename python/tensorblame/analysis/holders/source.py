@@ -5,9 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from tensorblame.analysis.holders.holder_path import HolderPath
-from tensorblame.analysis.holders.paths import MODULE_TABLES
 from tensorblame.model.diagnosis import Line
-from tensorblame.model.scan import EdgeKind
+from tensorblame.model.scan import MODULE_TABLES, EdgeKind
 from tensorblame.model.trace import Frame, Trace
 from tensorblame.redact.source import parse, redact_code
 

@@ -16,10 +16,19 @@ from tensorblame.formats.snapshot.segments import Contradiction
 from tensorblame.formats.snapshot.stacks import origin_rules
 from tensorblame.formats.snapshot.steps import StepEnd, step_ends
 from tensorblame.model.block_map import Block, bounded
+from tensorblame.model.limits import Limit
 from tensorblame.model.run_info import DeviceUsage, Failure, RunInfo
-from tensorblame.model.segment_figures import add_segment
 from tensorblame.model.sources import Sources
-from tensorblame.model.trace import Frame, Peak, Refusal, Sample, Site, Trace, tensor_space
+from tensorblame.model.trace import (
+    OF_SNAPSHOT,
+    Frame,
+    Peak,
+    Refusal,
+    Sample,
+    Site,
+    Trace,
+    tensor_space,
+)
 from tensorblame.units import MIB, size
 
 _LARGEST_FILE = 512 * MIB
@@ -100,7 +109,7 @@ class _Device:
             expandable=any(extent.is_expandable for extent in segments),
         )
         for segment in segments.carved(taken):
-            add_segment(usage, segment)
+            usage.add_segment(segment)
         usage.segments = bounded(usage.segments)
         return usage
 
@@ -119,30 +128,21 @@ def _history(name: str, device: DeviceDump, settings: Settings, trace: Trace) ->
     try:
         return replay(device, device.events, settings)
     except Contradiction:
-        trace.damage.append(
-            f"The events on {name} do not lead to its final blocks, as when some actions are "
-            "skipped. They were left out, so its peak is only the state at the dump."
-        )
+        trace.damage.append(Limit("events-contradict", name))
     try:
         return replay(device, [], settings)
     except Contradiction:
         raise BadSnapshot("its segments overlap") from None
 
 
-def _coverage(device: _Device) -> Iterator[str]:
+def _coverage(device: _Device) -> Iterator[Limit]:
     history = device.history
     if not history.events:
-        yield (
-            f"The snapshot has no history for {device.name}, so its peak is only the state at the "
-            "dump. Call torch.cuda.memory._record_memory_history() first."
-        )
+        yield Limit("no-history", device.name)
     elif old := sum(life.size for life in history.lives if life.born == BEFORE_EVENTS):
-        yield (
-            f"The history of {device.name} begins with {size(old)} already allocated. The peak is "
-            "that of the events since."
-        )
+        yield Limit("history-begins-late", device.name, old)
     if not history.has_exact_sizes:
-        yield f"Blocks on {device.name} are rounded in an unknown way, so its peak is approximate."
+        yield Limit("sizes-rounded", device.name)
 
 
 def _samples(devices: list[_Device], lead: _Device, ends: list[StepEnd]) -> list[Sample]:
@@ -205,7 +205,7 @@ def _trace(dump: Dump, program: str) -> Trace:
         refusals={},
         sources=Sources({}),  # nothing shows that the files here are those that ran
         damage=[],
-        is_snapshot=True,
+        knows=OF_SNAPSHOT,
     )
     devices = []
     for index, dumped in dump.devices.items():

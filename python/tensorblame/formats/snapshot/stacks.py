@@ -3,8 +3,9 @@
 import re
 from collections.abc import Iterable, Sequence
 
+from tensorblame.model.frame_roles import NO_PYTHON_STACK
 from tensorblame.model.origin import Origin
-from tensorblame.model.trace import NO_PYTHON_STACK, Frame
+from tensorblame.model.trace import Frame
 
 Place = tuple[str, str, int]  # file, function, line
 

@@ -11,8 +11,7 @@ from tensorblame.formats.snapshot.layout import Event, OptimizerStep
 from tensorblame.model.trace import Frame, StepKind
 
 _SETTLED_PASSES = 8  # a loop with fewer gives way to any that has more
-_MODEL_CALLS = ("_wrapped_call_impl", "_call_impl", "forward")
-_BUILDERS = ("__init__", "_apply", "deepcopy", "load", "load_state_dict", "from_pretrained")
+_MODEL_CALLS = {"module entry", "module call", "forward method"}
 
 
 class StepEnd(NamedTuple):
@@ -31,16 +30,16 @@ class _Position(NamedTuple):
 
 
 def _is_outer(frame: Frame) -> bool:
-    return bool(frame.function) and frame.function not in _MODEL_CALLS
+    return bool(frame.function) and frame.roles.isdisjoint(_MODEL_CALLS)
 
 
 def _position(stack: Frame) -> _Position:
     frames = [*stack.outwards()][::-1]
     outer = list(takewhile(_is_outer, frames))
-    is_model_work = 0 < len(outer) < len(frames) or any("/torch/autograd/" in f.file for f in outer)
-    is_set_up = not is_model_work and any(frame.function in _BUILDERS for frame in outer)
-    in_optimizer = any("/torch/optim/" in frame.file for frame in outer)
-    while outer and "/torch/" in outer[-1].file:
+    roles = outer[-1].stack_roles if outer else frozenset()
+    is_model_work = 0 < len(outer) < len(frames) or "autograd" in roles
+    is_set_up, in_optimizer = not is_model_work and "set-up" in roles, "optimizer" in roles
+    while outer and "pytorch" in outer[-1].roles:
         outer.pop()
     return _Position(tuple(outer), is_model_work, is_set_up, in_optimizer and not is_model_work)
 

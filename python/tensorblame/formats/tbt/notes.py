@@ -5,11 +5,12 @@ import zlib
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from tensorblame.formats.tbt.old_traces import redact_notes
+from tensorblame.formats.tbt.old_traces import redact_notes, with_todays_fields
 from tensorblame.formats.tbt.typed_json import from_json
+from tensorblame.model.limits import Limit
 from tensorblame.model.run_info import RUN_KEY, SCAN_PREFIX, RunInfo
 from tensorblame.model.scan import Scan, stand_in_site
-from tensorblame.units import MIB, size
+from tensorblame.units import MIB
 
 _LARGEST_NOTE, _LARGEST_TOTAL = 32 * MIB, 256 * MIB  # unpacked
 _MOST_GROUPS, _DEEPEST_GROUP = 10_000, 64  # a scan keeps 2,000, down to depth 32
@@ -19,7 +20,7 @@ _LAST_STAND_IN = stand_in_site(255)
 class Notes(NamedTuple):
     info: RunInfo
     scans: list[Scan]  # oldest first
-    damage: list[str]
+    damage: list[Limit]
 
 
 class _TooLarge(ValueError):
@@ -48,7 +49,7 @@ def _check_sites(sites: Iterable[int | None], site_count: int, first: int = _LAS
 
 
 def _sites_of_run(info: RunInfo) -> Iterator[int | None]:
-    yield from (site for stray in info.strays for site, _ in stray.shares)
+    yield from (site for tensors in info.unregistered for site, _ in tensors.shares)
     for usage in (*info.usage.values(), *info.usage_at_refusal.values()):
         yield from (block.site for segment in usage.segments for block in segment.blocks)
 
@@ -73,19 +74,16 @@ def read_notes(contents: dict[str, bytes], site_count: int) -> Notes:
     for key in sorted(contents, key=lambda key: key != RUN_KEY):
         try:
             if key == RUN_KEY:
-                found = from_json(RunInfo, unpacker.unpack(contents[key]))
+                found = from_json(RunInfo, with_todays_fields(unpacker.unpack(contents[key])))
                 _check_sites(_sites_of_run(found), site_count)
                 info = found
             elif key.startswith(SCAN_PREFIX):
                 scan = from_json(Scan, unpacker.unpack(contents[key]))
                 scans.append(_checked_scan(scan, site_count))
         except _TooLarge:
-            damage.append(
-                f"The trace's note {key[:40]!r} was left out: a note may unpack to "
-                f"{size(_LARGEST_NOTE)}, and all together to {size(_LARGEST_TOTAL)}."
-            )
+            damage.append(Limit("note-too-large", key[:40], _LARGEST_NOTE, _LARGEST_TOTAL))
         except (ValueError, RecursionError, zlib.error):
-            damage.append(f"The trace's note {key[:40]!r} is damaged and was left out.")
+            damage.append(Limit("note-damaged", key[:40]))
     scans.sort(key=lambda scan: scan.time_ns)
     if not info.is_redacted:
         redact_notes(info, scans)

@@ -1,7 +1,8 @@
-"""Redacts what is read from a trace that was written with its keys and messages whole."""
+"""Brings the notes of a format-1 trace up to date. They have their keys and messages whole."""
 
 import re
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from tensorblame.formats.key_filter import OPEN_PACKAGES, KeyFilter, owner_of
 from tensorblame.model.origin import is_users
@@ -40,16 +41,26 @@ class _RecordedProgram:
         return any(f"/{owner.package}/" in f"{file.removesuffix('.py')}/" for file in self._users)
 
 
+def with_todays_fields(run: object) -> object:
+    """The `run` note as JSON. Its limits were sentences, and `unregistered` was `strays`."""
+    if isinstance(run, dict) and "strays" in run:
+        run["unregistered"] = run.pop("strays")
+        if isinstance(limits := run.get("limits"), list):
+            run["limits"] = [{"code": "worded", "detail": sentence} for sentence in limits]
+    return run
+
+
+def _without_message(sentence: str) -> str:
+    return _FAULT.sub(lambda fault: fault[1] + redact_message(fault[2]) + fault[3], sentence)
+
+
 def redact_notes(info: RunInfo, scans: list[Scan]) -> None:
     keys = KeyFilter(_RecordedProgram(info))
     for scan in scans:
         scan.groups = keys.apply(scan.groups)
     info.modules = {number: plain_path(path) for number, path in info.modules.items()}
-    for stray in info.strays:
-        stray.attribute = plain_path(stray.attribute)
+    for tensors in info.unregistered:
+        tensors.attribute = plain_path(tensors.attribute)
     if info.failure:
         info.failure.message = redact_message(info.failure.message)
-    info.limits = [
-        _FAULT.sub(lambda fault: fault[1] + redact_message(fault[2]) + fault[3], limit)
-        for limit in info.limits
-    ]
+    info.limits = [replace(limit, detail=_without_message(limit.detail)) for limit in info.limits]

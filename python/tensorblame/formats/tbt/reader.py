@@ -14,6 +14,7 @@ from tensorblame.formats.tbt.liveness import WRITER_KEY, Fate, Process, Writer, 
 from tensorblame.formats.tbt.notes import read_notes
 from tensorblame.formats.tbt.slots import read_records
 from tensorblame.formats.tbt.typed_json import from_json
+from tensorblame.model.limits import Limit
 from tensorblame.model.sources import Sources
 from tensorblame.model.trace import (
     Ending,
@@ -33,11 +34,7 @@ _UNKNOWN_DEVICE = 255
 _DEEPEST_STACK = 1024  # a thread records 255 frames, under those of the threads it works for
 _STAND_IN = "<too many to keep>"  # from src/state/state.c
 _LARGEST_WRITER_NOTE = 4096
-_STOPPED_EARLY = "Recording stopped before the program did, so the end of the run is missing."
-_MAY_BE_RUNNING = (
-    "The program has not ended by itself. It ran on another machine or in another container, so "
-    "whether it still runs or was killed is unknown."
-)
+_STOPPED_EARLY = Limit("stopped-early")
 
 
 def read_trace(path: str) -> Trace:
@@ -72,7 +69,7 @@ def _read(fd: int, name: str, most_events: int) -> tuple[Trace, bytes]:
     except MemoryError:
         raise TensorblameError(f"there is not enough memory to read {name}") from None
     if ended == "unknown":
-        trace.info.limits.append(_MAY_BE_RUNNING)
+        trace.info.limits.append(Limit("may-be-running"))
     return trace, records.events
 
 
@@ -140,15 +137,12 @@ def _frames(rows: Any, strings: list[str]) -> list[Frame | None]:
     return frames
 
 
-def _build(tables: list[Any], ended: Ending, damage: list[str]) -> Trace:
+def _build(tables: list[Any], ended: Ending, damage: list[Limit]) -> Trace:
     strings, frame_rows, site_rows, space_rows, sample_rows, changes, note_rows = tables
     contents = {strings[key]: content for key, content in note_rows}
     info, scans, unsound_notes = read_notes(contents, len(site_rows))
     if _STAND_IN in strings:
-        info.limits.append(
-            "The program made more distinct names or stacks than a trace keeps, as generated "
-            f"code can. The later ones are listed as {_STAND_IN}; no bytes are left out."
-        )
+        info.limits.append(Limit("too-many-names", _STAND_IN))
 
     frames = _frames(frame_rows, strings)
     sites = [

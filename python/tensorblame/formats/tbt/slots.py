@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 from tensorblame.errors import TensorblameError
 from tensorblame.extension import core
 from tensorblame.formats.tbt.header import Header, Slot, read_header
+from tensorblame.model.limits import Limit
 
 _ATTEMPTS = 50
-_INCOMPLETE = "The trace is cut off or damaged. This report covers only the part before the damage."
-_UNRELIABLE = "The trace is cut off or damaged, and any figure here may be wrong."
+_INCOMPLETE, _UNRELIABLE = Limit("cut-off"), Limit("damaged")
 
 
 class Outcome(IntEnum):
@@ -27,7 +27,7 @@ class Records(NamedTuple):
     header: Header
     tables: list[Any]  # as core.decode gives them, from the strings to the notes
     events: bytes
-    damage: str | None
+    damage: Limit | None
 
 
 def _reader(fd: int, slot: Slot) -> Callable[[int], bytes]:

@@ -5,13 +5,13 @@ from enum import IntEnum
 
 from tensorblame.errors import say
 from tensorblame.extension import core
+from tensorblame.model.limits import Limit
 from tensorblame.record.cuda.driver_detail import DriverDetail
 from tensorblame.record.journal import Journal
 from tensorblame.record.torch_api import gpu as torch_gpu
+from tensorblame.wording.limits import word_limit
 
 _SWITCH = "TENSORBLAME_NO_CUPTI"
-_DRIVER_EVENTS = "Driver allocations and kernel launches"
-_LEFT_TO_PROFILER = "are not recorded once torch.profiler has started. The profiler loses nothing."
 
 
 class _Records(IntEnum):
@@ -48,9 +48,9 @@ class Subscription:
         """Call it once CUDA is initialised."""
         self._info.misses_driver_events = True
         if self._profiler_has_all:
-            self._journal.limit("cupti", f"{_DRIVER_EVENTS} {_LEFT_TO_PROFILER}")
+            self._journal.add_limit(Limit("cupti-left-to-profiler"))
         elif refusal := why_left_out() or self._subscribe():
-            self._journal.limit("cupti", f"{_DRIVER_EVENTS} were not recorded. {refusal}")
+            self._journal.add_limit(Limit("no-cupti", detail=refusal))
 
     def close(self) -> None:
         self._restore_profiler()
@@ -63,16 +63,15 @@ class Subscription:
         if not self.has_records:
             return
         refusal, _, dropped, unjoined, _, mismatches = core.cupti_totals()
-        notes = {
-            f"{refusal}": refusal and not self._profiler_ran,
-            f"CUPTI dropped {dropped:,} activity records, so GPU times are too low.": dropped,
-            f"{unjoined:,} kernels could not be tied to a launch and have no line.": unjoined,
-            f"{mismatches:,} of CUPTI's memory records disagree with its callbacks, so memory "
-            "outside PyTorch may be miscounted.": mismatches,
-        }
-        for topic, (message, applies) in enumerate(notes.items()):
-            if applies:
-                self._journal.limit(f"activity {topic}", message)
+        if refusal and not self._profiler_ran:
+            self._journal.add_limit(Limit("records-refused", detail=refusal))
+        for limit in (
+            Limit("records-dropped", amount=dropped),
+            Limit("records-unjoined", amount=unjoined),
+            Limit("records-disagree", amount=mismatches),
+        ):
+            if limit.amount:
+                self._journal.add_limit(limit)
         if self._records is _Records.IN_WINDOW or self._profiler_ran:
             devices = range(len(torch_gpu.cuda_properties()))
             self._info.timed_launches = {f"cuda:{i}": core.timed_launches(i) for i in devices}
@@ -102,8 +101,8 @@ class Subscription:
         self.note_records()
         self.has_callbacks, self._records = not needs_all, _Records.NONE
         self._info.misses_driver_events = needs_all
-        lost = f"{_DRIVER_EVENTS if needs_all else 'GPU times of kernels'} {_LEFT_TO_PROFILER}"
+        lost = Limit("cupti-left-to-profiler" if needs_all else "times-left-to-profiler")
         if not self._detail.silent:
-            say(f"tensorblame: {lost}")
-        self._journal.limit("cupti", lost)
+            say(f"tensorblame: {word_limit(lost)}")
+        self._journal.add_limit(lost)
         self._journal.save()

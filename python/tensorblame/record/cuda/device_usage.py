@@ -5,7 +5,6 @@ from typing import Any
 from tensorblame.extension import core
 from tensorblame.model.block_map import Block, Segment, bounded
 from tensorblame.model.run_info import DeviceUsage
-from tensorblame.model.segment_figures import add_segment
 from tensorblame.model.trace import Pool
 from tensorblame.record.cuda import nvml
 from tensorblame.record.cuda.cupti import Subscription
@@ -34,7 +33,7 @@ def _add_segment(usage: DeviceUsage, segment: dict[str, Any]) -> None:
     usage.expandable |= bool(segment.get("is_expandable"))
     is_private = any(segment.get("segment_pool_id", ()))
     blocks = list(map(_block, segment["blocks"]))
-    add_segment(usage, Segment(segment["total_size"], blocks, segment["stream"], is_private))
+    usage.add_segment(Segment(segment["total_size"], blocks, segment["stream"], is_private))
 
 
 def _count_hidden_tensors(index: int, usage: DeviceUsage) -> None:

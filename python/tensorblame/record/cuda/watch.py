@@ -6,6 +6,7 @@ from collections.abc import Callable
 from tensorblame.errors import TensorblameError
 from tensorblame.extension import core
 from tensorblame.model.block_map import bytes_in
+from tensorblame.model.limits import Limit, LimitCode
 from tensorblame.model.run_info import DeviceUsage
 from tensorblame.model.trace import Pool
 from tensorblame.record.cuda.cupti import Subscription
@@ -14,7 +15,6 @@ from tensorblame.record.cuda.driver_detail import DriverDetail
 from tensorblame.record.failure import may_hide_refusal
 from tensorblame.record.journal import Journal
 from tensorblame.record.torch_api import gpu as torch_gpu
-from tensorblame.units import size
 
 _waiting: list[Callable[[], object]] = []
 
@@ -100,13 +100,8 @@ class CudaWatch:
         gap = 0 if recorded is None else expected - recorded
         # One difference may be another thread's allocation between the two readings.
         if gap and self._gaps.get((device, pool)):
-            what = "allocated" if pool is Pool.CUDA_TENSORS else "reserved"
-            doubtful = "tensors" if pool is Pool.CUDA_TENSORS else "memory outside PyTorch"
-            self._journal.limit(
-                f"{what} on {device}",
-                f"PyTorch counts {size(expected)} {what} on {device} and the recording "
-                f"{size(expected - gap)}, so the figures for {doubtful} there are not reliable.",
-            )
+            code: LimitCode = "segments-disagree" if pool is Pool.SEGMENTS else "tensors-disagree"
+            self._journal.add_limit(Limit(code, device, expected, expected - gap))
         self._gaps[device, pool] = gap
 
     def _join(self) -> None:
@@ -129,11 +124,7 @@ class CudaWatch:
 
     def _adopt(self) -> None:
         if self._started_late and not torch_gpu.cuda_caches_blocks():
-            self._journal.limit(
-                "older blocks",
-                "This CUDA allocator lists no blocks, so tensors from before the recording are "
-                "not counted.",
-            )
+            self._journal.add_limit(Limit("earlier-blocks-unlisted"))
         if not can_list_blocks():
             self._adopt_as_lumps()
             return
@@ -153,11 +144,7 @@ class CudaWatch:
             if self._cupti.has_callbacks:
                 self._segment_lumps[index] = 0
                 self._fit_segment_lump(index, counters.reserved)
-        self._journal.limit(
-            "older blocks",
-            f"There were over {MOST_BLOCKS_TO_LIST:,} CUDA blocks before the recording began. "
-            "Their bytes are counted, but their holders are not known.",
-        )
+        self._journal.add_limit(Limit("earlier-blocks-lumped", amount=MOST_BLOCKS_TO_LIST))
 
     def _fit_segment_lump(self, index: int, reserved: int) -> None:
         """The driver's free gives no size, so the lump follows the allocator's own count."""

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from types import CellType, TracebackType
 from typing import Any
 
-from tensorblame.model.shell import SHELL_ERROR, SHELL_RESULT
+from tensorblame.model.scan import ObjectRole
 from tensorblame.record.shell import ERROR_KEEPERS, RESULT_KEEPERS, running_shell
 
 _RESULT_ALIAS = re.compile(r"_{1,3}|_\d+")
@@ -25,7 +25,7 @@ class StandIns:
     namespaces: list[object] = field(default_factory=list)
     detours: list[object] = field(default_factory=list)
     unwound: list[object] = field(default_factory=list)  # frames, innermost first
-    roles: dict[int, str] = field(default_factory=dict)  # by the id() of a detour
+    roles: dict[int, ObjectRole] = field(default_factory=dict)  # by the id() of a detour
 
 
 def _field(error: object, name: str) -> Any:
@@ -49,18 +49,20 @@ class _Editor:
         self.stand_ins.namespaces.append(copy := namespace.copy())
         return copy
 
-    def _detour(self, holder: object, role: str) -> object:
+    def _detour(self, holder: object, role: ObjectRole) -> object:
         """Any name of the user's own is a better one than the shell's."""
         self.stand_ins.detours.append(holder)
         self.stand_ins.roles[id(holder)] = role
         return holder
 
-    def _name_once(self, namespace: dict[str, Any], name: str, value: object, role: str) -> None:
+    def _name_once(
+        self, namespace: dict[str, Any], name: str, value: object, role: ObjectRole
+    ) -> None:
         if id(value) not in self._named:
             self._named.add(id(value))
             namespace[name] = self._detour(CellType(value), role)  # paths do not spell a cell
 
-    def edit_last_error(self, role: str) -> None:
+    def edit_last_error(self, role: ObjectRole) -> None:
         error = vars(sys).get("last_value")
         if not issubclass(type(error), BaseException):
             return
@@ -87,17 +89,18 @@ class _Editor:
         names = [name for name in ("Out", "_oh") if namespace.get(name) is results]
         for name in names:
             del namespace[name]
-        namespace[names[0] if names else "Out"] = self._detour(results.copy(), SHELL_RESULT)
+        namespace[names[0] if names else "Out"] = self._detour(results.copy(), "shell result")
 
         # What the user has assigned to `_` is not among the hidden values.
         for name in filter(_RESULT_ALIAS.fullmatch, hidden):
             if name in namespace and namespace[name] is hidden[name]:
-                self._name_once(namespace, name, namespace.pop(name), SHELL_RESULT)
+                self._name_once(namespace, name, namespace.pop(name), "shell result")
         for name, value in hidden.items():
             if namespace.get(name) is not value:
-                role = SHELL_RESULT if _RESULT_ALIAS.fullmatch(name) else ""
+                role: ObjectRole = "shell result" if _RESULT_ALIAS.fullmatch(name) else ""
                 self._name_once(namespace, f"get_ipython().user_ns_hidden[{name!r}]", value, role)
-        for keepers, role in ((RESULT_KEEPERS, SHELL_RESULT), (ERROR_KEEPERS, SHELL_ERROR)):
+        for keepers in (RESULT_KEEPERS, ERROR_KEEPERS):
+            role = "shell result" if keepers is RESULT_KEEPERS else "shell error"
             for part, attributes in keepers.items():
                 if (keeper := getattr(shell, part, None)) is not None:
                     self.stand_ins.ignored += (keeper, vars(keeper))
@@ -109,7 +112,7 @@ class _Editor:
 def without_aliases(ending: BaseException | None) -> StandIns:
     editor, shell = _Editor(), running_shell()
     editor.unwind(ending)
-    editor.edit_last_error(SHELL_ERROR if shell else "")
+    editor.edit_last_error("shell error" if shell else "")
     # A shell that is embedded in a function works on that function's variables.
     if shell and shell.history_manager and shell.user_ns is shell.user_global_ns:
         editor.edit_shell(shell)

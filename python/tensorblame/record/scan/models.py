@@ -14,16 +14,16 @@ from tensorblame.record.torch_api.operations import BusyError, tensors_at_rest
 _PATIENCE = 0.02  # seconds; each scan looks again
 
 
-def _warning(stray: UnregisteredTensors) -> str | None:
+def _warning(tensors: UnregisteredTensors) -> str | None:
     """Only for what is about to break a forward pass. The rest can wait for the report."""
-    if stray.holds == "tensors":
+    if tensors.holds == "tensors":
         return None
-    where = f"{stray.module}.{stray.attribute} keeps {stray.holds} in a plain {stray.container}"
-    remedy = f"Use {stray.replacement}."
-    if stray.replicated:
-        return f"{where}, so in every DataParallel replica they stay on {stray.device}. {remedy}"
-    if stray.left_behind:
-        return f"{where}, so they were left on {stray.device} when the model moved. {remedy}"
+    where = f"{tensors.name} keeps {tensors.holds} in a plain {tensors.container}"
+    remedy = f"Use {tensors.replacement}."
+    if tensors.replicated:
+        return f"{where}, so in every DataParallel replica they stay on {tensors.device}. {remedy}"
+    if tensors.left_behind:
+        return f"{where}, so they were left on {tensors.device} when the model moved. {remedy}"
     return None
 
 
@@ -48,12 +48,12 @@ class ModelWatch:
         self._info.modules.update(paths_by_number(trees))
         self.has_run_model = self.has_run_model or has_run_model(trees)
         with tensors_at_rest(_PATIENCE):
-            strays = find_unregistered(trees, found.optimizers)
+            unregistered = find_unregistered(trees, found.optimizers)
         # What was found in a model that has since been deleted still holds.
         alive = {type_name(type(member.module)) for members in trees for member in members}
-        kept = [stray for stray in self._info.strays if stray.module not in alive]
-        self._info.strays = kept + strays
-        for warning in filter(None, map(_warning, strays)):
+        kept = [tensors for tensors in self._info.unregistered if tensors.module not in alive]
+        self._info.unregistered = kept + unregistered
+        for warning in filter(None, map(_warning, unregistered)):
             if warning not in self._warnings:
                 self._warnings.add(warning)
                 say(f"tensorblame: {warning}")

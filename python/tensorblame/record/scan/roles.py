@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from tensorblame.model.scan import EdgeKind, Hop
+from tensorblame.model.scan import EdgeKind, Hop, ObjectRole
 from tensorblame.record.scan.census import array_type
 from tensorblame.record.scan.hidden import attributes_of, inherits, type_name
 from tensorblame.record.torch_api import autograd as torch_autograd
@@ -18,7 +18,7 @@ from tensorblame.record.torch_api import tensors as torch_tensors
 if TYPE_CHECKING:
     from tensorblame._core import RawHop
 
-_ROLES: list[tuple[type, str]] = [
+_ROLES: list[tuple[type, ObjectRole]] = [
     (torch_tensors.TENSOR, "tensor"),
     (torch_tensors.STORAGE, "tensor"),
     (torch.nn.Module, "module"),
@@ -40,7 +40,7 @@ _ROLES: list[tuple[type, str]] = [
 ]
 
 
-def _role(kind: type, item: object) -> str:
+def _role(kind: type, item: object) -> ObjectRole:
     if kind is collections.OrderedDict and "_metadata" in attributes_of(item):
         return "state_dict"
     if (
@@ -82,7 +82,7 @@ def _package(kind: type) -> str:
     return module.partition(".")[0] if type(module) is str and module != "builtins" else ""
 
 
-def describe(raw: "RawHop", roles_by_id: dict[int, str] | None = None) -> Hop:
+def describe(raw: "RawHop", roles_by_id: dict[int, ObjectRole] | None = None) -> Hop:
     via, text, kind, item, file = raw
     if kind is None:
         return Hop(EdgeKind(via), text, file=file or "")

@@ -4,6 +4,7 @@ import time
 
 from tensorblame.extension import core
 from tensorblame.model import run_info as notes
+from tensorblame.model.limits import Limit
 from tensorblame.model.scan import HostUsage, Moment, Scan
 from tensorblame.model.trace import Pool
 from tensorblame.record.journal import Journal
@@ -17,7 +18,6 @@ from tensorblame.record.scan.spelling import key_filter
 from tensorblame.record.scan.unexplained import GrowthWatch, Unexplained
 from tensorblame.record.system import host
 from tensorblame.record.torch_api.operations import BusyError
-from tensorblame.units import counted
 
 _KEPT_FIRST, _KEPT_LATEST, _KEPT_REFUSALS = 4, 12, 3
 _SCAN_BYTES_PER_LOST_BYTE = 8  # of tensors that grow with no holder in sight
@@ -103,7 +103,7 @@ class Scanner:
         try:
             self._fill(scan, budget, patience, ending)
         except BusyError as reason:
-            self._journal.limit("busy", f"A heap scan was left out, because {reason}.")
+            self._journal.add_limit(Limit("scan-busy", detail=str(reason)))
             return None
         core.note(self._key(moment), notes.pack(scan))
         nodes_before, self._nodes = self._nodes, sum(group.autograd_nodes for group in scan.groups)
@@ -153,8 +153,7 @@ class Scanner:
             usage.malloc_free = heap[1] - self._own_free
         usage.workers, usage.has_forked_workers, left_out = host.read_workers()
         if left_out:
-            workers = counted(left_out, "large worker")
-            self._journal.limit("workers", f"The workers' memory leaves out {workers}.")
+            self._journal.add_limit(Limit("workers-left-out", amount=left_out))
         return usage
 
     def _key(self, moment: Moment) -> str:

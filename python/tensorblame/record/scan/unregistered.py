@@ -88,7 +88,7 @@ class _Inspector:
         wrappers = [m for m in members if inherits(torch.nn.DataParallel, type(m.module))]
         self._replicated = {id(inner.module) for m in wrappers for inner in tree(m.module)}
 
-    def strays(self, deadline: float) -> Iterator[UnregisteredTensors]:
+    def unregistered(self, deadline: float) -> Iterator[UnregisteredTensors]:
         for member in self._members:
             if time.thread_time() > deadline:
                 return
@@ -142,9 +142,9 @@ def find_unregistered(
         for optimizer in optimizers
         for item in _contents(attributes_of(optimizer).get("param_groups"), 4 * MOST_MODULES)
     }
-    # In a tree that was cut off, a registered parameter could pass for a stray one.
+    # In a tree that was cut off, a registered parameter could pass for an unregistered one.
     whole = trees[:-1] if sum(map(len, trees)) == MOST_MODULES else trees
     with torch_tensors.plain_dispatch():
         inspectors = [_Inspector(members, optimised) for members in whole]
         deadline = time.thread_time() + _LONGEST_SEARCH
-        return [stray for inspector in inspectors for stray in inspector.strays(deadline)]
+        return [found for inspector in inspectors for found in inspector.unregistered(deadline)]

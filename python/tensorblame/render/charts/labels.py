@@ -14,12 +14,13 @@ from tensorblame.analysis.composition import (
 )
 from tensorblame.analysis.holders.holder_path import HolderPath, ScanView
 from tensorblame.analysis.holders.inventory import shown_level
-from tensorblame.analysis.holders.paths import Key, Path
+from tensorblame.analysis.holders.paths import Key
 from tensorblame.analysis.lines import file_and_line, fold_layers, users_frame
 from tensorblame.analysis.run_index import RunIndex
 from tensorblame.model.diagnosis import Finding
 from tensorblame.model.trace import Frame
 from tensorblame.units import counted
+from tensorblame.wording.holders import scope_of
 
 _DEEPEST_STACK = 8
 
@@ -62,8 +63,8 @@ def _holders_by_scan(
         for path in sorted(held, key=lambda path: -path.leaf.block_bytes):
             holder = HolderPath(path, shown_level(path))
             if holder.cause not in labels:
-                shown = Path(path.groups[: holder.level + 1])
-                labels[holder.cause] = Label(shown.name(), shown.scope())
+                shown = holder.up_to_reference()
+                labels[holder.cause] = Label(shown.name(), scope_of(shown))
             if blamed and holder.expression() in blamed:
                 labels[holder.cause] = labels[holder.cause]._replace(tone="blamed")
             shares.append((number, holder.cause, path.leaf.shares))

@@ -8,12 +8,13 @@ from tensorblame.analysis.overview import host
 from tensorblame.analysis.run_index import RunIndex
 from tensorblame.model.diagnosis import Device, Diagnosis, Host
 from tensorblame.model.trace import Trace
-from tensorblame.oom.postmortem import out_of_memory
+from tensorblame.oom.postmortem import post_mortem
 from tensorblame.render.charts.blocks import BlockMap, block_map
 from tensorblame.render.charts.icicle import Icicle, icicle
 from tensorblame.render.charts.kernels import Work, kernels_by_line
 from tensorblame.render.charts.labels import Label, Labeller
 from tensorblame.render.charts.over_steps import OverSteps, host_over_steps, tensors_over_steps
+from tensorblame.wording.oom import word_post_mortem
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,9 @@ def panels(diagnosis: Diagnosis, trace: Trace) -> Iterator[Panel]:
     labeller = Labeller(run, findings)
     is_merged = len(diagnosis.ranks) > 1  # then its devices and its failure may be another rank's
     own_devices = devices(run) if is_merged else diagnosis.devices
-    oom = out_of_memory(run, ()) if is_merged else diagnosis.oom
+    oom, failure = diagnosis.oom, trace.info.failure
+    if is_merged:
+        oom = word_post_mortem(post_mortem(run, failure, ())) if failure else None
     failed = oom.device if oom else None
     troubled = {finding.device for finding in findings if finding.severity == "problem"}
     for device in sorted(own_devices, key=lambda d: (d.name != failed, d.name not in troubled)):

@@ -9,7 +9,6 @@ from importlib import resources
 from typing import TYPE_CHECKING
 
 from tensorblame.errors import printable
-from tensorblame.job.rank_names import rank_names
 from tensorblame.model.diagnosis import Diagnosis, Finding
 from tensorblame.model.trace import Trace
 from tensorblame.redact.messages import describe_fault
@@ -18,6 +17,7 @@ from tensorblame.render.charts.excerpts import excerpts
 from tensorblame.render.charts.panels import Panel, panels
 from tensorblame.render.html import chart_data as html_data
 from tensorblame.units import counted, size
+from tensorblame.wording.ranks import rank_names
 
 if TYPE_CHECKING:
     import jinja2

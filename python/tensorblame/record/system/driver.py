@@ -11,7 +11,7 @@ import sys
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from tensorblame.doctor.runner import Check
+from tensorblame.model.checks import Check
 
 Version = tuple[int, int]
 

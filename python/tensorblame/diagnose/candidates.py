@@ -1,0 +1,132 @@
+"""Turns observations into candidates for the report, one for each cause."""
+
+import hashlib
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+
+from tensorblame.analysis.forecast import steps_left
+from tensorblame.analysis.holders.holder_path import HolderPath
+from tensorblame.analysis.holders.paths import Key
+from tensorblame.analysis.lines import allocations, places
+from tensorblame.analysis.observation import HEAP_SUBJECTS, Candidate, Observation, Subject
+from tensorblame.analysis.run_index import RunIndex
+from tensorblame.diagnose.remedies import advise
+from tensorblame.model.diagnosis import Allocation, Finding, is_leak, sort_key
+from tensorblame.model.remedies import Action, Remedy
+from tensorblame.model.scan import EdgeKind
+from tensorblame.model.trace import Trace
+
+_HOST_OBJECTS: tuple[Subject, ...] = ("python objects", "numpy arrays")
+# A scan measures what a holder would free only for tensors.
+_NOT_TENSORS: tuple[Subject, ...] = (*_HOST_OBJECTS, "autograd nodes", "free space", "workers")
+
+
+def _named_holder(observation: Observation) -> HolderPath | None:
+    holder = observation.holder
+    return None if holder is None or holder.is_anonymous else holder
+
+
+def _cause(observation: Observation) -> str | Key | None:
+    holder = _named_holder(observation)
+    return observation.cause or (holder.cause if holder else None)
+
+
+def _fingerprint(observation: Observation, lines: tuple[Allocation, ...]) -> str:
+    """Equal for one cause in another run. So it has no line, folder, index, size or source."""
+    identity: object
+    if holder := _named_holder(observation):
+        identity = [
+            (kind.name, "*" if kind is EdgeKind.INDEX else text, os.path.basename(file))
+            for kind, text, file in holder.cause
+        ]
+    elif observation.unregistered:
+        identity = observation.unregistered.name
+    else:
+        subject = "heap" if observation.subject in HEAP_SUBJECTS else observation.subject
+        identity = subject, [(os.path.basename(at.file), at.function) for at in lines[:1]]
+    grows = observation.bytes_per_step is not None
+    return hashlib.sha256(ascii((grows, identity)).encode()).hexdigest()[:16]
+
+
+def _way_to_find_holder(trace: Trace, sites: Mapping[int, int]) -> Action:
+    """C++ is suspected only if a scan has seen that no Python object has the memory."""
+    if not trace.knows.holders:
+        return "record-the-job"
+    if any(site in sites for scan in trace.scans[-1:] for site, _ in scan.missed):
+        return "scan-in-full"
+    if any(site in sites for scan in trace.scans for site, _ in scan.unheld):
+        return "look-in-cpp"
+    was_missed = any(site in sites for scan in trace.scans for site, _ in scan.missed)
+    return "scan-in-full" if was_missed else "scan-while-growing"
+
+
+def _bare_finding(trace: Trace, seen: Observation) -> Finding:
+    lines, rate = allocations(trace, seen.sites), seen.bytes_per_step
+    has_forecast = seen.severity == "problem" and seen.subject != "workers"
+    return Finding(
+        kind=seen.kind or "unexplained",
+        severity=seen.severity,
+        device=seen.device,
+        bytes=seen.bytes,
+        bytes_per_step=None if rate is None else round(rate),
+        steps_left=steps_left(trace, seen.device, rate or 0) if has_forecast else None,
+        summary="",
+        holder=seen.unregistered.name if seen.unregistered else None,
+        allocated_at=lines,
+        fix="",
+        fingerprint=_fingerprint(seen, lines),
+    )
+
+
+def candidate_for(run: RunIndex, seen: Observation) -> Candidate:
+    finding, holder = _bare_finding(run.trace, seen), _named_holder(seen)
+    if holder is None:
+        action = "look-in-cpp" if seen.holder else _way_to_find_holder(run.trace, seen.sites)
+        candidate = Candidate(seen, finding, seen.fix or (Remedy(action),))
+    else:
+        advice = advise(run, holder, places(finding), grows=seen.bytes_per_step is not None)
+        is_host_heap = advice.kind == "container-growth" and seen.subject in _HOST_OBJECTS
+        finding = replace(
+            finding,
+            kind=seen.kind or ("host-heap" if is_host_heap else advice.kind),
+            holder=advice.holder or holder.expression(),
+            freed_bytes=None if seen.subject in _NOT_TENSORS else holder.freed_bytes(),
+            also_held_by=holder.other_holders(),
+            stored_at=None if seen.subject == "workers" else advice.stored_at,
+        )
+        shows_path = not (advice.holder or holder.cycle)
+        candidate = Candidate(seen, finding, seen.fix or advice.fix, shows_path)
+    is_between_steps = seen.reason and seen.reason.id == "between-steps"
+    if is_between_steps and seen.holder and seen.holder.has_role("node"):
+        # As an episode's log-probabilities are.
+        return replace(candidate, fix=(Remedy("keep-graphs-if-used"), *candidate.fix))
+    return candidate
+
+
+def _overlap(one: str | Key | None, other: str | Key | None) -> bool:
+    """Whether two causes are the same, or one is a path that leads through the other."""
+    if isinstance(one, tuple) and isinstance(other, tuple):
+        return one[: len(other)] == other[: len(one)]
+    return one is not None and one == other
+
+
+def _repeats(candidate: Candidate, earlier: Candidate) -> bool:
+    finding, first = candidate.finding, earlier.finding
+    if finding.device != first.device and finding.allocated_at:
+        return False
+    same_lines = bool(finding.allocated_at) and finding.bytes_per_step is None
+    same_lines = same_lines and finding.kind == first.kind and places(finding) <= places(first)
+    return same_lines or _overlap(_cause(candidate.observation), _cause(earlier.observation))
+
+
+def one_for_each_cause(candidates: Iterable[Candidate]) -> list[Candidate]:
+    """The worst first. Of two on one cause the graver stays, and then the one that came first."""
+    ranked = sorted(candidates, key=lambda candidate: candidate.finding.severity != "problem")
+    # A leak of any kind also strews small blocks over the host's heap.
+    in_objects = [one for one in ranked if one.observation.subject not in HEAP_SUBJECTS]
+    kept: list[Candidate] = []
+    for candidate in in_objects if any(is_leak(one.finding) for one in in_objects) else ranked:
+        if not any(_repeats(candidate, earlier) for earlier in kept):
+            kept.append(candidate)
+    return sorted(kept, key=lambda candidate: sort_key(candidate.finding), reverse=True)

@@ -1,0 +1,78 @@
+"""What a run could not see. wording/limits.py has the sentence for each code."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+LimitCode = Literal[
+    # Noted while recording
+    "fault",
+    "scan-busy",
+    "scan-in-backward",
+    "earlier-cpu-tensors",
+    "earlier-blocks-unlisted",
+    "earlier-blocks-lumped",
+    "workers-left-out",
+    "tensors-disagree",
+    "segments-disagree",
+    "no-cupti",
+    "cupti-left-to-profiler",
+    "times-left-to-profiler",
+    "records-refused",
+    "records-dropped",
+    "records-unjoined",
+    "records-disagree",
+    "worded",  # by the release that wrote the trace
+    # Found by a reader
+    "cut-off",
+    "damaged",
+    "stopped-early",
+    "note-too-large",
+    "note-damaged",
+    "may-be-running",
+    "too-many-names",
+    "events-contradict",
+    "no-history",
+    "history-begins-late",
+    "sizes-rounded",
+    "no-report",
+    # Found by the diagnosis
+    "part-failed",
+    "no-holders",
+    "no-device-size",
+    "error-caught",
+    "no-torch",
+    "no-steps",
+    "too-few-steps",
+    "steps-not-counted",
+    "never-scanned",
+    "young-growth",
+    "unscanned-growth",
+    "scan-short-of-memory",
+    "scan-sampled",
+    "scan-cut-short",
+    "scan-missed",
+    "partly-timed",
+    "partly-timed-so-far",
+    # Found when files are merged
+    "ranks-from-names",
+    "ranks-from-order",
+    "ranks-missing",
+    "file-unreadable",
+    "rank-unreadable",
+    "more-unreadable",
+    "other-job",
+    "other-job-has-problem",
+    "other-job-ran-out",
+    "more-jobs",
+]
+
+
+@dataclass(frozen=True)
+class Limit:
+    """Each code uses only the fields that its sentence shows."""
+
+    code: LimitCode
+    subject: str = ""  # what it concerns: a device, an activity or a name
+    amount: int = 0  # bytes or a count
+    total: int = 0  # what `amount` is compared with
+    detail: str = ""  # quoted from elsewhere, such as a redacted error

@@ -1,0 +1,195 @@
+"""The sentence for each remedy."""
+
+from tensorblame.model.remedies import Action, Fix, Release, Remedy
+from tensorblame.units import size
+
+_LOOK = "what keeps the results of the allocating line"
+_TRACEBACK = "The traceback behind {target} keeps every local of the calls that failed."
+_VALUES = "{stored}detach(), or .item() for a number"
+_CARRIED = "{target} carries its graph from step to step."
+_VIEW = "Each item of {target} shows {size} but is a view that keeps {total_size} alive."
+_NATIVE = (
+    "malloc has handed this out, but no tensor or Python object{} accounts for it. If input shapes "
+    "keep changing, the CPU kernel cache is the usual cause: pad to a few shapes, or lower "
+    "ONEDNN_PRIMITIVE_CACHE_CAPACITY and LRU_CACHE_CAPACITY. Otherwise memray can show the native "
+    "stack."
+)
+_THRESHOLD = "set MALLOC_MMAP_THRESHOLD_=65536."
+_DATA_PARALLEL = (
+    "DataParallel keeps the gradients, the optimizer state and all outputs on one device."
+)
+_EXPANDABLE = "Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True"
+
+_RELEASES: dict[Release, str] = {
+    "clear": "clear {} once it has been used",
+    "delete": "del {}",
+    "unset": "set {} = None",
+}
+
+SENTENCES: dict[Action, str] = {
+    "look-in-cpp": f"No Python object that holds this memory was found, so look at {_LOOK}. C++ "
+    "code, such as an extension's cache, may hold them.",
+    "record-the-job": f"Look at {_LOOK}. A snapshot cannot show it: run the job with "
+    "`tensorblame run SCRIPT` to get the holder and its fix.",
+    "scan-in-full": "The scans could not cover the whole heap, and the holder was not in the part "
+    f"that they saw. Look at {_LOOK}, or run it with --full.",
+    "scan-while-growing": "No scan saw this memory while it was held, so its holder is unknown. "
+    f"Look at {_LOOK}, or call tensorblame.holders() while it grows.",
+    "use-autograd-grad": "backward(create_graph=True) ties a tensor to its own .grad, and gc "
+    "cannot free that. Use torch.autograd.grad(..., create_graph=True), or set .grad = None after "
+    "use.",
+    "detach-in-pack-hook": "A saved tensor refers to the node that saved it, and gc cannot free "
+    "that. If a pack hook returns the tensor that it was given, return tensor.detach() instead.",
+    "save-for-backward": "The autograd Function keeps its own output on ctx, so only gc can free "
+    "it. Use ctx.save_for_backward() instead of an attribute.",
+    "break-closure-cycle": "{target} refers to itself through its closure, so all that it captured "
+    "waits for gc. Make it a module-level function, or set its name to None after the last call.",
+    "break-cycle": "Nothing uses these objects, but they refer to each other and so wait for gc. "
+    "Break the cycle with a weakref, or call gc.collect() once they are dropped.",
+    "narrow-autocast": "No variable holds these tensors, and one torch.autocast block spans many "
+    "steps. Its cache keeps each cast input that requires grad until the block ends. Enter "
+    "autocast inside the loop, around the forward pass only.",
+    "unregister-callback": "{keeper} {target} and all it refers to. Unregister it when its work is "
+    "done, or register one that holds only a weakref.",
+    "clear-shell-error": "IPython keeps the last error in several places, with every local of the "
+    "calls that failed. Replace it with a cell that runs 1/0 and then run gc.collect() in the "
+    "next.",
+    # %reset forgets the hidden copies of the last three results.
+    "clear-shell-results": "IPython keeps each result that it has shown. Run %reset -f out and "
+    "then get_ipython().user_ns_hidden.update(_='',__='',___='') to drop them all. print() shows a "
+    "tensor without keeping it.",
+    "clear-last-exception": f"{_TRACEBACK} Run sys.last_exc = sys.last_value = sys.last_traceback "
+    "= None before going on.",
+    "keep-error-text": f"{_TRACEBACK} Keep str(error) in {{other}} instead of the exception.",
+    "clear-frames": f"{_TRACEBACK} Run traceback.clear_frames({{other}}).",
+    "remove-hooks": "Hooks pile up in {target}, each with all it refers to. Register the hook "
+    "once, or call .remove() on the handle that registering returned.",
+    "keep-no-replica": "DataParallel makes new replicas on every call, and {target} keeps them "
+    "with their copies of the weights. Store a name instead of the module.",
+    "drain-hook-results": "The hook {other}() adds to {target} more often than anything takes from "
+    "it. Skip the calls that are not needed, or clear it after each step.",
+    "detach-too": "Store {stored}detach() too.",
+    "bound-cache": "{target} caches every call. Tensors and most objects are keyed by identity, so "
+    "they never hit: key it on plain values, or give it a small maxsize.",
+    "replace-itertools-cycle": "{target} is an itertools.cycle, which keeps every item that it has "
+    "given out. Use a generator that runs `while True: yield from loader`.",
+    "detach-from-deleted-model": "The graph behind {target} still reaches the weights of a model "
+    "that is otherwise gone. Compute it under torch.no_grad(), or keep {target}.detach().",
+    "backward-each-part": "{target} keeps every graph until its backward(). Call backward() on "
+    "each part.",
+    "detach-items": f"Each tensor in {{target}} keeps its graph alive. Store {_VALUES}.",
+    "clear-after-backward": "If backward() needs them, clear {target} after each one instead.",
+    "drop-retain-graph": "If retain_graph=True was added for this, remove it.",
+    "detach-once": "{target} keeps its graph alive. Keep {target}.detach(), or .item().",
+    "detach-summands": f"{{target}} keeps the graph of all that goes into it. Use {_VALUES}.",
+    "detach-tuple": f"{_CARRIED} After each step, replace it with tuple(part.detach() for part in "
+    "{target}).",
+    "update-without-grad": "{target} is updated with autograd on, so it keeps the graph of every "
+    "update. Make the updates under torch.no_grad().",
+    "detach-carried": f"{_CARRIED} Replace it with {{target}}.detach() after each step.",
+    "detach-carried-leaf": f"{_CARRIED} Replace it with {{target}}.detach().requires_grad_() after "
+    "each step.",
+    "use-no-grad": "If no gradient is needed, run it under torch.no_grad(), on the thread that "
+    "computes.",
+    "keep-graphs-if-used": "If a later backward() uses these graphs, they must stay. If not:",
+    "keep-no-models": "{target} keeps whole models or optimizers. Keep only the results that you "
+    "need, or save each state_dict() to disk.",
+    "clone-view": f"{_VIEW} Store {{stored}}clone().",
+    "copy-view": f"{_VIEW} Store {{stored}}copy().",
+    "release-too": "{other} grows as well, so also {released}.",
+    "bound-queue": "{target} fills faster than it is drained. Give it a maxsize, so that the "
+    "producer waits.",
+    "reduce-comprehension": "A comprehension or a call such as list() is collecting the results of "
+    "the allocating line. Reduce each one to what you need, or use them one at a time.",
+    "reduce-items": "{target} has kept growing. Unless it has a limit that this run did not reach, "
+    "reduce each item to what you need before storing it, or {released}.",
+    "keep-running-result": "{target} becomes larger at every step. Keep a running result instead, "
+    "or if all of it is needed, as in a cache of keys and values, limit its length.",
+    "release": "If it is no longer needed, {released}.",
+    "find-library-option": "{target} is what a library's {other}() collects as it runs. Look for "
+    "an option of that library that reduces each result or moves it elsewhere, or give it less "
+    "data in one call.",
+    "delete-checkpoint": "load_state_dict() copies the weights, so {target} is a second set. "
+    "Delete it afterwards, and load with map_location='cpu' to keep it off the GPU.",
+    "register": "Use {value} instead of the {other} self.{target}.",
+    "find-native-leak": _NATIVE.format(""),
+    "find-native-leak-or-unscanned": _NATIVE.format(" in the part of the heap that was scanned"),
+    "preallocate-results": "The small tensors in {target} land between large freed blocks and "
+    f"split them up. Write the results into one preallocated tensor, or {_THRESHOLD}",
+    "set-mmap-threshold": f"The heap is fragmenting. To keep large blocks out of it, {_THRESHOLD}",
+    "pack-dataset": "{target} is {size} of small Python objects. Reading one writes its reference "
+    "count, so each forked worker ends up with its own copy. Keep them in one NumPy array or "
+    "tensor.",
+    "run-without-workers": "Workers are not scanned, so the holder is unknown. Run with "
+    "num_workers=0 to see it.",
+    "free-outside-memory": "This line takes device memory through a library or extension other "
+    "than PyTorch's allocator, and nothing gives it back. Free it with that library's own call, or "
+    "create it once outside the loop. torch.cuda.empty_cache() cannot release it.",
+    "use-ddp": f"{_DATA_PARALLEL} Use DistributedDataParallel.",
+    "gather-only-loss": f"{_DATA_PARALLEL} Compute the loss inside forward(), so that only scalars "
+    "are gathered, or use DistributedDataParallel.",
+    "free-holder": "Free {size} held by {holder}. {fix}",
+    "smaller-batch-delays": "A smaller batch would only put the failure off.",
+    "shrink-tensor": "Make this one tensor at least {ratio:,.1f} times smaller, or compute it in "
+    "chunks. Check the shapes at this line: an unintended broadcast is a common cause.",
+    "freeing-memory-useless": "Freeing other memory cannot help.",
+    "freeing-tensors-useless": "Freeing other tensors cannot help.",
+    "raise-address-limit": "Raise `ulimit -v`, which also counts libraries and memory that is "
+    "unused.",
+    "ask-for-host-memory": "Ask the scheduler for more memory, or use fewer workers.",
+    "raise-fraction": "Raise torch.cuda.set_per_process_memory_fraction above {ratio:.2f}, or "
+    "remove it: {size} of the device is free.",
+    "look-for-fraction": "Look for torch.cuda.set_per_process_memory_fraction, then run "
+    "`tensorblame doctor`.",
+    "mend-driver": "{other}",
+    "check-host-memory": "The host had {size} available. Pinned memory, and under WSL all device "
+    "memory, needs host memory too.",
+    "run-doctor": "Run `tensorblame doctor`. A smaller batch may not help.",
+    "end-process": "End process {target}, which holds {size} here.",
+    "find-hidden-processes": "Processes that cannot be seen from here, as in another container, "
+    "hold {size}. Look for them with nvidia-smi on the host.",
+    "release-other-pools": "Other libraries in this process hold {size}. Release their pools.",
+    "find-other-processes": "Look for other processes with nvidia-smi, on the host if in a "
+    "container.",
+    "expandable-already-on": "expandable_segments is already on.",
+    "try-expandable": f"{_EXPANDABLE}, which may join them up.",
+    "use-expandable": f"{_EXPANDABLE}. {{size}} of the free blocks are whole pages that it could "
+    "reuse.",
+    "expandable-useless": "expandable_segments will not help: the free blocks hold too few whole "
+    "pages.",
+    "allocate-lasting-first": "Allocate what lasts before the temporaries, or copy it into one "
+    "preallocated tensor.",
+    "shrink-batch": "Shrink the batch: {size} grows with it. At most {percents[0]}% of it can fit. "
+    "The rest of the step needs room too, so try {percents[1]}%. Gradient accumulation keeps the "
+    "effective batch size, and checkpointing or autocast also cut activations.",
+    "bound-batch-size": "Limit the size of a batch: the latest steps allocate {ratio:.1f} times as "
+    "much as the first ones.",
+    "watch-device": "Watch the device with nvidia-smi while it runs, and run `tensorblame doctor`.",
+    "empty-cache": "Call torch.cuda.empty_cache() before this call: PyTorch caches {size} that "
+    "other libraries cannot use.",
+    "shrink-model": "{size} does not depend on the batch. Use a smaller model, lower precision or "
+    "a lighter optimizer, or shard it with FSDP.",
+    "check-device-size": "If the device has well over {size}, see what else is using it.",
+    "use-roomier-device": "{target} has more room: {size} is free there.",
+    "use-idle-device": "{target} is idle, and could take part of the batch or the model.",
+    "emptying-useless": "Calling torch.cuda.empty_cache() will not help.",
+    "collecting-useless": "Calling gc.collect() and torch.cuda.empty_cache() will not help.",
+    "explain-error": "Paste the error into `tensorblame explain -`.",
+}
+
+
+def word_remedy(remedy: Remedy) -> str:
+    return SENTENCES[remedy.action].format(
+        **vars(remedy),
+        size=size(remedy.amount),
+        total_size=size(remedy.total),
+        stored=f"{remedy.value}." if remedy.value else "the value's .",
+        released=_RELEASES[remedy.release].format(remedy.target),
+        keeper=f"{remedy.other}() keeps" if remedy.other else "C code keeps the callback",
+        holder=remedy.target or "an unknown holder",
+        fix=word_fix(remedy.steps),
+    )
+
+
+def word_fix(fix: Fix) -> str:
+    return " ".join(map(word_remedy, fix))
