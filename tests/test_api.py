@@ -9,6 +9,7 @@ import torch
 import leaks
 import tensorblame
 from support import MIB, only_problem, python, record, script
+from tensorblame.formats.tbt.reader import read_trace
 from tensorblame.record.scan import scanner
 
 
@@ -143,3 +144,25 @@ def test_a_failed_cpu_allocation_gets_a_postmortem(tmp_path):
     assert "2 requests refused" in done.stderr
     assert "can't allocate memory" in done.stderr
     assert ("tensorblame: request-too-big" in done.stderr) == (sys.version_info >= (3, 11))
+
+
+def test_a_trace_names_its_process(tmp_path):
+    program = """
+        import os, tensorblame, torch
+
+        def record(name):
+            with tensorblame.profile(f"{name}.tbt"):
+                print(name, os.getpid(), os.getppid(), flush=True)
+
+        record("main")
+        in_worker = lambda _: record("worker")
+        list(torch.utils.data.DataLoader([0], num_workers=1, worker_init_fn=in_worker))
+        os.waitpid(os.fork() or (record("child"), os._exit(0)), 0)
+        os.environ.update(RANK="1", WORLD_SIZE="2")
+        record("rank")
+    """
+    done = python(script(tmp_path, program), cwd=tmp_path)
+    infos = [read_trace(str(path)).info for path in sorted(tmp_path.glob("*.tbt"))]
+    assert [info.role for info in infos] == ["child", "main", "rank", "worker"]
+    lines = [f"{info.role} {info.pid} {info.parent}" for info in infos]
+    assert lines == sorted(done.stdout.splitlines())

@@ -12,6 +12,10 @@ from tensorblame.units import MIB
 RUN_KEY = "run"
 SCAN_PREFIX = "scan/"
 
+# "worker" is a DataLoader's, and "child" any other fork or child of multiprocessing that is no
+# rank. A trace that does not say, such as one of format 1, has "unknown".
+ProcessRole = Literal["main", "rank", "worker", "child", "unknown"]
+
 _PAGE = 20 * MIB  # the unit in which expandable segments map large blocks
 
 
@@ -105,6 +109,9 @@ class RunInfo:
     program: str = ""
     python: str = ""
     torch: str = ""  # empty until the hooks are in
+    pid: int | None = None
+    parent: int | None = None  # its process id when the recording started
+    role: ProcessRole = "unknown"
     rank: int | None = None  # these two are set in a distributed job
     world_size: int | None = None
     job: str = ""  # the same in all of its ranks

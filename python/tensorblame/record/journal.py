@@ -18,8 +18,14 @@ from tensorblame.redact.messages import describe_fault
 
 class Journal:
     def __init__(self, program: str, before_saving: Callable[[], None]) -> None:
-        self.info = notes.RunInfo(program, platform.python_version(), started=time.time())
-        self.info.is_redacted = True
+        self.info = notes.RunInfo(
+            program,
+            platform.python_version(),
+            pid=os.getpid(),
+            parent=os.getppid(),
+            started=time.time(),
+            is_redacted=True,
+        )
         self._before_saving = before_saving
         self._limits: dict[tuple[str, str], Limit] = {}
         self._causes: set[str] = set()

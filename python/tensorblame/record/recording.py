@@ -16,7 +16,13 @@ from tensorblame.record.cuda.driver_detail import DriverDetail
 from tensorblame.record.failure import ThreadErrorHook, out_of_memory_message
 from tensorblame.record.journal import Journal
 from tensorblame.record.origins import apply_origin_rules
-from tensorblame.record.system.ranks import Place, find_place, job_id, place_in_process_group
+from tensorblame.record.system.ranks import (
+    Place,
+    find_place,
+    job_id,
+    place_in_process_group,
+    process_role,
+)
 from tensorblame.record.torch_api.import_hook import ImportWatch
 from tensorblame.record.torch_api.support import importing_torch_api
 from tensorblame.record.trace_file import TraceFile
@@ -134,6 +140,7 @@ class Recording:
     def _take(self, place: Place) -> None:
         self._looks_for_rank = not place.is_final
         info = self._journal.info
+        info.role = process_role(place)
         info.rank, info.world_size = place.rank, place.world_size
         info.job = "" if place.rank is None else job_id()
 

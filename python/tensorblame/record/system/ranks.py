@@ -11,6 +11,8 @@ from pathlib import Path
 
 import psutil
 
+from tensorblame.model.run_info import ProcessRole
+
 # A process that has the same values as its parent was not given them by a launcher.
 _IDENTITY = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "TORCHELASTIC_RUN_ID", "SLURM_PROCID")
 _UNREADABLE = (psutil.Error, OSError, RuntimeError)  # /proc may be partly hidden
@@ -115,6 +117,15 @@ def find_place() -> Place:
     return place_in_process_group() or told or Place()
 
 
+def process_role(place: Place) -> ProcessRole:
+    if place.label:
+        return "rank"
+    if _is_loader_worker():
+        return "worker"
+    # A place that is final and no rank's is that of a rank's fork.
+    return "child" if _was_forked or place.is_final or _is_multiprocessing_child() else "main"
+
+
 def may_have_siblings(place: Place) -> bool:
     """Whether other processes of the job may ask for the same file name."""
     return bool(place.label) or _is_multiprocessing_child()
@@ -143,9 +154,10 @@ def launched_at() -> float | None:
 
 
 def _note_fork() -> None:
-    global _was_forked_from_rank
+    global _was_forked, _was_forked_from_rank
+    _was_forked = True
     _was_forked_from_rank = place_in_process_group() is not None
 
 
-_was_forked_from_rank = False
+_was_forked = _was_forked_from_rank = False
 os.register_at_fork(after_in_child=_note_fork)
