@@ -15,7 +15,10 @@ CUDA_MARKS ?=
 OUT ?= build/test-gpu
 
 # What depends on the version of CPython or PyTorch.
-CORE_TESTS := $(patsubst %,tests/test_%.py,api bounds capture compatibility healthy holders leaks steps torch_abi trace) \
+CORE_TESTS := tests/integration/api/test_api.py \
+	$(patsubst %,tests/integration/record/test_%.py,bounds capture holders steps trace) \
+	$(patsubst %,tests/integration/diagnose/test_%.py,healthy leaks) \
+	$(patsubst %,tests/contracts/test_%.py,compatibility torch_abi) \
 	tests/safety/test_compiled.py tests/safety/test_threads_and_forks.py
 
 # Most modules of PyTorch and the tools are never imported, so each is compiled when it first is.
@@ -37,7 +40,7 @@ C_FILES := $(shell find src tests -name '*.[ch]' -o -name '*.cpp')
 C_FLAGS = -std=c11 -D_GNU_SOURCE=1 -Isrc -Wall -Wextra -Wshadow -Wno-unused-parameter -Werror \
 	-isystem $(shell $(BIN)/python -c 'import sysconfig; print(sysconfig.get_path("include"))')
 
-.PHONY: demo test test-core test-install matrix sanitize lint bench test-gpu test-gpu-simulated clean
+.PHONY: demo test test-unit test-core test-install matrix sanitize lint bench test-gpu test-gpu-simulated clean
 
 demo: $(VENV)/.core $(VENV)/.torch
 	$(BIN)/tensorblame run -o $(VENV)/demo.tbt examples/leaky_training.py
@@ -48,6 +51,9 @@ test: $(VENV)/.core $(VENV)/.tools
 	tools/install-chromium
 	$(PYTEST)
 	tests/gpusim/run $(PYTEST) tests/cuda -m '$(CUDA_MARKS)'
+
+test-unit: $(VENV)/.core $(VENV)/.tools
+	$(BIN)/python -m pytest tests/unit tests/corpus
 
 test-core: $(VENV)/.core $(VENV)/.tools
 	$(PYTEST) $(CORE_TESTS)

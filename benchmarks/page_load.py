@@ -17,8 +17,8 @@ from tensorblame.report import report_on
 from tensorblame.units import counted
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
-from browser import blank_page, chromium
-from large_trace import large_trace
+from support.browser import blank_page, chromium
+from support.large_trace import large_trace
 
 TARGET_SECONDS, TARGET_BYTES = 2, 10_000_000
 TIMES_OF_PAINTS = """

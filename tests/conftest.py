@@ -1,3 +1,3 @@
 import pytest
 
-pytest.register_assert_rewrite("support", "leaks", "real_models")
+pytest.register_assert_rewrite("support", "programs")

@@ -1,5 +1,5 @@
 /* The part of the CUPTI and CUDA driver ABI that we use, so that building needs no NVIDIA header.
- * It is the same in CUDA 12 and 13. tests/test_cupti_abi.py reads this file and checks each id,
+ * It is the same in CUDA 12 and 13. test_cupti_abi.py reads this file and checks each id,
  * constant and field against the real headers.
  */
 #pragma once

@@ -1,5 +1,5 @@
 /* The PyTorch functions that are hooked or called, as C sees them.
- * tests/test_torch_abi.py compiles this file against the installed PyTorch's headers.
+ * tests/contracts/test_torch_abi.py compiles this file against the installed PyTorch's headers.
  */
 #pragma once
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch import nn
 
-import leaks
+from programs import leaks
 from support import MIB, device, python, record, run_script, script, source_of, traced
 from tensorblame.model.trace import Pool
 

@@ -6,9 +6,8 @@ import pytest
 import torch
 from torch import nn
 
-import leaks
-import real_models
 import tensorblame
+from programs import leaks, real_models
 from support import MIB, device, only_problem, problems, record, source_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:Attempting to run cuBLAS")

@@ -1,5 +1,5 @@
 /* Counts what CUPTI reports, with none of the product's interpretation, for experiments.py.
- * It is built into the harness of tests/cupti_abi, and used only while that is stopped. */
+ * It is built into the harness of tests/support/cupti, and used only while that is stopped. */
 #include "cupti/library.h"
 
 #include <stdlib.h>

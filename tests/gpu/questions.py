@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 HERE = Path(__file__).resolve().parent
-HARNESS_FOLDER = HERE.parent / "cupti_abi"
+HARNESS_FOLDER = HERE.parent / "support/cupti"
 IS_SIMULATED = "libgpusim.so" in Path("/proc/self/maps").read_text()
 SECONDS_IN_ALL, SECONDS_EACH = (330, 180) if IS_SIMULATED else (110, 60)
 HAS_GPU = "import torch; raise SystemExit(not torch.cuda.is_available())"

@@ -9,7 +9,7 @@ import random
 import sys
 import tempfile
 
-from made_up_traces import odd_records
+from support.made_up_traces import odd_records
 from tensorblame.extension import core
 
 library = ctypes.CDLL(core.__file__)

@@ -17,17 +17,16 @@ import numpy
 import torch
 from torch import nn
 
-import leaks
-import made_up_traces
 import tensorblame
-from fuzzing import with_flipped_bytes
-from support import MIB, record, traced
+from fuzz.fuzzing import with_flipped_bytes
+from integration.record.test_holders import HOLDERS, SIZE
+from programs import leaks
+from support import MIB, made_up_traces, record, traced
 from tensorblame.extension import core
 from tensorblame.formats.tbt.header import read_header
 from tensorblame.formats.tbt.reader import read_trace_and_events
 from tensorblame.record.recording import Recording
 from tensorblame.record.scan.schedule import Schedule
-from test_holders import HOLDERS, SIZE
 
 library = ctypes.CDLL(core.__file__)
 

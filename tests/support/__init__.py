@@ -1,0 +1,90 @@
+"""What the tests share."""
+
+import gc
+import json
+import linecache
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import tensorblame
+from tensorblame.diagnose.rules import assess, diagnosis_of
+from tensorblame.extension import core
+from tensorblame.record.recording import Recording
+from tensorblame.record.scan.schedule import NEVER
+
+ROOT = Path(__file__).parents[2]
+MIB = 1 << 20
+
+
+def faults_in(trace):
+    """Ours, while recording or diagnosing."""
+    diagnosis_of(found := assess(trace))
+    return [limit for limit in found.limits if limit.code in ("fault", "part-failed")]
+
+
+def record(program, *args, path=None, **options):
+    """The report on one call. Earlier tests' garbage is collected first."""
+    gc.collect()
+    with tensorblame.profile(path, **options) as run:
+        program(*args)
+    report = run.report()
+    assert not faults_in(*report._traces)
+    return report
+
+
+def traced(program, *args, path=None, **options):
+    """The trace of one call."""
+    recording = Recording(path and str(path), started_by="a test", **options)
+    try:
+        program(*args)
+    finally:
+        trace = recording.stop()
+    return trace
+
+
+def stop_scanning():
+    """For a tiny cap, which the scans of a heap that earlier tests have grown would fill."""
+    core.watch(*NEVER)
+
+
+def problems(report):
+    return [finding for finding in report.findings if finding.severity == "problem"]
+
+
+def only_problem(report):
+    found = problems(report)
+    assert len(found) == 1, str(report)
+    return found[0]
+
+
+def device(report, name):
+    return next(device for device in report.devices if device.name == name)
+
+
+def source_of(place):
+    return linecache.getline(place.file, place.line).strip()
+
+
+def script(folder, text, name="train.py"):
+    path = folder / name
+    path.write_text(textwrap.dedent(text))
+    return path
+
+
+def python(*arguments, **options):
+    command = [sys.executable, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=300, **options)
+
+
+def cli(*arguments, **options):
+    return python("-m", "tensorblame", *arguments, **options)
+
+
+def run_script(folder, text, *flags, **options):
+    """Runs it under `tensorblame run`, and returns the process and the JSON report."""
+    arguments = ("-o", "run.tbt", "--json", "report.json", *flags, script(folder, text))
+    done = cli("run", *arguments, cwd=folder, **options)
+    assert (folder / "report.json").exists(), done.stderr
+    return done, json.loads((folder / "report.json").read_text())
