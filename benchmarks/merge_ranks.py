@@ -22,6 +22,7 @@ from transformers import GPT2Config, GPT2LMHeadModel
 from tensorblame.extension import core
 from tensorblame.model import run_info as notes
 from tensorblame.record.recording import Recording
+from tensorblame.session.ownership import Owner, session
 from tensorblame.units import size
 
 RANKS, LEAKY_RANK = 64, 37
@@ -30,7 +31,7 @@ TARGET_SECONDS = 10
 
 def record(folder: Path, ranks: list[int], steps: int, *, leaks: bool) -> None:
     original = folder / "original"
-    recording = Recording(str(original), started_by="the benchmark")
+    recording = session.start(Owner.PROFILE, Recording(str(original)))
     sizes = {"vocab_size": 2000, "n_positions": 64, "n_embd": 32, "n_layer": 12, "n_head": 2}
     model = GPT2LMHeadModel(GPT2Config(**sizes, bos_token_id=0, eos_token_id=None))
     optimizer, kept = torch.optim.AdamW(model.parameters()), []

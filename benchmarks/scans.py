@@ -9,8 +9,10 @@ import torch
 from harness import apart, row
 from training import linear_stack, training
 
+from tensorblame.record.detail import Detail
 from tensorblame.record.recording import Recording
 from tensorblame.record.scan.scanner import Scanner
+from tensorblame.session.ownership import Owner, session
 
 LEAKING_SECONDS, STEADY_SECONDS = 240, 20
 
@@ -23,7 +25,7 @@ def seconds(action: Callable[[], object]) -> float:
 
 def start(*, is_thorough: bool = True) -> Callable[[], None]:
     """Returns the whole of one scan: the pause, the walk and the note in the trace."""
-    recording = Recording(None, started_by="a benchmark", is_thorough=is_thorough)
+    recording = session.start(Owner.PROFILE, Recording(None, Detail(is_thorough=is_thorough)))
     return lambda: recording._attachment.scan_now("step")
 
 

@@ -18,13 +18,15 @@ from training import linear_stack, training
 
 from tensorblame.extension import core
 from tensorblame.formats.tbt.reader import read_trace
-from tensorblame.record.recording import DEFAULT_CAP, Recording
+from tensorblame.record.detail import DEFAULT_CAP, Detail
+from tensorblame.record.recording import Recording
+from tensorblame.session.ownership import Owner, session
 
 MB = 1e6
 
 
 def bytes_per_event(folder: str) -> float:
-    recording = Recording(f"{folder}/full.tbt", started_by="a benchmark", cap=0)
+    recording = session.start(Owner.PROFILE, Recording(f"{folder}/full.tbt", Detail(cap=0)))
     training(linear_stack, 1000, "cpu")()
     events = sum(2 * site.calls - site.live_blocks for site in recording.stop().sites)
     return os.path.getsize(f"{folder}/full.tbt") / events
@@ -65,7 +67,7 @@ def churn(events: int) -> None:
 
 def fill_to_cap(path: str) -> int:
     """A leaking run that stops just before the slot is begun anew, when there is most to read."""
-    recording = Recording(path, started_by="a benchmark")
+    recording = session.start(Owner.PROFILE, Recording(path))
     train, kept = training(linear_stack, 1, "cpu"), []
     while os.path.getsize(path) < 0.49 * DEFAULT_CAP:
         train()
@@ -96,7 +98,7 @@ def own_memory(path: str | None, work: Callable[[int], object], count: int) -> l
 
     before = anonymous()
     if path:
-        Recording(path, started_by="a benchmark")
+        session.start(Owner.PROFILE, Recording(path))
     growth = []
     for part in (count // 10, count * 4 // 10, count // 2):
         work(part)
@@ -121,7 +123,7 @@ def ever_new(steps: int) -> None:
 
 
 def record_and_read(path: str, events: int) -> tuple[float, float]:
-    Recording(path, started_by="a benchmark", cap=0)
+    session.start(Owner.PROFILE, Recording(path, Detail(cap=0)))
     start = time.perf_counter()
     churn(events)
     middle = time.perf_counter()

@@ -7,16 +7,14 @@ IPython runs the rest as it does any cell, `await` included. The report follows 
 from importlib import import_module
 from typing import Any
 
-from tensorblame import api
 from tensorblame.errors import TensorblameError, say
-from tensorblame.record.cells import CellAwareRecording
 from tensorblame.record.recording import Recording
 from tensorblame.record.shell import is_inside_cell
-from tensorblame.session import postmortem
 from tensorblame.session.conclude import stop_and_diagnose
+from tensorblame.session.ownership import Owner, session
 
 _NAME = "tensorblame"
-_MAGIC, _LOADER = f"%%{_NAME}", f"%load_ext {_NAME}"
+_MAGIC = f"%%{_NAME}"
 
 
 class _Extension:
@@ -24,21 +22,20 @@ class _Extension:
 
     def __init__(self, shell: Any) -> None:
         self._shell = shell
-        self._recording: Recording | None = None
 
     def load(self) -> None:
         self._shell.register_magic_function(self._magic, "cell", _NAME)
         self._shell.input_transformers_cleanup.append(self)
         self._shell.events.register("post_run_cell", self._after_cell)
-        api.step_only_marks_for.add(_LOADER)
-        postmortem.watch(_LOADER)
+        session.reserve(Owner.MAGIC)
+        session.request_postmortem(Owner.MAGIC)
 
     def unload(self) -> None:
         del self._shell.magics_manager.magics["cell"][_NAME]
         self._shell.input_transformers_cleanup.remove(self)
         self._shell.events.unregister("post_run_cell", self._after_cell)
-        api.step_only_marks_for.discard(_LOADER)
-        postmortem.unwatch(_LOADER)
+        session.cancel_reservation(Owner.MAGIC)
+        session.cancel_postmortem(Owner.MAGIC)
         self._report(None)
 
     def __call__(self, lines: list[str]) -> list[str]:
@@ -57,7 +54,8 @@ class _Extension:
             usage_error = import_module("IPython.core.error").UsageError
             raise usage_error(f"{_MAGIC} takes no arguments. Put the code on the lines below it.")
         try:
-            self._recording = self._recording or CellAwareRecording(None, started_by=_MAGIC)
+            if not session.recording_of(Owner.MAGIC):
+                session.start(Owner.MAGIC, Recording())
         except TensorblameError as error:
             say(f"tensorblame: {error} The cell runs without a report.")
         if cell:  # only when a program calls run_cell_magic() itself
@@ -68,15 +66,15 @@ class _Extension:
             self._report(result and result.error_in_exec)
 
     def _report(self, error: BaseException | None) -> None:
-        recording, self._recording = self._recording or postmortem.recording_for(error), None
-        if not (recording and recording.is_running):
+        recording = session.recording_of(Owner.MAGIC) or session.postmortem_for(error)
+        if not recording:
             return
         try:
             if report := stop_and_diagnose(recording, error):
                 data, about = self._shell.display_formatter.format(report, exclude={"text/plain"})
                 self._shell.display_pub.publish({**data, "text/plain": str(report)}, about)
         finally:
-            postmortem.resume()
+            session.release(recording)
 
 
 _loaded: list[_Extension] = []

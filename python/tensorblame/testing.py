@@ -11,16 +11,18 @@ from tensorblame.errors import TensorblameError
 from tensorblame.extension import core
 from tensorblame.leaks.strict import any_tensor_growth, at_marks_only, comes_from_the_steps
 from tensorblame.model.trace import StepKind, Trace
-from tensorblame.record.cells import CellAwareRecording
+from tensorblame.record.detail import Detail
+from tensorblame.record.recording import Recording
 from tensorblame.record.scan.progress import progress
 from tensorblame.render.text import render_text
-from tensorblame.session import postmortem
+from tensorblame.session.ownership import Owner, session
 from tensorblame.wording.limits import word_limit
 
 __all__ = ["assert_no_leak"]
 __tracebackhide__ = True  # pytest leaves this module's frames out
 
-_NAME = "assert_no_leak()"
+_NAME = Owner.ASSERT_NO_LEAK.value
+_DETAIL = Detail(kernels=False, is_thorough=True)
 _WARM_UP_STEPS = 3
 
 
@@ -33,22 +35,20 @@ def _run_as_one_step(step: Callable[[], object]) -> None:
 
 
 def _record(step: Callable[[], object], steps: int) -> Trace:
-    api.end_recording_of_steps()
-    api.step_only_marks_for.add(_NAME)
+    session.reserve(Owner.ASSERT_NO_LEAK)
     try:
         for _ in range(_WARM_UP_STEPS):
             step()
     finally:
-        api.step_only_marks_for.discard(_NAME)
+        session.cancel_reservation(Owner.ASSERT_NO_LEAK)
     gc.collect()
-    recording = CellAwareRecording(None, started_by=_NAME, kernels=False, is_thorough=True)
+    recording = session.start(Owner.ASSERT_NO_LEAK, Recording(detail=_DETAIL))
     try:
         for _ in range(steps):
             _run_as_one_step(step)
         return recording.snapshot()  # its scan counts as one between steps, unlike that of stop()
     finally:
-        recording.stop()
-        postmortem.resume()
+        session.release(recording)
 
 
 def assert_no_leak(step: Callable[[], object], *, steps: int = 20) -> None:

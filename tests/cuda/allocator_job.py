@@ -13,6 +13,7 @@ import torch
 from tensorblame.model.trace import Pool, Space
 from tensorblame.record.recording import Recording
 from tensorblame.report import report_on
+from tensorblame.session.ownership import Owner, session
 
 MIB = 1 << 20
 STEPS, REPLAYS = 12, 20
@@ -28,7 +29,7 @@ figures = {}
 
 @contextlib.contextmanager
 def recorded(part):
-    recording, failure = Recording(f"{part}.tbt", started_by="a test"), None
+    recording, failure = session.start(Owner.PROFILE, Recording(f"{part}.tbt")), None
     found = figures[part] = {}
     try:
         yield found

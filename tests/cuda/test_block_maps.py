@@ -10,6 +10,7 @@ from tensorblame.model.block_map import MOST_BLOCKS, bytes_in
 from tensorblame.record.recording import Recording
 from tensorblame.render.charts.panels import panels
 from tensorblame.report import report_on
+from tensorblame.session.ownership import Owner, session
 
 STATES = {"active_allocated": "live", "inactive": "free"}
 
@@ -58,7 +59,7 @@ def test_the_fullest_scan_keeps_its_map_though_all_is_freed_by_the_end():
 
 @pytest.mark.simulator
 def test_a_failure_keeps_the_map_of_its_moment_for_the_page():
-    recording = Recording(None, started_by="a test")
+    recording = session.start(Owner.PROFILE, Recording())
     kept = with_holes()
     with pytest.raises(torch.cuda.OutOfMemoryError) as raised:
         torch.empty(500 * MIB, dtype=torch.uint8, device="cuda")
@@ -91,7 +92,7 @@ def test_a_map_of_many_blocks_is_bounded_and_still_adds_up():
 def test_what_a_failing_backward_pass_lets_go_is_told_and_not_taken_for_gradients():
     weight = torch.zeros(2 * MIB, device="cuda", requires_grad=True)
     optimizer = torch.optim.SGD([weight])
-    recording = Recording(None, started_by="a test")
+    recording = session.start(Owner.PROFILE, Recording())
     with pytest.raises(torch.cuda.OutOfMemoryError) as raised:
         for rows in (1, 1, 1, 32):
             optimizer.zero_grad()

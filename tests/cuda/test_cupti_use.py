@@ -80,7 +80,7 @@ def test_the_post_mortem_takes_no_activity_records(oracle):
         enabled.extend(filter(oracle.activity_is_enabled, range(128)))
 
     enabled = []
-    usage = traced(program, kernels=False, gives_way=True).info.usage["cuda:0"]
+    usage = traced(program, kernels=False, is_silent=True).info.usage["cuda:0"]
     assert (enabled, usage.driver_pools, usage.outside is None) == ([], None, False)
 
 

@@ -6,8 +6,10 @@ import torch
 from torch import nn
 
 from tensorblame.record import attachment
+from tensorblame.record.detail import Detail
 from tensorblame.record.recording import Recording
 from tensorblame.record.scan import models, scanner
+from tensorblame.session.ownership import Owner, session
 
 
 def trainer():
@@ -55,9 +57,10 @@ def leave_out_heap_walks():
 
 
 @contextlib.contextmanager
-def recording(path=None, **options):
+def recording(path=None, *, is_default_path=False, **detail):
     """Like profile(), with no report."""
-    running = Recording(path, started_by="a test", **options)
+    running = Recording(path, Detail(**detail), is_default_path=is_default_path)
+    session.start(Owner.PROFILE, running)
     try:
         yield running
     finally:

@@ -142,6 +142,7 @@ AFTER_A_CHILD = f"__import__('subprocess').run('true'); {SENT}"
 def test_the_programs_own_sigbus_is_its_own(
     launch, library, is_earlier, handler, cause, status, printed
 ):
-    lines = [handler, "Recording('run.tbt', started_by='a test')"][:: 1 if is_earlier else -1]
+    start = "session.start(Owner.PROFILE, Recording('run.tbt'))"
+    lines = [handler, start] if is_earlier else [start, handler]
     program = "\n".join([f"{START}faulthandler.disable()", *lines, cause])
     assert launch(program, library, status=status).stderr.partition("\n")[0] == printed

@@ -47,7 +47,7 @@ COMPARISON = """
             assert recorded == plain, (case, recorded, plain)
         print(f"{case}: {run.report().steps} {run.report().step_source}")
 
-    tensorblame.api.step_only_marks_for.add("a test")
+    session.reserve(Owner.PROFILE)
     leave_out_heap_walks()
 """
 

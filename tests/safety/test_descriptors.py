@@ -31,7 +31,7 @@ def test_the_recording_goes_on(launch, tmp_path, path, disk):
         {TAKE_OVER}
         os.waitpid(os.fork() or os._exit({STILL_OPEN} is None), 0)
         leak()
-        resident = Recording.current.snapshot().samples[-1].host_bytes
+        resident = session.current.snapshot().samples[-1].host_bytes
     {UNTOUCHED}
     print(run.report().verdict, 0 < resident < 1 << 33)
     """

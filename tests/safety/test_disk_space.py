@@ -20,7 +20,7 @@ FILLER = """
             sizes = []
             for _ in range(mebibytes * 64):
                 core.note("filler", bytes(1 << 14)), torch.empty(1)
-                sizes.append(os.path.getsize(Recording.current.file.path))
+                sizes.append(os.path.getsize(session.current.file.path))
             core.flush()
             return max(sizes)
 

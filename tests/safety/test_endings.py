@@ -39,7 +39,7 @@ def test_the_status_is_the_jobs_own(launch, tmp_path, ending, status, ended):
         "record.scan.scanner.Scanner.scan_if_due",
         "record.scan.scanner.Scanner.scan",  # here only the scan at the end
         "record.recording.read_own_recording",
-        "conclude.diagnose",
+        "session.conclude.diagnose",
     ],
 )
 def test_ctrl_c_inside_our_code_reaches_the_program_and_ends_the_recording(launch, function):

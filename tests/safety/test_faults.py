@@ -10,7 +10,7 @@ def test_a_mistaken_path_is_an_error_and_leaves_nothing_running(launch):
             with tensorblame.profile("missing/run.tbt"):
                 print("ran")
         except tensorblame.TensorblameError as error:
-            print(error, Recording.current)
+            print(error, session.current)
     """
     expected = "cannot write the trace missing/run.tbt: No such file or directory None\n"
     assert launch(program).stdout == expected

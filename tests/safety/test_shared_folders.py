@@ -23,7 +23,7 @@ START = """
                 return child
             if elsewhere:
                 liveness._process_table = lambda: "another machine's"
-            Recording(path, started_by="a test")
+            session.start(Owner.PROFILE, Recording(path))
             os.write(writing, b"."), time.sleep(100)
 
         def kill(child):

@@ -224,7 +224,7 @@ DAEMONS = """
 
     is_working, is_late, parked = threading.Event(), threading.Event(), threading.Barrier(4)
     atexit.register(park)
-    atexit.unregister(stop_at_exit := tensorblame.record.recording._stop_at_exit)
+    atexit.unregister(stop_at_exit := session.stop_at_exit)
     atexit.register(stop_at_exit)
     {start}
     for _ in range(3):

@@ -25,8 +25,10 @@ from support import MIB, made_up_traces, record, traced
 from tensorblame.extension import core
 from tensorblame.formats.tbt.header import read_header
 from tensorblame.formats.tbt.reader import read_trace_and_events
+from tensorblame.record.detail import Detail
 from tensorblame.record.recording import Recording
 from tensorblame.record.scan.schedule import Schedule
+from tensorblame.session.ownership import Owner, session
 
 library = ctypes.CDLL(core.__file__)
 
@@ -191,7 +193,7 @@ def threads():
     def start_scan_and_stop(let_all_run):
         for number in range(2):
             let_all_run()
-            recording = Recording("threads.tbt", started_by="a test", cap=MIB // 4)
+            recording = session.start(Owner.PROFILE, Recording("threads.tbt", Detail(cap=MIB // 4)))
             let_all_run()
             if not number:
                 recording.snapshot()

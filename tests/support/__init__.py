@@ -11,8 +11,10 @@ from pathlib import Path
 import tensorblame
 from tensorblame.diagnose.rules import assess, diagnosis_of
 from tensorblame.extension import core
+from tensorblame.record.detail import Detail
 from tensorblame.record.recording import Recording
 from tensorblame.record.scan.schedule import NEVER
+from tensorblame.session.ownership import Owner, session
 
 ROOT = Path(__file__).parents[2]
 MIB = 1 << 20
@@ -36,7 +38,7 @@ def record(program, *args, path=None, **options):
 
 def traced(program, *args, path=None, **options):
     """The trace of one call."""
-    recording = Recording(path and str(path), started_by="a test", **options)
+    recording = session.start(Owner.PROFILE, Recording(path and str(path), Detail(**options)))
     try:
         program(*args)
     finally:

@@ -51,11 +51,11 @@ def _report(
     is_whole_job: bool = True,
 ) -> int:
     """Without a gate, a fault of ours leaves the job's exit status as it is."""
-    from tensorblame.session.conclude import announce, stop_and_diagnose
+    from tensorblame.session.conclude import print_report, stop_and_diagnose
 
     report = stop_and_diagnose(recording, ending, source=not options.no_source)
     if report:
-        announce(report, lead="\n")
+        print_report(report, lead="\n")
         outputs.write_report(report, recording.file.output_tag)
     if outputs.has_failed:
         return output.BAD_INPUT
@@ -64,13 +64,14 @@ def _report(
 
 def execute(options: argparse.Namespace) -> int:
     # All imported now, before the script's folder can shadow a module that they need.
-    import tensorblame.session.conclude  # noqa: F401
     from tensorblame.cli.exits import Exits
     from tensorblame.cli.program import Program
     from tensorblame.formats.tbt.naming import tagged
+    from tensorblame.record.detail import Detail
     from tensorblame.record.isolation import isolated
-    from tensorblame.record.recording import DEFAULT_CAP, Recording
+    from tensorblame.record.recording import Recording
     from tensorblame.record.system.ranks import find_place
+    from tensorblame.session.ownership import Owner, session
 
     command = options.command[1:] if options.command[:1] == ["--"] else options.command
     if not command:
@@ -84,13 +85,12 @@ def execute(options: argparse.Namespace) -> int:
     program = Program(target, arguments, is_module=options.is_module)
     recording = Recording(
         trace,
-        started_by="`tensorblame run`",
-        cap=0 if options.full else DEFAULT_CAP,
-        kernels=not options.no_kernels,
+        Detail.from_flags(full=options.full, kernels=not options.no_kernels),
+        is_default_path=not options.trace,
         program=target,
         users_path=program.users_path,
-        is_default_path=not options.trace,
     )
+    session.start(Owner.RUN, recording)
     if recording.file.path:
         say(f"tensorblame: recording to {recording.file.path}")
     if misplaced := [word for word in arguments if word.partition("=")[0] in _TELLING_OPTIONS]:

@@ -8,6 +8,7 @@ from tensorblame.model.trace import Pool, Site, Trace, tensor_space
 from tensorblame.record.cuda.cupti import why_left_out
 from tensorblame.record.recording import Recording
 from tensorblame.record.system.driver import Machine
+from tensorblame.session.ownership import Owner, session
 from tensorblame.units import size
 from tensorblame.wording.limits import word_limit
 
@@ -23,7 +24,7 @@ _TRY_OTHER_TORCH = f"Try another release of torch. {REPORT_IT}"
 
 
 def record(device: str) -> Trace:
-    recording = Recording(None, started_by="tensorblame doctor", users_path=workload.__file__)
+    recording = session.start(Owner.DOCTOR, Recording(users_path=workload.__file__))
     try:
         workload.keep_tensor(device)
     finally:

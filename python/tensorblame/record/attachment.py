@@ -7,8 +7,8 @@ from tensorblame.extension import core
 from tensorblame.model.limits import Limit
 from tensorblame.model.run_info import Failure
 from tensorblame.model.scan import Moment
-from tensorblame.record.cuda.driver_detail import DriverDetail
 from tensorblame.record.cuda.watch import CudaWatch
+from tensorblame.record.detail import Detail
 from tensorblame.record.journal import Journal
 from tensorblame.record.scan.budget import IN_STEP
 from tensorblame.record.scan.heap import adopt_cpu_tensors
@@ -26,17 +26,11 @@ from tensorblame.redact.messages import redact_message
 
 
 class Attachment:
-    def __init__(
-        self,
-        journal: Journal,
-        *,
-        has_earlier_tensors: bool,
-        is_thorough: bool,
-        detail: DriverDetail,
-    ) -> None:
+    def __init__(self, journal: Journal, detail: Detail, *, has_earlier_tensors: bool) -> None:
         torch_hooks.install_hooks()
         self._journal = journal
         self._models = ModelWatch(journal)
+        is_thorough = detail.is_thorough or detail.is_full
         self._scanner = Scanner(journal, self._models, is_thorough=is_thorough)
         self._failed: set[str] = set()
         journal.info.torch = torch_version()

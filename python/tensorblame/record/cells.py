@@ -7,7 +7,6 @@ from dataclasses import replace
 from tensorblame.model.scan import Scan
 from tensorblame.model.sources import Sources
 from tensorblame.model.trace import Frame, Trace
-from tensorblame.record.recording import Recording
 from tensorblame.record.shell import Cell, cells_of, running_shell
 
 _DEFINITION = re.compile(r"^(?:async def|def|class) (\w+)", re.MULTILINE)
@@ -50,7 +49,8 @@ def _in_force(cells: list[Cell], seen_running: set[str]) -> Iterator[Cell]:
         defined |= names
 
 
-def _with_cells(trace: Trace) -> Trace:
+def with_cells(trace: Trace) -> Trace:
+    """Outside IPython, the trace is returned as it is."""
     if not (shell := running_shell()):
         return trace
     cells = cells_of(shell)
@@ -65,13 +65,3 @@ def _with_cells(trace: Trace) -> Trace:
         scans=list(map(renamer.scan, trace.scans)),
         sources=Sources(trace.info.fingerprints, texts),
     )
-
-
-class CellAwareRecording(Recording):
-    """Outside IPython it is a plain recording."""
-
-    def snapshot(self) -> Trace:
-        return _with_cells(super().snapshot())
-
-    def stop(self, error: BaseException | None = None) -> Trace:
-        return _with_cells(super().stop(error))

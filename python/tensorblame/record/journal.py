@@ -3,7 +3,6 @@
 import os
 import platform
 import sys
-import time
 from collections.abc import Callable
 from types import ModuleType
 
@@ -23,7 +22,6 @@ class Journal:
             platform.python_version(),
             pid=os.getpid(),
             parent=os.getppid(),
-            started=time.time(),
             is_redacted=True,
         )
         self._before_saving = before_saving

@@ -1,1 +1,1 @@
-"""Who is recording, and the report when a recording ends."""
+"""Who is recording (ownership), and the report when a recording ends (conclude)."""

@@ -1,4 +1,4 @@
-"""Ends a recording inside the user's program."""
+"""Makes and prints reports inside the user's program. A fault costs a warning, and never raises."""
 
 import contextlib
 import os
@@ -28,7 +28,7 @@ def _annotate(error: BaseException | None, report: Report) -> None:
 def stop_and_diagnose(
     recording: Recording, error: BaseException | None, *, source: bool = True
 ) -> Report | None:
-    """Never raises into the program."""
+    """Return None if the report cannot be made."""
     try:
         trace = recording.stop(error)
         trace = trace if source else without_source(trace)
@@ -55,7 +55,6 @@ def unknown_report() -> Report:
 
 
 def report_so_far(recording: Recording) -> Report:
-    """Never raises into the program."""
     try:
         return report_on(recording.snapshot())
     except Exception as fault:
@@ -71,8 +70,8 @@ def _how_to_merge(report: Report) -> str:
     return f"\nFor all ranks in one report: tensorblame report {folder}\n"
 
 
-def announce(report: Report, *, lead: str = "") -> None:
-    """Never raises into the program. `lead` sets the report off from what came before."""
+def print_report(report: Report, *, lead: str = "") -> None:
+    """Print the report to stderr, after `lead`. A later rank with no problem gets one line."""
     try:
         if report.ranks and report.ranks[0].rank > 0 and report.verdict != "problem":
             say(render_rank_line(report))
@@ -84,11 +83,11 @@ def announce(report: Report, *, lead: str = "") -> None:
         say(f"tensorblame: could not print the report: {describe_fault(fault)}")
 
 
-def finish(recording: Recording, error: BaseException | None) -> Report | None:
-    """Stops, prints the report, and never raises into the program."""
+def stop_and_print(recording: Recording, error: BaseException | None) -> Report | None:
+    """Return the report too, or None if there is none or the recording had already stopped."""
     report = stop_and_diagnose(recording, error) if recording.is_running else None
     if report:
         if report.oom and out_of_memory_message(error):
             _annotate(error, report)
-        announce(report)
+        print_report(report)
     return report

@@ -8,7 +8,7 @@ import torch
 
 import tensorblame
 from programs import leaks
-from support import MIB, only_problem, python, record, script
+from support import MIB, ROOT, only_problem, python, record, script
 from tensorblame.formats.tbt.reader import read_trace
 from tensorblame.record.scan import scanner
 
@@ -146,22 +146,34 @@ def test_a_failed_cpu_allocation_gets_a_postmortem(tmp_path):
     assert ("tensorblame: request-too-big" in done.stderr) == (sys.version_info >= (3, 11))
 
 
+def test_who_records_after_each_hand_over(tmp_path):
+    done = python(ROOT / "tests/programs/api/hand_overs.py", cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    seen = json.loads(done.stdout)
+    meetings = seen.pop("meetings")
+    assert set(meetings.pop("POSTMORTEM").values()) == {"silent"}
+    assert [
+        (first, second, outcome)
+        for first, outcomes in meetings.items()
+        for second, outcome in outcomes.items()
+        if outcome != "stays"
+    ] == [("STEP", "PROFILE", "reports"), ("STEP", "ASSERT_NO_LEAK", "reports")]
+    assert seen == {
+        "unstarted": [False, [], None],
+        "released is freed": True,
+        "in a block": "PROFILE",
+        "in its fork": None,
+        "after the block": "POSTMORTEM",
+        "after a bad path": "POSTMORTEM",
+        "a step while reserved": "POSTMORTEM",
+        "a step": "STEP",
+        "a step in its fork": None,
+        "a step once replaced": "POSTMORTEM",
+    }
+
+
 def test_a_trace_names_its_process(tmp_path):
-    program = """
-        import os, tensorblame, torch
-
-        def record(name):
-            with tensorblame.profile(f"{name}.tbt"):
-                print(name, os.getpid(), os.getppid(), flush=True)
-
-        record("main")
-        in_worker = lambda _: record("worker")
-        list(torch.utils.data.DataLoader([0], num_workers=1, worker_init_fn=in_worker))
-        os.waitpid(os.fork() or (record("child"), os._exit(0)), 0)
-        os.environ.update(RANK="1", WORLD_SIZE="2")
-        record("rank")
-    """
-    done = python(script(tmp_path, program), cwd=tmp_path)
+    done = python(ROOT / "tests/programs/api/process_roles.py", cwd=tmp_path)
     infos = [read_trace(str(path)).info for path in sorted(tmp_path.glob("*.tbt"))]
     assert [info.role for info in infos] == ["child", "main", "rank", "worker"]
     lines = [f"{info.role} {info.pid} {info.parent}" for info in infos]

@@ -183,7 +183,7 @@ def test_it_can_be_reloaded_unloaded_and_installed_by_a_call(notebook):
     notebook.run("%reload_ext tensorblame")
     assert notebook.run("%%tensorblame\npass").report.startswith("UNKNOWN")
     notebook.run("%unload_ext tensorblame")
-    assert notebook.printed("tensorblame.record.recording.Recording.current") == "None"
+    assert notebook.printed("tensorblame.session.ownership.session.current") == "None"
     assert notebook.attempt("overflow()").reports == []
     assert "not found" in notebook.attempt("%%tensorblame\npass").stream("stderr")
     notebook.run("tensorblame.install_postmortem()")

@@ -19,6 +19,7 @@ from tensorblame.extension import core
 from tensorblame.formats.tbt.reader import read_trace
 from tensorblame.job.members import jobs_among, member_of
 from tensorblame.record.recording import Recording
+from tensorblame.session.ownership import Owner, session
 from tensorblame.wording.ranks import rank_names
 
 
@@ -35,7 +36,7 @@ def record_rank(folder, rank, world_size, *arguments, runs_out=False):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("RANK", str(rank))
         patch.setenv("WORLD_SIZE", str(world_size))
-        recording, ending = Recording(str(folder / "run.tbt"), started_by="a test"), None
+        recording, ending = session.start(Owner.PROFILE, Recording(str(folder / "run.tbt"))), None
     try:
         train(*arguments)
         torch.empty(runs_out << 50)

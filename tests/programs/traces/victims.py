@@ -21,8 +21,10 @@ from tensorblame.extension import core
 from tensorblame.formats.tbt.header import read_header
 from tensorblame.formats.tbt.reader import read_trace
 from tensorblame.model.trace import Pool
+from tensorblame.record.detail import Detail
 from tensorblame.record.recording import Recording
 from tensorblame.report import report_on
+from tensorblame.session.ownership import Owner, session
 
 CAP, SIZE = 256 << 10, 777
 BALLAST = 9000  # live blocks: with the filler, checkpoints then take much of the time
@@ -44,7 +46,7 @@ def life(path, scans, enter):
     if not scans:  # which would take nearly all of the time; the hooks are in already
         del sys.modules["torch"]
     sys.addaudithook(lambda event, about: event == "open" and about[0] == str(path) and enter(0))
-    recording = Recording(str(path), started_by="a victim", cap=CAP)
+    recording = session.start(Owner.PROFILE, Recording(str(path), Detail(cap=CAP)))
     sys.modules["torch"] = torch
     enter(1)
     for number in range(BALLAST):
@@ -109,7 +111,7 @@ def remains(path):
 
 def main(folder, count):
     generator, path = random.Random(0), Path(folder, "victim.tbt")
-    Recording(str(path), started_by="the warm-up").stop()
+    session.start(Owner.PROFILE, Recording(str(path))).stop()
     quickest = [*map(min, *(live_and_die(path, False) for _ in range(5)))]
     lengths = {False: quickest, True: live_and_die(path, True)}
     for number in range(int(count)):

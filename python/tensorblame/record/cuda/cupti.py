@@ -6,7 +6,7 @@ from enum import IntEnum
 from tensorblame.errors import say
 from tensorblame.extension import core
 from tensorblame.model.limits import Limit
-from tensorblame.record.cuda.driver_detail import DriverDetail
+from tensorblame.record.detail import Detail
 from tensorblame.record.journal import Journal
 from tensorblame.record.torch_api import gpu as torch_gpu
 from tensorblame.wording.limits import word_limit
@@ -28,7 +28,7 @@ def why_left_out() -> str | None:
 
 
 class Subscription:
-    def __init__(self, journal: Journal, detail: DriverDetail) -> None:
+    def __init__(self, journal: Journal, detail: Detail) -> None:
         self._journal, self._info, self._detail = journal, journal.info, detail
         self.has_callbacks = False
         self._records = _Records.NONE
@@ -80,8 +80,8 @@ class Subscription:
         major, detail = torch_gpu.cuda_major(), self._detail
         if major is None:
             return "This PyTorch is not built for NVIDIA's CUDA."
-        records = _Records.ALL if detail.full else _Records.IN_WINDOW
-        if detail.silent or self._profiler_ran:
+        records = _Records.ALL if detail.is_full else _Records.IN_WINDOW
+        if detail.is_silent or self._profiler_ran:
             records = _Records.NONE
         if refusal := core.start_cupti(major, detail.kernels, records):
             return refusal
@@ -102,7 +102,7 @@ class Subscription:
         self.has_callbacks, self._records = not needs_all, _Records.NONE
         self._info.misses_driver_events = needs_all
         lost = Limit("cupti-left-to-profiler" if needs_all else "times-left-to-profiler")
-        if not self._detail.silent:
+        if not self._detail.is_silent:
             say(f"tensorblame: {word_limit(lost)}")
         self._journal.add_limit(lost)
         self._journal.save()

@@ -11,7 +11,7 @@ from tensorblame.model.run_info import DeviceUsage
 from tensorblame.model.trace import Pool
 from tensorblame.record.cuda.cupti import Subscription
 from tensorblame.record.cuda.device_usage import MOST_BLOCKS_TO_LIST, can_list_blocks, read_usage
-from tensorblame.record.cuda.driver_detail import DriverDetail
+from tensorblame.record.detail import Detail
 from tensorblame.record.failure import may_hide_refusal
 from tensorblame.record.journal import Journal
 from tensorblame.record.torch_api import gpu as torch_gpu
@@ -33,7 +33,7 @@ def _queue_once() -> None:
 class CudaWatch:
     """Waits for the program to start CUDA, since starting it here would change the program."""
 
-    def __init__(self, journal: Journal, detail: DriverDetail) -> None:
+    def __init__(self, journal: Journal, detail: Detail) -> None:
         self._journal, self._info = journal, journal.info
         self._cupti = Subscription(journal, detail)
         self._has_joined, self._started_late = False, torch_gpu.cuda_is_initialised()
