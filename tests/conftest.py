@@ -1,3 +1,29 @@
+import functools
+
 import pytest
 
-pytest.register_assert_rewrite("support", "programs")
+pytest.register_assert_rewrite("support", "programs.leaks", "programs.real_models")
+
+
+@pytest.fixture(scope="session")
+def launcher(tmp_path_factory):
+    from support.launcher import Launcher  # only once its asserts are set to be rewritten
+
+    with Launcher(tmp_path_factory.mktemp("launcher")) as launcher:
+        yield launcher
+
+
+@pytest.fixture
+def launch(launcher, tmp_path):
+    """Runs a program in tmp_path, in a process that already has torch. See Launcher.run."""
+    return functools.partial(launcher.run, tmp_path)
+
+
+@pytest.fixture
+def launch_recorded(launch):
+    """The same under `tensorblame run`, with the trace in run.tbt."""
+
+    def launch_recorded(*program, flags=(), **options):
+        return launch("-m", "tensorblame", "run", "-o", "run.tbt", *flags, *program, **options)
+
+    return launch_recorded

@@ -9,31 +9,9 @@ import zlib
 
 import pytest
 
-from support import cli
+from programs.safety import privacy
+from support import PROGRAMS, cli, script
 
-PROGRAM = """
-    secret = os.environ["API_TOKEN"]
-    number = int(os.environ["PIN"])
-
-    class Client:
-        def __init__(self):
-            self.password, self.environment, self.argv = secret, dict(os.environ), sys.argv
-
-        def __repr__(self):
-            return secret
-
-    def main(token=secret):
-        train, kept = trainer(), {"by_name": []}
-        for _ in range(14):
-            train()
-            as_bytes = torch.tensor(list(secret.encode()), dtype=torch.uint8).repeat(1 << 13)
-            as_numbers = torch.full((1 << 14,), number)
-            kept["by_name"].append((as_bytes, as_numbers, as_bytes.numpy(), token * 9999, Client()))
-            kept[Client()] = kept[secret.encode()] = kept[as_numbers[0]] = as_bytes
-        raise SystemExit(secret)
-
-    main()
-"""
 SECRET, PIN = "correct-horse-battery", 7_391_846_250_173
 
 
@@ -53,11 +31,17 @@ def inflated(content):
 
 def test_no_value_argument_or_variable_is_given_away(launch_recorded, tmp_path):
     flags = ("--full", "--json", "run.json", "--html", "run.html")
-    launch_recorded(PROGRAM, f"--key={SECRET}", flags=flags, status=1, API_TOKEN=SECRET, PIN=PIN)
+    program = PROGRAMS / "safety/secret_values.py"
+    launch_recorded(program, f"--key={SECRET}", flags=flags, status=1, API_TOKEN=SECRET, PIN=PIN)
     assert cli("report", "--perfetto", "run.perfetto", "run.tbt", cwd=tmp_path).returncode == 0
     secrets = [SECRET.encode(), str(PIN).encode(), struct.pack("<q", PIN), b"--key"]
     # That the search finds these shows that it sees into each file.
-    names = {"tbt": b"by_name", "json": b"by_name", "html": b"by_name", "perfetto": b"job.py"}
+    names = {
+        "tbt": b"by_name",
+        "json": b"by_name",
+        "html": b"by_name",
+        "perfetto": b"secret_values.py",
+    }
     for suffix, name in names.items():
         content = inflated((tmp_path / f"run.{suffix}").read_bytes())
         assert name in content, suffix
@@ -80,39 +64,11 @@ def holders_of(folder):
 
 
 FILES = ("--json", "run.json", "--html", "run.html")
-KEYS = """
-    import types
-    LITERAL = "swordfish"
-    token, user, card = os.environ["TOKEN"], os.environ["WHO"], int(os.environ["CARD"])
-    prefix_cache = {os.environ["PROMPT"]: torch.ones(1 << 20)}
-    sessions = {token: [], "sk-live-7FAKE": [], LITERAL: []}
-    by_card, history = {card: []}, dict(val_loss=[])
-    profile = types.SimpleNamespace(**{user: []})
-    also = {token: vars(profile)[user]}
-    globals()[user] = []
-
-    class Net(nn.Module):
-        def __init__(self):
-            super().__init__()
-            self.adapters = nn.ModuleDict({token: nn.Linear(8, 1 << 12)})
-            setattr(self, f"{token}!", [nn.Linear(8, 8)])
-
-    train, net = trainer(), Net()
-    for _ in range(20):
-        train(), net.adapters[token](torch.ones(8))
-        for name in sessions:
-            sessions[name].append(torch.ones(1 << 16))
-        by_card[card].append(torch.ones(2 << 16))
-        history["val_loss"].append(torch.ones(4 << 16))
-        getattr(profile, user).append(torch.ones(5 << 16))
-        globals()[user].append(torch.ones(6 << 16))
-    print(tensorblame.holders())
-"""
 
 
 def test_a_key_that_is_data_is_in_no_output(launch_recorded, tmp_path):
     data = {"TOKEN": "hf_FAKETOKEN", "WHO": "fakeuser", "PROMPT": "FAKENAME is ill", "CARD": PIN}
-    done = launch_recorded(KEYS, flags=FILES, **data)
+    done = launch_recorded(PROGRAMS / "safety/secret_keys.py", flags=FILES, **data)
     assert_in_no_output(
         outputs_of(done, tmp_path), *map(str, data.values()), "swordfish", "sk-live"
     )
@@ -127,7 +83,10 @@ def test_a_key_that_is_data_is_in_no_output(launch_recorded, tmp_path):
     }
 
 
+# Its exact text is what is tested.
 SOURCE = '''
+    import torch
+    from programs.jobs import trainer
     """A docstring
     FAKEDOCSTRING
     that the excerpt cuts through."""
@@ -143,7 +102,8 @@ SOURCE = '''
 
 
 def test_quoted_source_has_no_secret_and_can_be_left_out(launch_recorded, tmp_path):
-    outputs = outputs_of(launch_recorded(SOURCE, flags=FILES), tmp_path)
+    program = script(tmp_path, SOURCE, "job.py")
+    outputs = outputs_of(launch_recorded(program, flags=FILES), tmp_path)
     assert_in_no_output(outputs, "FAKEKEY", "FAKEDOC", "FAKECOM", "FIELD", "FAKEBYTES", str(PIN))
     quotes = ["torch.ones(1", "second.append(", "Store output[:1].clone()"]
     for place in ("printed", "run.json", "run.html"):
@@ -154,7 +114,7 @@ def test_quoted_source_has_no_secret_and_can_be_left_out(launch_recorded, tmp_pa
     for done in (
         lambda: cli("report", "--no-source", "--json", "run.json", "run.tbt", cwd=tmp_path),
         lambda: cli("report", "--no-source", *FILES, ".", cwd=tmp_path),
-        lambda: launch_recorded(SOURCE, flags=("--no-source", *FILES)),
+        lambda: launch_recorded(program, flags=("--no-source", *FILES)),
     ):
         (tmp_path / "run.html").unlink(missing_ok=True)
         assert_in_no_output(outputs_of(done(), tmp_path), *quotes, "WANDB_API_KEY")
@@ -162,21 +122,12 @@ def test_quoted_source_has_no_secret_and_can_be_left_out(launch_recorded, tmp_pa
 
 
 def test_an_errors_message_keeps_only_its_figures(launch_recorded, tmp_path):
-    program = """
-        from tensorblame.record.scan import models
-
-        url = os.environ["URL"]
-        def fail(*_):
-            raise ValueError(f"no reply from {url}")
-
-        models.ModelWatch._inspect = fail
-        trainer()()
-        raise RuntimeError(f"out of memory: 512 bytes for {url}, Bearer FAKEBEARER")
-    """
-    done = launch_recorded(program, flags=FILES, status=1, URL="s3://me:FAKEPASSWORD@bucket/x")
+    done = launch_recorded(
+        privacy.secrets_in_errors, flags=FILES, status=1, URL="s3://me:FAKEPASSWORD@bucket/x"
+    )
     done.stderr = re.sub(r"(?m)^(RuntimeError: |    raise ).*", "", done.stderr)  # Python's own
     assert_in_no_output(outputs_of(done, tmp_path), "FAKEPASSWORD", "FAKEBEARER")
-    assert "gave up inspecting modules: ValueError(no ... from ...) at job.py:" in done.stderr
+    assert "gave up inspecting modules: ValueError(no ... from ...) at privacy.py:" in done.stderr
     assert "the error: out of memory: 512 bytes for ..." in done.stderr
 
 
@@ -188,10 +139,5 @@ def test_only_the_owner_can_read_a_trace(launch, tmp_path, before):
     if before != "nothing":
         path.write_bytes(b"\x89TBLAME\n" if before == "a trace" else b"")
         path.chmod(0o666)
-    program = """
-        os.umask(0), leave_out_heap_walks()
-        with recording("run.tbt"):
-            print(oct(os.stat("run.tbt").st_mode & 0o777))
-    """
-    assert launch(program).stdout == "0o600\n"
+    assert launch(privacy.mode_of_the_trace).stdout == "0o600\n"
     assert stat.S_IMODE(path.stat().st_mode) == 0o600

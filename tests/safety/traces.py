@@ -2,9 +2,6 @@
 
 from tensorblame.formats.tbt.reader import read_trace
 
-CHURN = "[torch.empty(1) is None for _ in range({})]"
-KILL = "os.kill(os.getpid(), signal.SIGKILL)"
-QUICK_LEAK = "leave_out_heap_walks(); leak()"  # found all the same, but with no holder
 NFS, TMPFS = 0x6969, 0x01021994
 
 STOPPED = "tensorblame: the trace stopped early ({}); the program goes on"

@@ -1,8 +1,10 @@
 """What the tests share."""
 
 import gc
+import inspect
 import json
 import linecache
+import os
 import subprocess
 import sys
 import textwrap
@@ -17,6 +19,7 @@ from tensorblame.record.scan.schedule import NEVER
 from tensorblame.session.ownership import Owner, session
 
 ROOT = Path(__file__).parents[2]
+PROGRAMS = ROOT / "tests/programs"
 MIB = 1 << 20
 
 
@@ -75,8 +78,23 @@ def script(folder, text, name="train.py"):
     return path
 
 
+def command_line(*arguments):
+    """A function of tests/programs stands for its file and its name."""
+    words = []
+    for each in arguments:
+        words += [inspect.getfile(each), each.__name__] if callable(each) else [str(each)]
+    return words
+
+
+def environment(*folders, **variables):
+    """This process's, in which `programs` and the modules in those folders can be imported."""
+    paths = filter(None, [*folders, ROOT / "tests", os.environ.get("PYTHONPATH")])
+    return os.environ | {"PYTHONPATH": os.pathsep.join(map(str, paths))} | variables
+
+
 def python(*arguments, **options):
-    command = [sys.executable, *map(str, arguments)]
+    command = [sys.executable, *command_line(*arguments)]
+    options = {"env": environment(), **options}
     return subprocess.run(command, capture_output=True, text=True, timeout=300, **options)
 
 

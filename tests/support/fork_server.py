@@ -36,8 +36,8 @@ def become(request):
         opened = os.open(path, os.O_RDWR)
         os.dup2(opened, fd)
         os.close(opened)
-    sys.path.insert(0, request["folder"])  # as Python does; this file's folder stays too
     sys.argv[:] = request["arguments"]
+    sys.path[0] = os.path.dirname(sys.argv[0]) or request["folder"]  # as Python does
 
 
 torch.set_num_threads(1)

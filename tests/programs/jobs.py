@@ -1,6 +1,8 @@
-"""Parts for the programs that the safety tests run."""
+"""Parts that the programs share."""
 
 import contextlib
+import os
+import signal
 
 import torch
 from torch import nn
@@ -32,6 +34,21 @@ def leak(steps=14):
     for _ in range(steps):
         train()
         kept.append(torch.ones(1 << 16))
+
+
+def quick_leak():
+    """It is found all the same, but with no holder."""
+    leave_out_heap_walks()
+    leak()
+
+
+def churn(times):
+    for _ in range(times):
+        torch.empty(1)
+
+
+def kill_self():
+    os.kill(os.getpid(), signal.SIGKILL)
 
 
 def holders_in(report):
