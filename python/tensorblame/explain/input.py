@@ -1,6 +1,8 @@
 """Opens a log and hands it over in chunks, whatever it is packed in."""
 
 import contextlib
+import gzip
+import io
 import itertools
 import json
 import re
@@ -28,23 +30,32 @@ _NOT_TEXT = {
 }
 
 
-def _unzipped(chunks: Iterator[bytes], name: str) -> Iterator[bytes]:
-    """Unlike gzip.open, this needs no seek, and reads a file that its job did not finish."""
-    inflater = zlib.decompressobj(wbits=zlib.MAX_WBITS | 16)
-    allowance = _FREELY_INFLATED
-    for packed in chunks:
-        allowance += len(packed) * _MOST_INFLATION
-        while (text := inflater.decompress(packed, CHUNK)) or inflater.eof:
-            if (allowance := allowance - len(text)) < 0:
+class _Rewound(io.BufferedIOBase):
+    """A stream from its start, though `first` has been read from it. A pipe cannot seek."""
+
+    def __init__(self, first: bytes, rest: IO[bytes]) -> None:
+        self._first, self._rest = io.BytesIO(first), rest
+        self.bytes_read = 0
+
+    def read(self, size: int | None = -1) -> bytes:
+        data = self._first.read(size)
+        data += self._rest.read(-1 if size is None or size < 0 else size - len(data))
+        self.bytes_read += len(data)
+        return data
+
+
+def _unzipped(packed: _Rewound, name: str) -> Iterator[bytes]:
+    """A file that its job did not finish gives as much as it has."""
+    with gzip.GzipFile(fileobj=packed, mode="rb") as file, contextlib.suppress(EOFError):
+        unpacked_bytes = 0
+        while text := file.read1(CHUNK):  # read() would lose the text just before a cut
+            unpacked_bytes += len(text)
+            if unpacked_bytes > _FREELY_INFLATED + packed.bytes_read * _MOST_INFLATION:
                 raise TensorblameError(
                     f"{name} unpacks to over {_MOST_INFLATION} times its size. If it is a log, "
                     "pipe it through zcat to `tensorblame explain -`"
                 )
             yield text
-            packed = inflater.unconsumed_tail
-            if inflater.eof:
-                packed = inflater.unused_data
-                inflater = zlib.decompressobj(wbits=zlib.MAX_WBITS | 16)
 
 
 def _cell_outputs(notebook: Any) -> Iterator[str]:
@@ -71,9 +82,9 @@ def _unpacked(file: IO[bytes], name: str) -> Iterator[bytes]:
     for signature, complaint in _NOT_TEXT.items():
         if re.match(signature, first):
             raise TensorblameError(f"{name} {complaint}")
-    chunks = itertools.chain([first], iter(lambda: file.read(CHUNK), b""))
     if first.startswith(_GZIP):
-        return _unzipped(chunks, name)
+        return _unzipped(_Rewound(first, file), name)
+    chunks = itertools.chain([first], iter(lambda: file.read(CHUNK), b""))
     return _from_notebook(chunks) if _NOTEBOOK.match(first) else chunks
 
 
@@ -88,11 +99,11 @@ def chunks_of(path: str) -> Iterator[bytes]:
             raise TensorblameError(f"cannot read {name}: it is closed")
         else:
             yield from _unpacked(sys.stdin.buffer, name)
+    except (zlib.error, gzip.BadGzipFile):
+        raise TensorblameError(f"cannot read {name}: its gzip data is damaged") from None
     except OSError as error:
         if "out of memory" in path.lower():
             raise TensorblameError(
                 "LOG names a file: to paste the error itself, run `tensorblame explain -`"
             ) from None
         raise TensorblameError(f"cannot read {name}: {error.strerror}") from None
-    except zlib.error:
-        raise TensorblameError(f"cannot read {name}: its gzip data is damaged") from None

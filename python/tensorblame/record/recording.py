@@ -1,6 +1,7 @@
 """The life of one recording. It imports torch only once the program has."""
 
 import contextlib
+import importlib
 import sys
 import threading
 import time
@@ -156,6 +157,8 @@ class Recording:
             self._journal.save()
 
         self._journal.guard("recording", attach)
+        # Reading the trace needs it, and by then there may be no memory left to load it.
+        self._journal.guard("loading msgspec", lambda: importlib.import_module("msgspec"))
 
     def _note_error(self, error: BaseException | None) -> None:
         """Keep the first uncaught error that says that memory ran out."""

@@ -1,8 +1,8 @@
 """Fits text into a terminal's columns. textwrap counts characters, and some take two or none."""
 
+import functools
 import re
-import unicodedata
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from tensorblame.errors import printable
 
@@ -12,14 +12,19 @@ _WORD = re.compile(r"( *)((?:[^ ]|(?<=\d) (?=[KMGT]iB|B\b|step))+)")  # an amoun
 _JOINT = re.compile(r"(?=[.\[/])")
 
 
-def _char_width(char: str) -> int:
-    if unicodedata.category(char) in ("Mn", "Me"):
-        return 0
-    return 2 if unicodedata.east_asian_width(char) in ("W", "F") else 1
+@functools.cache
+def _measurer() -> Callable[[str], int]:
+    """wcwidth is slow to import, and most reports are ASCII."""
+    try:
+        from wcwidth import wcswidth
+    except Exception:  # the program's own secrets.py, say, hides a module that it needs
+        return lambda text: 2 * len(text) - sum(map(str.isascii, text))
+    return wcswidth
 
 
 def width(text: str) -> int:
-    return len(text) if text.isascii() else sum(map(_char_width, text))
+    """The columns that `text` takes."""
+    return len(text) if text.isascii() else _measurer()(printable(text))  # or it would give -1
 
 
 def shortened(text: str, room: int) -> str:

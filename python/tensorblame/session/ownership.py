@@ -1,6 +1,7 @@
 """Who is recording. A process has one recording at a time, and every start goes through here."""
 
 import atexit
+import contextlib
 import os
 import sys
 import threading
@@ -36,6 +37,12 @@ _POSTMORTEM_DETAIL = Detail(kernels=False, is_silent=True)
 _REPORTED = "_tensorblame_reported"  # an attribute of errors
 
 
+def _discard(recording: Recording) -> None:
+    """Stop it. A failure to read its trace must not reach the program, as nobody needs that."""
+    with contextlib.suppress(Exception):
+        recording.stop()
+
+
 class Session:
     """Any thread may call its methods. The process's only instance is `session`."""
 
@@ -64,7 +71,7 @@ class Session:
         try:
             with self._lock:
                 if silent := self.recording_of(Owner.POSTMORTEM):
-                    silent.stop()
+                    _discard(silent)
                 if self._latest and self.current:
                     raise NestingError(
                         f"{owner.value} cannot start while {self._latest[0].value} is recording. "
@@ -81,7 +88,7 @@ class Session:
     def release(self, recording: Recording) -> None:
         """Stop `recording` if it still runs, and hand back to the post-mortem if that is wanted."""
         if recording.is_running:
-            recording.stop()
+            _discard(recording)
         with self._lock:
             if self._latest and self._latest[1] is recording:
                 self._latest = None  # which frees its trace
@@ -196,7 +203,7 @@ class Session:
     def stop_at_exit(self) -> None:
         """No hook may read Python's frames once the interpreter is being torn down."""
         if recording := self.current:
-            recording.stop()
+            _discard(recording)
 
 
 session = Session()

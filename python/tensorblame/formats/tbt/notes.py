@@ -3,10 +3,9 @@
 import json
 import zlib
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from tensorblame.formats.tbt.old_traces import redact_notes, with_todays_fields
-from tensorblame.formats.tbt.typed_json import from_json
 from tensorblame.model.limits import Limit
 from tensorblame.model.run_info import RUN_KEY, SCAN_PREFIX, RunInfo
 from tensorblame.model.scan import Scan, stand_in_site
@@ -15,6 +14,10 @@ from tensorblame.units import MIB
 _LARGEST_NOTE, _LARGEST_TOTAL = 32 * MIB, 256 * MIB  # unpacked
 _MOST_GROUPS, _DEEPEST_GROUP = 10_000, 64  # a scan keeps 2,000, down to depth 32
 _LAST_STAND_IN = stand_in_site(255)
+_LARGEST_NUMBER = 1 << 128  # a container's bound is whatever the program says
+
+_Value = TypeVar("_Value")
+_Number = TypeVar("_Number", int, float)
 
 
 class Notes(NamedTuple):
@@ -25,6 +28,32 @@ class Notes(NamedTuple):
 
 class _TooLarge(ValueError):
     pass
+
+
+def _bounded(number: _Number) -> _Number:
+    if not -_LARGEST_NUMBER < number < _LARGEST_NUMBER:  # true of NaN as well
+        raise ValueError("a number is out of range")
+    return number
+
+
+def parse_json(text: bytes) -> object:
+    """Raises ValueError. msgspec's own parser would refuse the lone surrogates in odd paths."""
+    return json.loads(
+        text,
+        parse_int=lambda digits: _bounded(int(digits)),
+        parse_float=lambda digits: _bounded(float(digits)),
+        parse_constant=lambda name: _bounded(float(name)),
+    )
+
+
+def from_json(kind: type[_Value], value: object) -> _Value:
+    """Raises ValueError if `value` is not a `kind`. Unknown fields are passed over."""
+    import msgspec  # not sooner: it loads typing_extensions, whose choice is the program's
+
+    try:
+        return msgspec.convert(value, kind)
+    except msgspec.ValidationError as error:  # in older releases it is no ValueError
+        raise ValueError(str(error)) from None
 
 
 class _Unpacker:
@@ -40,7 +69,7 @@ class _Unpacker:
         self._left += most - len(text)
         if not inflater.eof:
             raise ValueError("the note is cut short")
-        return json.loads(text)
+        return parse_json(text)
 
 
 def _check_sites(sites: Iterable[int | None], site_count: int, first: int = _LAST_STAND_IN) -> None:

@@ -1,7 +1,6 @@
 """Reads a trace file: whole, cut off, damaged or still being written."""
 
 import contextlib
-import json
 import os
 import stat
 import zlib
@@ -11,9 +10,8 @@ from tensorblame.errors import TensorblameError
 from tensorblame.extension import core
 from tensorblame.formats.tbt.header import Header, Status, read_header
 from tensorblame.formats.tbt.liveness import WRITER_KEY, Fate, Process, Writer, fate_of, is_locked
-from tensorblame.formats.tbt.notes import read_notes
+from tensorblame.formats.tbt.notes import from_json, parse_json, read_notes
 from tensorblame.formats.tbt.slots import read_records
-from tensorblame.formats.tbt.typed_json import from_json
 from tensorblame.model.limits import Limit
 from tensorblame.model.sources import Sources
 from tensorblame.model.trace import (
@@ -97,7 +95,7 @@ def _writer_in(tables: list[Any]) -> Writer | None:
     for content in (content for key, content in note_rows if strings[key] == WRITER_KEY):
         with contextlib.suppress(ValueError, RecursionError, zlib.error):
             text = zlib.decompressobj().decompress(content, _LARGEST_WRITER_NOTE)
-            return from_json(Writer, json.loads(text))
+            return from_json(Writer, parse_json(text))
     return None
 
 
