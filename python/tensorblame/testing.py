@@ -13,7 +13,7 @@ from tensorblame.leaks.strict import any_tensor_growth, at_marks_only, comes_fro
 from tensorblame.model.trace import StepKind, Trace
 from tensorblame.record.detail import Detail
 from tensorblame.record.recording import Recording
-from tensorblame.record.scan.progress import progress
+from tensorblame.record.scan.pause import progress
 from tensorblame.render.text import render_text
 from tensorblame.session.ownership import Owner, session
 from tensorblame.wording.limits import word_limit

@@ -1,1 +1,1 @@
-"""The command line. One file holds one verb."""
+"""The command line. Each verb that `main` lists has a module of its name; the rest serve them."""

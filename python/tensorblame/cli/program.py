@@ -72,7 +72,7 @@ def _set_first_path(folder: str) -> None:
 
 
 def _unhide_modules_in(folder: str) -> None:
-    """Our own imports must not take the place of the program's, such as its statistics.py."""
+    """Forget our imports that hide a module in `folder`, such as the program's statistics.py."""
     names = list(sys.modules)
     started_with = max(names.index(name) for name in ("__main__", "site") if name in names)
     for top in (name for name in names[started_with + 1 :] if "." not in name):

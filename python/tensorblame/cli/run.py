@@ -19,7 +19,7 @@ EXAMPLES = """
   tensorblame run --fail-on-leak --json report.json -m project.train
   torchrun --nproc-per-node 2 -m tensorblame run -o run.tbt train.py"""
 
-_TELLING_OPTIONS = ("--json", "--html", "--no-source", "--fail-on-leak", "--no-kernels")
+_OWN_OPTIONS = ("--json", "--html", "--no-source", "--fail-on-leak", "--no-kernels")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -50,7 +50,7 @@ def _report(
     ending: BaseException | None,
     is_whole_job: bool = True,
 ) -> int:
-    """Without a gate, a fault of ours leaves the job's exit status as it is."""
+    """Print and write the report. Return the exit status to use if the job's own is 0."""
     from tensorblame.session.conclude import print_report, stop_and_diagnose
 
     report = stop_and_diagnose(recording, ending, source=not options.no_source)
@@ -93,7 +93,7 @@ def execute(options: argparse.Namespace) -> int:
     session.start(Owner.RUN, recording)
     if recording.file.path:
         say(f"tensorblame: recording to {recording.file.path}")
-    if misplaced := [word for word in arguments if word.partition("=")[0] in _TELLING_OPTIONS]:
+    if misplaced := [word for word in arguments if word.partition("=")[0] in _OWN_OPTIONS]:
         say(f"tensorblame: {misplaced[0]} goes to the program. Ours come before its name.")
 
     report = isolated(functools.partial(_report, recording, outputs, options))

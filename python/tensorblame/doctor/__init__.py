@@ -1,1 +1,4 @@
-"""`tensorblame doctor`: what can be captured on this machine."""
+"""`tensorblame doctor`: what can be captured on this machine.
+
+`runner` starts `child` in a process of its own, where `capture_checks` records `workload`.
+"""

@@ -5,7 +5,7 @@ from tensorblame.doctor.runner import REPORT_IT
 from tensorblame.model.checks import Check
 from tensorblame.model.limits import LimitCode
 from tensorblame.model.trace import Pool, Site, Trace, tensor_space
-from tensorblame.record.cuda.cupti import why_left_out
+from tensorblame.record.cuda.cupti import why_disabled
 from tensorblame.record.recording import Recording
 from tensorblame.record.system.driver import Machine
 from tensorblame.session.ownership import Owner, session
@@ -41,7 +41,7 @@ def cpu_checks(trace: Trace) -> list[Check]:
 
 
 def cuda_checks(trace: Trace, machine: Machine) -> list[Check]:
-    reason = why_left_out()
+    reason = why_disabled()
     callbacks = Check("CUPTI callbacks", "skipped", reason) if reason else _check_callbacks(trace)
     activity = Check("CUPTI activity", "skipped", "needs the callbacks")
     if callbacks.status == "ok":

@@ -1,4 +1,4 @@
-"""The doctor's examination, in the order that loses least to a crash. See checkup.py."""
+"""The doctor's examination, in the order that loses least to a crash. See runner.py."""
 
 import contextlib
 import ctypes
@@ -13,7 +13,13 @@ from typing import Any
 from tensorblame.doctor.runner import CPU_SOURCES, CUDA_SOURCES, REPORT_IT, Log
 from tensorblame.errors import TensorblameError
 from tensorblame.model.checks import Check
-from tensorblame.record.system.driver import Machine, dotted, read_machine, static_checks
+from tensorblame.record.system.driver import (
+    KERNELS_CHECK,
+    Machine,
+    dotted,
+    read_machine,
+    static_checks,
+)
 from tensorblame.units import size
 
 _CHECK_DRIVER = "Check that nvidia-smi works, and that this user may open /dev/nvidia*."
@@ -45,7 +51,7 @@ def _examine(log: Log) -> None:
     _log_gpus(log, machine)
     static = static_checks(machine)
     log.check(*static)
-    if any(check.name == "kernels" and check.status == "failed" for check in static):
+    if any(check.name == KERNELS_CHECK and check.status == "failed" for check in static):
         cuda_obstacle = "needs kernels for the GPU"
     if reason := obstacle or cuda_obstacle:
         log.skip(CUDA_SOURCES, reason)
@@ -78,9 +84,9 @@ def _load_core(log: Log) -> str | None:
 
 def _check_cpu(log: Log) -> None:
     log.stage("CPU recording", f"Try another release of torch. {REPORT_IT}")
-    from tensorblame.doctor import capture_checks as checkup_sources
+    from tensorblame.doctor import capture_checks
 
-    log.check(*checkup_sources.cpu_checks(checkup_sources.record("cpu")))
+    log.check(*capture_checks.cpu_checks(capture_checks.record("cpu")))
 
 
 def _start_cuda(log: Log, torch: Any, machine: Machine) -> str | None:
@@ -106,21 +112,20 @@ def _start_cuda(log: Log, torch: Any, machine: Machine) -> str | None:
 
 
 def _check_cuda(log: Log, machine: Machine) -> None:
-    from tensorblame.doctor import capture_checks as checkup_sources
-    from tensorblame.doctor import workload as checkup_workload
-    from tensorblame.record.cuda.cupti import why_left_out
+    from tensorblame.doctor import capture_checks, workload
+    from tensorblame.record.cuda.cupti import why_disabled
 
     # First with no recording, to tell a full or broken GPU from a fault of ours.
     log.stage(
         "CUDA", "torch cannot use cuda:0 by itself. See nvidia-smi for what else is using it."
     )
-    checkup_workload.try_device(checkup_sources.GPU)
+    workload.try_device(capture_checks.GPU)
     log.stage(
         "CUDA recording", f"Run outside other profilers, or set TENSORBLAME_NO_CUPTI=1. {REPORT_IT}"
     )
-    trace = checkup_sources.record(checkup_sources.GPU)
-    log.check(*checkup_sources.cuda_checks(trace, machine))
-    if not why_left_out() and (loaded := _loaded_cupti()):
+    trace = capture_checks.record(capture_checks.GPU)
+    log.check(*capture_checks.cuda_checks(trace, machine))
+    if not why_disabled() and (loaded := _loaded_cupti()):
         log.version("CUPTI", f"{_cupti_wheel(machine) or 'not from a wheel'} ({loaded})")
 
 

@@ -15,13 +15,11 @@ from typing import IO
 
 from tensorblame.model.checks import Check
 
-# A warning is a limit of this machine that the user need not, or cannot, remove.
-
 CPU_SOURCES = ("CPU blocks", "stacks", "heap scan")
 CUDA_SOURCES = ("CUDA blocks", "CUPTI callbacks", "CUPTI activity", "NVML")
 REPORT_IT = "Report this as a bug in tensorblame, with this output."
 
-_PATIENCE_SECONDS = 180
+_TIMEOUT_SECONDS = 180
 
 
 @dataclass
@@ -61,12 +59,12 @@ class Log:
         print(json.dumps(fields), file=self._file, flush=True)
 
 
-def examine(patience_seconds: float = _PATIENCE_SECONDS) -> Checkup:
+def examine(timeout_seconds: float = _TIMEOUT_SECONDS) -> Checkup:
     if sys.platform == "win32":  # where a child cannot be handed the log
         remedy = "Use WSL 2. Here, only `tensorblame explain` works."
         return Checkup(checks=[Check("C core", "failed", "It needs Linux.", remedy)])
     with tempfile.TemporaryFile() as log, tempfile.TemporaryFile() as errors:
-        ending = _run_child(log, errors, patience_seconds)
+        ending = _run_child(log, errors, timeout_seconds)
         checkup, finished = Checkup(), False
         stage, remedy = "Python", "Install tensorblame again with the Python that you run."
         for kind, *fields in _entries(log):
@@ -90,8 +88,8 @@ def examine(patience_seconds: float = _PATIENCE_SECONDS) -> Checkup:
     return checkup
 
 
-def _run_child(log: IO[bytes], errors: IO[bytes], patience_seconds: float) -> str | None:
-    """Returns how it ended, unless well."""
+def _run_child(log: IO[bytes], errors: IO[bytes], timeout_seconds: float) -> str | None:
+    """Return how it failed, or None if it ended with status 0."""
     # With our own path, it finds the same tensorblame and the same torch.
     program = (
         "import json, sys; sys.path[:] = json.loads(sys.argv[1]); "
@@ -105,9 +103,9 @@ def _run_child(log: IO[bytes], errors: IO[bytes], patience_seconds: float) -> st
         pass_fds=[log.fileno()],
     )
     try:
-        status = child.wait(patience_seconds)
+        status = child.wait(timeout_seconds)
     except subprocess.TimeoutExpired:
-        return f"had not finished after {patience_seconds:g} seconds"
+        return f"had not finished after {timeout_seconds:g} seconds"
     finally:
         child.kill()
         # A process that is stuck in the driver cannot be killed.

@@ -27,7 +27,7 @@ def answer(
     )
 
 
-def record(purpose: str, clues: Set[Clue]) -> str:
+def recording_advice(purpose: str, clues: Set[Clue]) -> str:
     where = " (on Linux or WSL)" if Clue.WINDOWS in clues else ""
     return f"Run `tensorblame run SCRIPT`{where} {purpose}."
 
@@ -36,14 +36,14 @@ def device_monitor(message: Message) -> str:
     return {"HIP": "rocm-smi", "XPU": "xpu-smi"}.get(message.backend, "nvidia-smi")
 
 
-def on_the_platform(clues: Set[Clue]) -> Iterator[str]:
+def platform_advice(clues: Set[Clue]) -> Iterator[str]:
     if Clue.WINDOWS in clues:
         yield PAGE_FILE
     elif Clue.WSL in clues:
         yield WSL_LIMIT
 
 
-def on_data_parallel(message: Message, clues: Set[Clue]) -> Iterator[str]:
+def data_parallel_advice(message: Message, clues: Set[Clue]) -> Iterator[str]:
     if Clue.DATA_PARALLEL in clues and message.device in (None, "cuda:0"):
         yield (
             "DataParallel puts the whole input batch, the gathered outputs, the loss, the summed "

@@ -55,7 +55,7 @@ _SURVIVED = re.compile(r"\bwarn|warning\b|\bretry|\bskipping|\brecover|\bfalling
 
 
 @dataclass(frozen=True)
-class Line:
+class LogLine:
     squeezed: str
     writer: str  # which process wrote it, by its prefix; empty if that does not say
     rank: str | None
@@ -87,7 +87,7 @@ def blocks(chunks: Iterable[bytes]) -> Iterator[bytes]:
     yield _without_terminal_codes(rest)
 
 
-def lines(block: str) -> Iterator[Line]:
+def lines(block: str) -> Iterator[LogLine]:
     block = _ESCAPED_CHARACTER.sub("", _COLOUR_WITHOUT_ESCAPE.sub("", block))
     for text in _LINE_END.split(block):
         prefixes = _PREFIXES.match(text)
@@ -97,7 +97,7 @@ def lines(block: str) -> Iterator[Line]:
             body = _PROGRESS_BAR.sub("", body)
         if squeezed := squeeze(body.encode()).decode():
             rank = _RANK.search(prefixes[0])
-            yield Line(
+            yield LogLine(
                 squeezed,
                 " ".join(_WRITER.findall(prefixes[0])).strip(),
                 rank[1] if rank else None,

@@ -3,8 +3,14 @@
 import math
 from collections.abc import Iterator, Set
 
-from tensorblame.explain import advice as log_advice
-from tensorblame.explain.advice import answer, device_monitor, record
+from tensorblame.explain.advice import (
+    SMALLER_STEP,
+    answer,
+    data_parallel_advice,
+    device_monitor,
+    platform_advice,
+    recording_advice,
+)
 from tensorblame.explain.budget import Budget, budget_of
 from tensorblame.explain.model import Clue, Form, Message
 from tensorblame.model.diagnosis import OutOfMemory
@@ -13,7 +19,7 @@ from tensorblame.units import MIB, size
 _MORE_THAN_ANY_DEVICE = 1 << 40
 _MOST_PROCESSES = 4
 _FIND_THE_CAP = "Search the program and its libraries for set_per_process_memory_fraction."
-_EMPTYING_IS_DONE = (
+_EMPTY_CACHE_IS_USELESS = (
     "torch.cuda.empty_cache() will not help: PyTorch frees its cache before it fails."
 )
 
@@ -49,7 +55,7 @@ def _details(budget: Budget) -> Iterator[str]:
         yield f"allowed: {size(message.limit)}{verdict}"
 
 
-def _pack(budget: Budget, clues: Set[Clue]) -> str:
+def _defragment_advice(budget: Budget, clues: Set[Clue]) -> str:
     message = budget.message
     prefix = {"HIP": "PYTORCH_HIP", "XPU": "PYTORCH"}.get(message.backend, "PYTORCH_CUDA")
     gain = f"win back up to {size(budget.unallocated)}"
@@ -63,7 +69,7 @@ def _pack(budget: Budget, clues: Set[Clue]) -> str:
     return f"Set {prefix}_ALLOC_CONF=expandable_segments:True to {gain}."
 
 
-def _evict(budget: Budget) -> Iterator[str]:
+def _other_users_advice(budget: Budget) -> Iterator[str]:
     message, others = budget.message, budget.other_processes
     monitor = device_monitor(message)
     in_libraries = (message.process_use or 0) - budget.reserved
@@ -88,7 +94,7 @@ def _evict(budget: Budget) -> Iterator[str]:
         )
 
 
-def _limit_comes_next(budget: Budget) -> Iterator[str]:
+def _fraction_advice(budget: Budget) -> Iterator[str]:
     if (limit := budget.limit_in_the_way) is not None:
         yield f"Raise the memory fraction too: its {size(limit)} would refuse the request next."
 
@@ -103,54 +109,56 @@ def _capacity(budget: Budget, clues: Set[Clue]) -> Iterator[str]:
         need = f"Free at least {size(missing)}{batch}; the rest of the step may need more"
     else:
         need = f"Free {size(budget.requested)} or more, as the device is all but full"
-    yield f"{need}. To do so, {log_advice.SMALLER_STEP}."
+    yield f"{need}. To do so, {SMALLER_STEP}."
     if (budget.message.private_pools or 0) >= max(budget.shortfall, budget.total * 0.02):
         yield (
             f"Capture fewer CUDA graphs, or let them share a pool: the idle "
             f"{size(budget.message.private_pools or 0)} in their pools serves nothing else."
         )
     if worth_packing:
-        yield f"{_pack(budget, clues)} That may just suffice."
+        yield f"{_defragment_advice(budget, clues)} That may just suffice."
     if budget.has_much_elsewhere:
         yield f"The {size(budget.outside)} held elsewhere would not make room on its own."
-    yield from log_advice.on_data_parallel(budget.message, clues)
-    yield from _limit_comes_next(budget)
-    yield record("if earlier steps passed: it shows a leak or a stale model, and its holder", clues)
+    yield from data_parallel_advice(budget.message, clues)
+    yield from _fraction_advice(budget)
+    yield recording_advice(
+        "if earlier steps passed: it shows a leak or a stale model, and its holder", clues
+    )
     if not worth_packing and budget.message.unallocated is not None:
         yield (
             f"expandable_segments and max_split_size_mb will not help{' for long' * (missing <= 0)}"
             f": at best they win back {size(budget.unallocated)}."
         )
-    yield _EMPTYING_IS_DONE
+    yield _EMPTY_CACHE_IS_USELESS
 
 
 def _fragmentation(budget: Budget, clues: Set[Clue]) -> Iterator[str]:
-    yield _pack(budget, clues)
+    yield _defragment_advice(budget, clues)
     yield (
         "If that is not enough, small live tensors are pinning the gaps. Pad inputs to a few fixed "
         "shapes, run the largest batch first, and create long-lived tensors before the loop."
     )
     if budget.has_much_elsewhere:
-        yield from _evict(budget)
-    yield from _limit_comes_next(budget)
-    yield record("to see which tensors stay alive", clues)
-    yield _EMPTYING_IS_DONE
+        yield from _other_users_advice(budget)
+    yield from _fraction_advice(budget)
+    yield recording_advice("to see which tensors stay alive", clues)
+    yield _EMPTY_CACHE_IS_USELESS
 
 
 def _held_elsewhere(budget: Budget, clues: Set[Clue]) -> Iterator[str]:
-    yield from _evict(budget)
+    yield from _other_users_advice(budget)
     yield (
         "Or choose an idle GPU with CUDA_VISIBLE_DEVICES. If you chose one already, or each rank "
         "should have its own, look for a bare .cuda() or a torch.load() without map_location."
     )
     if budget.has_much_unallocated:
-        yield _pack(budget, clues)
+        yield _defragment_advice(budget, clues)
     if budget.message.form is Form.ASYNC_ALLOCATOR:
         yield (
             "If no one else is there, turn backend:cudaMallocAsync off (ComfyUI: "
             "--disable-cuda-malloc). Its own cache is not in the message, and counts as outside."
         )
-    yield from _limit_comes_next(budget)
+    yield from _fraction_advice(budget)
     yield "empty_cache() and gc.collect() will not help: they cannot free what others hold."
 
 
@@ -162,13 +170,13 @@ def _fraction_cap(budget: Budget, clues: Set[Clue]) -> Iterator[str]:
         "per_process_memory_fraction in PYTORCH_CUDA_ALLOC_CONF."
     )
     if budget.unallocated >= max(budget.requested, budget.reserved / 10):
-        yield _pack(budget, clues)
-    yield f"If the cap must stay, {log_advice.SMALLER_STEP}."
+        yield _defragment_advice(budget, clues)
+    yield f"If the cap must stay, {SMALLER_STEP}."
     yield f"Stopping other jobs will not help: {size(budget.free)} is free already."
 
 
 def _free_but_refused(budget: Budget, clues: Set[Clue]) -> Iterator[str]:
-    yield from list(log_advice.on_the_platform(clues)) or [
+    yield from list(platform_advice(clues)) or [
         "Check the host's memory: the page file on Windows, memory= in .wslconfig under WSL, "
         "`ulimit -v` on Linux. The driver needs host memory and address space as well."
     ]
@@ -197,7 +205,7 @@ def _from_budget(budget: Budget, clues: Set[Clue]) -> OutOfMemory:
         )
         advice = [
             _FIND_THE_CAP,
-            record("to record the failure", clues),
+            recording_advice("to record the failure", clues),
             *_free_but_refused(budget, clues),
         ]
         return answer(message, "unknown", summary, _details(budget), advice)
@@ -255,15 +263,17 @@ def _without_budget(message: Message, clues: Set[Clue]) -> OutOfMemory:
     requested, total, allocated = message.requested, message.total, message.allocated
     figures = list(_given_figures(message))
     advice = [
-        record("to record what fills the device", clues),
+        recording_advice("to record what fills the device", clues),
         f"Watch {device_monitor(message)} while the job runs, to see whether others share the GPU.",
-        *log_advice.on_data_parallel(message, clues),
+        *data_parallel_advice(message, clues),
     ]
     is_believable = (message.free or 0) < (requested or 0)
     if requested and total and allocated and allocated + requested > total and is_believable:
         summary = f"the job's own tensors and the request exceed the device's {size(total)}."
-        need = f"Free at least {size(allocated + requested - total)}: {log_advice.SMALLER_STEP}."
-        return answer(message, "capacity", summary, figures, [need, advice[0], _EMPTYING_IS_DONE])
+        need = f"Free at least {size(allocated + requested - total)}: {SMALLER_STEP}."
+        return answer(
+            message, "capacity", summary, figures, [need, advice[0], _EMPTY_CACHE_IS_USELESS]
+        )
     if message.form is Form.ALLOCATOR_WARNING:
         summary = "the allocator warned of a refusal. It then retries, and may have succeeded."
     elif None not in (requested, total, message.free, allocated, message.unallocated):
@@ -292,8 +302,8 @@ def explain_early_rejection(message: Message, clues: Set[Clue]) -> OutOfMemory:
     advice = (
         "Raise per_process_memory_fraction in PYTORCH_CUDA_ALLOC_CONF, or set "
         "throw_on_cudamalloc_oom:False there so that PyTorch frees its cache and retries.",
-        f"If the fraction is 1 already, the device is full: {log_advice.SMALLER_STEP}.",
-        record("to record what fills the device", clues),
+        f"If the fraction is 1 already, the device is full: {SMALLER_STEP}.",
+        recording_advice("to record what fills the device", clues),
     )
     # The fraction is 1 unless set, and is then no cap.
     return answer(message, "unknown", summary, (), advice)

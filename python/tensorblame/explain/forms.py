@@ -9,7 +9,7 @@ from tensorblame.explain import figures
 from tensorblame.explain.model import Clue, Form, Message
 
 
-class Place(Enum):
+class Anchor(Enum):
     """Where words that also occur in prose must stand to count as an error."""
 
     ANYWHERE = auto()
@@ -22,18 +22,18 @@ class Place(Enum):
 class Opening:
     words: re.Pattern[str]
     read: Callable[[str], Message]  # gets the text from the opening words on
-    place: Place
+    anchor: Anchor
 
 
 def _opening(
-    words: str, read: Callable[[str], Message] | Form, place: Place = Place.ANYWHERE
+    words: str, read: Callable[[str], Message] | Form, anchor: Anchor = Anchor.ANYWHERE
 ) -> Opening:
     pattern = re.compile(words, re.VERBOSE)
     if not isinstance(read, Form):
-        return Opening(pattern, read, place)
+        return Opening(pattern, read, anchor)
     on_host = read in (Form.HOST_ALLOCATION, Form.KERNEL_KILL, Form.LIMIT_KILL)
     message = Message(form=read, device="cpu" if on_host else None)
-    return Opening(pattern, lambda _: message, place)
+    return Opening(pattern, lambda _: message, anchor)
 
 
 # Of two that start at the same place, the first wins.
@@ -41,11 +41,11 @@ OPENINGS = (
     _opening(r"(?:CUDA|HIP|XPU) out of memory\. Tried to allocate more than", Form.OVER_AN_EXABYTE),
     _opening(r"CUDA out of memory\. Allocation was preemptively", figures.early_rejection),
     _opening(r"(?:CUDA|HIP|XPU) out of memory\. Tried to allocate", figures.allocator),
-    _opening(r"(?:CUDA|HIP|XPU) out of memory", figures.allocator, Place.RAISED),
+    _opening(r"(?:CUDA|HIP|XPU) out of memory", figures.allocator, Anchor.RAISED),
     _opening(r"Tried to allocate [\d.]{1,24} \w{3,5} (?:\(|\.) GPU", figures.allocator),
     _opening(r"Allocation on device \d{0,3} would exceed", figures.async_allocator),
     _opening(r"Allocation on device (?<= Error: Allocation on device)", figures.async_allocator),
-    _opening(r"Allocation on device", figures.async_allocator, Place.LINE_END),
+    _opening(r"Allocation on device", figures.async_allocator, Anchor.LINE_END),
     _opening(r"memory (?:allocation|mapping) failed with OOM on", figures.allocator_warning),
     _opening(r"MPS backend out of memory", figures.mps),
     _opening(r"(?:CUDA|HIP|Cuda) [Ee]rror (?:\[CUDA\])? : out of memory", Form.DRIVER),
@@ -63,7 +63,7 @@ OPENINGS = (
     _opening(r"Cuda failure 2? out of memory|Failed to CUDA [cm]alloc", figures.nccl),
     _opening(r"DefaultCPUAllocator: (?:cant allocate|not enough) memory", figures.host_allocation),
     _opening(r"Unable to allocate [\d.]{1,9} [KMGTPE]iB for an array", figures.host_allocation),
-    _opening(r"MemoryError", Form.HOST_ALLOCATION, Place.WHOLE_LINE),
+    _opening(r"MemoryError", Form.HOST_ALLOCATION, Anchor.WHOLE_LINE),
     _opening(r"Errno 12\] Cannot allocate memory|WinError 1455\]", Form.HOST_ALLOCATION),
     _opening(r"(?:Memory cgroup o|O)ut of memory: Kill(?:ed)? process", figures.kernel_kill),
     _opening(r"(?<!child) Killed process \d+ \([^()]{1,30}\) total-vm", figures.kernel_kill),
@@ -75,7 +75,7 @@ OPENINGS = (
     _opening(r"tasks? [\d,-]{1,80} : Out Of Memory", figures.slurm_kill),
     _opening(r"Exceeded (?:job|step) memory limit|exceeded memory limit \(\d", figures.slurm_kill),
     _opening(r"State [:=] OUT_OF_MEMORY|OUT_OF_ME(?:MORY|\+) \|? 0:125", figures.slurm_kill),
-    _opening(r"Killed (?:: 9)?", Form.SIGKILL, Place.WHOLE_LINE),
+    _opening(r"Killed (?:: 9)?", Form.SIGKILL, Anchor.WHOLE_LINE),
     _opening(r"line \d{1,6} : \d{1,10} Killed|task \d{1,6} : Killed", Form.SIGKILL),
     _opening(r"killed by signal: Killed|Signal 9 \(SIGKILL\)|with signal SIGKILL", Form.SIGKILL),
     _opening(r"exitcode : -9 (?!\d)|exit code :? 137 (?!\d)|Signals\.SIGKILL: 9", Form.SIGKILL),

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Set
 
-from tensorblame.explain.advice import answer, record
+from tensorblame.explain.advice import answer, recording_advice
 from tensorblame.explain.model import Clue, Form, Message
 from tensorblame.model.diagnosis import OutOfMemory
 from tensorblame.units import size
@@ -55,7 +55,7 @@ def _advice(message: Message, clues: Set[Clue]) -> Iterator[str]:
     elif Clue.WINDOWS in clues:
         yield "Enlarge the page file: Windows refuses memory at its commit limit."
     is_refusal = message.form is Form.HOST_ALLOCATION
-    yield record("to see what holds host memory", clues) if is_refusal else _AFTER_A_KILL
+    yield recording_advice("to see what holds host memory", clues) if is_refusal else _AFTER_A_KILL
     yield (
         "Lower the DataLoader's num_workers and prefetch_factor: each worker holds batches, and "
         "may come to hold its own copy of the dataset."

@@ -73,5 +73,5 @@ class LogMatch:
 
 @dataclass(frozen=True)
 class Log:
-    log_matches: tuple[LogMatch, ...]  # the latest few of each form, oldest first
+    matches: tuple[LogMatch, ...]  # the latest few of each form, oldest first
     clues: frozenset[Clue]

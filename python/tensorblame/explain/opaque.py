@@ -2,7 +2,12 @@
 
 from collections.abc import Iterator, Set
 
-from tensorblame.explain import advice as log_advice
+from tensorblame.explain.advice import (
+    answer,
+    data_parallel_advice,
+    platform_advice,
+    recording_advice,
+)
 from tensorblame.explain.model import Clue, Form, Message
 from tensorblame.model.diagnosis import OutOfMemory
 
@@ -50,11 +55,11 @@ def _advice(message: Message, clues: Set[Clue]) -> Iterator[str]:
         yield _FIRST_STEPS[message.form]
     if message.form is Form.DRIVER and Clue.PINNING in clues:
         yield "The traceback is in pin_memory, which takes host memory. Try pin_memory=False."
-    yield from log_advice.on_data_parallel(message, clues)
+    yield from data_parallel_advice(message, clues)
     yield "Run nvidia-smi before and during the job, to see whether others fill the GPU."
-    yield log_advice.record("to record what fills the device", clues)
+    yield recording_advice("to record what fills the device", clues)
     if message.form is Form.DRIVER:
-        yield from log_advice.on_the_platform(clues)
+        yield from platform_advice(clues)
         yield (
             "If the GPU has room, run `tensorblame doctor` and check the host: pinned memory, "
             "WSL's memory limit and the Windows page file all fail with these words."
@@ -63,4 +68,4 @@ def _advice(message: Message, clues: Set[Clue]) -> Iterator[str]:
 
 def explain_opaque(message: Message, clues: Set[Clue]) -> OutOfMemory:
     summary = _SUMMARIES[message.form].format(subject=message.subject)
-    return log_advice.answer(message, "unknown", summary, (), _advice(message, clues))
+    return answer(message, "unknown", summary, (), _advice(message, clues))

@@ -4,8 +4,8 @@ import bisect
 import re
 from collections.abc import Iterable, Iterator
 
-from tensorblame.explain.cleaning import Line, blocks, lines, squeeze
-from tensorblame.explain.forms import CLUES, KEYWORDS, OPENINGS, Opening, Place
+from tensorblame.explain.cleaning import LogLine, blocks, lines, squeeze
+from tensorblame.explain.forms import CLUES, KEYWORDS, OPENINGS, Anchor, Opening
 from tensorblame.explain.model import Clue, Form, Log, LogMatch, Message
 
 _LONGEST_MESSAGE = 6000  # squeezed; room for a clause on each of 150 processes
@@ -20,11 +20,11 @@ class _Passage:
     """The recent lines of one process, joined, so that wrapped messages are whole again."""
 
     def __init__(self) -> None:
-        self._lines: list[tuple[int, Line]] = []  # each with its position in the log
+        self._lines: list[tuple[int, LogLine]] = []  # each with its position in the log
         self._length = 0
         self._searched = 0  # the messages that start before this offset have been reported
 
-    def add(self, position: int, line: Line) -> list[LogMatch]:
+    def add(self, position: int, line: LogLine) -> list[LogMatch]:
         self._lines.append((position, line))
         self._length += len(line.squeezed)
         if self._length - self._searched < 3 * _LONGEST_MESSAGE:
@@ -63,13 +63,13 @@ class _Passage:
         return found
 
 
-def _is_in_place(found: re.Match[str], place: Place, line_starts: set[int]) -> bool:
+def _is_anchored(found: re.Match[str], anchor: Anchor, line_starts: set[int]) -> bool:
     starts_line, ends_line = found.start() in line_starts, found.end() in line_starts
-    if place is Place.RAISED:
+    if anchor is Anchor.RAISED:
         return starts_line or found.string[found.start() - 1] in ":(]"
-    if place is Place.LINE_END:
+    if anchor is Anchor.LINE_END:
         return ends_line or found.string[found.end()] in ",)}"
-    return place is Place.ANYWHERE or (starts_line and ends_line)
+    return anchor is Anchor.ANYWHERE or (starts_line and ends_line)
 
 
 def _openings(text: str, line_starts: set[int]) -> Iterator[tuple[int, int, Opening]]:
@@ -78,7 +78,7 @@ def _openings(text: str, line_starts: set[int]) -> Iterator[tuple[int, int, Open
         (found.start(), found.end(), opening)
         for opening in OPENINGS
         for found in opening.words.finditer(text)
-        if _is_in_place(found, opening.place, line_starts)
+        if _is_anchored(found, opening.anchor, line_starts)
     ]
     taken = 0
     for start, end, opening in sorted(candidates, key=lambda candidate: candidate[0]):
@@ -109,7 +109,7 @@ def _near_keywords(chunks: Iterable[bytes]) -> Iterator[str | None]:
     yield before.decode()
 
 
-def _sightings(chunks: Iterable[bytes], clues: set[Clue]) -> Iterator[LogMatch]:
+def _matches(chunks: Iterable[bytes], clues: set[Clue]) -> Iterator[LogMatch]:
     passages: dict[str, _Passage] = {}  # the one written to last comes last
     writer = ""
     position = 0
@@ -135,13 +135,13 @@ def _sightings(chunks: Iterable[bytes], clues: set[Clue]) -> Iterator[LogMatch]:
 def read_log(chunks: Iterable[bytes]) -> Log:
     clues: set[Clue] = set()
     kinds: dict[tuple[Form, bool, bool], dict[Message, LogMatch]] = {}
-    for log_match in _sightings(chunks, clues):
-        message = log_match.message
-        kind = (message.form, log_match.was_survived, message.allocated is None)
+    for match in _matches(chunks, clues):
+        message = match.message
+        kind = (message.form, match.was_survived, message.allocated is None)
         latest = kinds.setdefault(kind, {})
-        if message not in latest or latest[message].position < log_match.position:
-            latest[message] = log_match
+        if message not in latest or latest[message].position < match.position:
+            latest[message] = match
         if len(latest) > _KEPT_OF_EACH_KIND:
             del latest[min(latest.values(), key=lambda kept: kept.position).message]
-    kept = (log_match for latest in kinds.values() for log_match in latest.values())
-    return Log(tuple(sorted(kept, key=lambda log_match: log_match.position)), frozenset(clues))
+    kept = (match for latest in kinds.values() for match in latest.values())
+    return Log(tuple(sorted(kept, key=lambda match: match.position)), frozenset(clues))

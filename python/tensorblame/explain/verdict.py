@@ -27,7 +27,7 @@ _EXPLAINERS: dict[Form, Callable[[Message, Set[Clue]], OutOfMemory]] = {
     Form.SIGKILL: explain_sigkill,
 }
 # These come along with a real error, and say less than it does.
-_ECHOES = (Form.SIGKILL, Form.WRAPPER, Form.ALLOCATOR_WARNING)
+_SECONDARY_FORMS = (Form.SIGKILL, Form.WRAPPER, Form.ALLOCATOR_WARNING)
 _NOTHING_FOUND = (
     "No out-of-memory error was found in this text, which does not show how the job ended. If it "
     "died without a message, try `dmesg -T | tensorblame explain -`. If its memory grows, run "
@@ -39,33 +39,38 @@ def _explain(message: Message, clues: Set[Clue]) -> OutOfMemory:
     return _EXPLAINERS.get(message.form, explain_opaque)(message, clues)
 
 
-def _weight(log_match: LogMatch, oom: OutOfMemory) -> tuple[bool, ...]:
+def _precedence(match: LogMatch, oom: OutOfMemory) -> tuple[bool, ...]:
     """What was raised beats what was survived, and an error beats the failures in its wake."""
-    message = log_match.message
+    message = match.message
     return (
-        not log_match.was_survived,
+        not match.was_survived,
         message.form is not Form.ALLOCATOR_WARNING,
         oom.cause != "unknown" or message.total is not None,
-        message.form not in _ECHOES,
+        message.form not in _SECONDARY_FORMS,
         oom.cause != "unknown" or message.requested is not None,
     )
 
 
-def _with_kill_figures(chosen: LogMatch, log_matches: Sequence[LogMatch]) -> Message:
-    """The kernel gives the limit in one line, and the victim in a later one."""
+def _with_kill_figures(chosen: LogMatch, matches: Sequence[LogMatch]) -> Message:
+    """Add a kill's limit, which the kernel gives in an earlier line than the victim."""
     message = chosen.message
-    earlier = [s.message for s in log_matches if s.position < chosen.position]
+    earlier = [match.message for match in matches if match.position < chosen.position]
     last = next((m for m in reversed(earlier) if m.form is Form.LIMIT_KILL), None)
     if message.form is Form.LIMIT_KILL and message.subject and last:
         return dataclasses.replace(message, limit=last.limit)
     return message
 
 
-def _mention(log_match: LogMatch, oom: OutOfMemory, chosen: LogMatch) -> str:
-    when = "earlier" if log_match.position < chosen.position else "later"
+def _is_kill_with_figures(message: Message) -> bool:
+    figures = (message.subject, message.process_use, message.limit, message.share_of_limit)
+    return message.form in KILLS and any(figures)
+
+
+def _mention(match: LogMatch, oom: OutOfMemory, chosen: LogMatch) -> str:
+    when = "earlier" if match.position < chosen.position else "later"
     request = f" of {size(oom.requested_bytes)}" if oom.requested_bytes else ""
     device = f" on {oom.device}" if oom.device else ""
-    what = f"a refusal{request}{device}" if request else log_match.message.form.value
+    what = f"a refusal{request}{device}" if request else match.message.form.value
     return f"{when}, {what} ({oom.cause})"
 
 
@@ -76,9 +81,9 @@ def _limits(chosen: LogMatch, explained: dict[LogMatch, OutOfMemory]) -> Iterato
     if oom.cause == "capacity":
         yield "One message cannot tell a step that is too large from a leak that filled the device."
     others = [
-        _mention(log_match, other, chosen)
-        for log_match, other in explained.items()
-        if log_match.message.form not in _ECHOES
+        _mention(match, other, chosen)
+        for match, other in explained.items()
+        if match.message.form not in _SECONDARY_FORMS
         and (other.cause != oom.cause or other.requested_bytes not in (None, oom.requested_bytes))
     ]
     if latest := list(dict.fromkeys(others))[-_MOST_OTHERS:]:
@@ -101,22 +106,22 @@ def _diagnosis(ended: Ending, oom: OutOfMemory | None, limits: Sequence[str]) ->
 def diagnose_log(log: Log) -> Diagnosis:
     was_cancelled = Clue.CANCELLED in log.clues
     explained = {
-        log_match: _explain(_with_kill_figures(log_match, log.log_matches), log.clues)
-        for log_match in log.log_matches
-        if not (was_cancelled and log_match.message.form is Form.SIGKILL)
+        match: _explain(_with_kill_figures(match, log.matches), log.clues)
+        for match in log.matches
+        if not (was_cancelled and match.message.form is Form.SIGKILL)
     }
     cancellation = ["Slurm ended the job at its time limit, or pre-empted it."] * was_cancelled
     if not explained:
         if was_cancelled:
             return _diagnosis("killed", None, ["No out-of-memory error was found.", *cancellation])
         return _diagnosis("unknown", None, [_NOTHING_FOUND])
-    chosen = max(explained, key=lambda s: (_weight(s, explained[s]), s.position))
+    chosen = max(
+        explained, key=lambda match: (_precedence(match, explained[match]), match.position)
+    )
     if chosen.message.form in KILLS and explained[chosen].cause != "unknown":
         # Several lines tell of one kill. Take the last one that has figures.
-        with_figures = (
-            s for s, oom in explained.items() if s.message.form in KILLS and oom.details
-        )
-        chosen = max(with_figures, key=lambda s: s.position, default=chosen)
+        with_figures = (match for match in explained if _is_kill_with_figures(match.message))
+        chosen = max(with_figures, key=lambda match: match.position, default=chosen)
     oom = explained[chosen]
     if chosen.rank is not None:
         oom = dataclasses.replace(oom, details=(*oom.details, f"reported by rank {chosen.rank}"))

@@ -2,6 +2,7 @@
 
 from typing import Literal, NamedTuple
 
+# A warning is a limit of this machine that the user need not, or cannot, remove.
 Status = Literal["ok", "warning", "failed", "skipped"]
 
 

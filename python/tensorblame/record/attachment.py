@@ -26,13 +26,15 @@ from tensorblame.redact.messages import redact_message
 
 
 class Attachment:
+    """Making one hooks PyTorch, and answers the core's pauses until detach()."""
+
     def __init__(self, journal: Journal, detail: Detail, *, has_earlier_tensors: bool) -> None:
         torch_hooks.install_hooks()
         self._journal = journal
         self._models = ModelWatch(journal)
         is_thorough = detail.is_thorough or detail.is_full
         self._scanner = Scanner(journal, self._models, is_thorough=is_thorough)
-        self._failed: set[str] = set()
+        self._failed: set[str] = set()  # activities, which are not tried again
         journal.info.torch = torch_version()
         journal.info.capacities["cpu"] = host.memory_limit()
         if has_earlier_tensors:
@@ -44,7 +46,7 @@ class Attachment:
     def scan_now(self, moment: Moment, ending: BaseException | None = None) -> None:
         def scan(reasons: int) -> None:
             self._scan(lambda: self._scanner.scan_for_report(moment, Reason(reasons), ending))
-            self._look_around(after_refusal=False)
+            self._update_notes(after_refusal=False)
 
         if not core.call_paused(scan):
             self._journal.add_limit(Limit("scan-in-backward"))
@@ -64,13 +66,14 @@ class Attachment:
         self._stop_counting()
         self._cuda.close()
 
-    def _try(self, activity: str, action: Callable[[], object]) -> None:
+    def _try(self, activity: str, action: Callable[[], object]) -> bool:
+        """Run `action`, unless that activity has failed before. Return False if it has by now."""
         if activity not in self._failed and not self._journal.guard(activity, action):
             self._failed.add(activity)
+        return activity not in self._failed
 
     def _scan(self, action: Callable[[], object]) -> None:
-        self._try("scanning the heap", action)
-        if "scanning the heap" in self._failed:
+        if not self._try("scanning the heap", action):
             core.watch(*NEVER)
 
     def _adopt(self) -> None:
@@ -79,7 +82,7 @@ class Attachment:
                 return
         self._journal.add_limit(Limit("earlier-cpu-tensors"))
 
-    def _look_around(self, *, after_refusal: bool) -> None:
+    def _update_notes(self, *, after_refusal: bool) -> None:
         self._try("reading source files", self._journal.add_users_modules)
         if not after_refusal:
             self._try("reading device memory", self._cuda.measure)
@@ -98,8 +101,8 @@ class Attachment:
 
     def _on_refusal(self, reasons: Reason) -> None:
         if self._scanner.scan_at_refusal(reasons):
-            self._look_around(after_refusal=True)
+            self._update_notes(after_refusal=True)
 
     def _on_step(self, reasons: Reason) -> None:
         if self._scanner.scan_if_due(reasons):
-            self._look_around(after_refusal=False)
+            self._update_notes(after_refusal=False)

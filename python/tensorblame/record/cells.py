@@ -1,4 +1,4 @@
-"""Gives the cells of an IPython session their names and their source in a trace."""
+"""Names IPython's cells in a trace, as `In [2]`, and gives it their source."""
 
 import re
 from collections.abc import Iterator
@@ -39,7 +39,7 @@ class _Renamer:
         return replace(scan, groups=groups)
 
 
-def _in_force(cells: list[Cell], seen_running: set[str]) -> Iterator[Cell]:
+def _current_cells(cells: list[Cell], seen_running: set[str]) -> Iterator[Cell]:
     """Leaves out what has been edited and run again, so that no fix points at an old version."""
     defined: set[str] = set()
     for cell in cells:
@@ -57,7 +57,7 @@ def with_cells(trace: Trace) -> Trace:
     renamer = _Renamer(cells)
     sites = [replace(site, stack=renamer.frame(site.stack)) for site in trace.sites]
     samples = [replace(sample, loop=renamer.frame(sample.loop)) for sample in trace.samples]
-    texts = {cell.name: cell.source for cell in _in_force(cells, renamer.files)}
+    texts = {cell.name: cell.source for cell in _current_cells(cells, renamer.files)}
     return replace(
         trace,
         sites=sites,

@@ -1,4 +1,4 @@
-"""Runs our larger tasks clear of the state that the calling thread is in."""
+"""Shields our entry points from the caller's stack depth and from torch.compile."""
 
 import functools
 import sys

@@ -1,4 +1,4 @@
-"""What the Python side has to say about a run, kept current in the trace."""
+"""Keeps the trace's RunInfo current, and turns our own faults into warnings and limits."""
 
 import os
 import platform
@@ -41,13 +41,14 @@ class Journal:
                 self.info.fingerprints[file] = crc
 
     def add_users_modules(self) -> None:
-        """The statement that stores a tensor may be in a file that never allocates one."""
+        """Fingerprint all of the user's modules, since one may store tensors and allocate none."""
         for module in list(sys.modules.values()):
             file = vars(module).get("__file__") if type(module) is ModuleType else None
             if type(file) is str and file.endswith(".py") and is_users(file, self.info.origins):
                 self.add_source(file)
 
     def save(self) -> None:
+        """Write `info` to the trace. It never raises."""
         try:
             self._before_saving()
             files, self._next_frame = core.files_since(self._next_frame)
@@ -58,7 +59,7 @@ class Journal:
             self.give_up("keeping notes in the trace", error)
 
     def give_up(self, activity: str, error: Exception) -> None:
-        """One fault may end several activities, and is still one warning."""
+        """Note that a fault has ended `activity`. Warn once for each activity and each fault."""
         cause = describe_fault(error)
         if ("fault", activity) not in self._limits and repr(error) not in self._causes:
             say(f"tensorblame: gave up {activity}: {cause}. The program goes on.")
@@ -67,7 +68,7 @@ class Journal:
         self.add_limit(Limit("fault", activity, detail=cause))
 
     def guard(self, activity: str, action: Callable[[], object]) -> bool:
-        """Runs our own code inside the user's program: a fault costs one warning, not the job."""
+        """Run `action` and return whether it succeeded. A fault costs a warning, not the job."""
         try:
             action()
         except Exception as error:

@@ -124,7 +124,7 @@ class Recording:
         info.job = "" if place.rank is None else job_id()
 
     def _look_for_rank(self) -> None:
-        """With mp.spawn or Lightning, the process group may be younger than the recording."""
+        """Rename the trace once a process group gives a rank, as with mp.spawn or Lightning."""
 
         def look() -> None:
             if place := place_in_process_group():

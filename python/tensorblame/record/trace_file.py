@@ -12,7 +12,7 @@ from tensorblame.formats.tbt.liveness import WRITER_KEY, Process, Writer, is_loc
 from tensorblame.formats.tbt.naming import tagged
 from tensorblame.model import run_info as notes
 from tensorblame.record.system.ranks import Place, launched_at, may_have_siblings
-from tensorblame.record.trace_name import Taken, claim, claim_new
+from tensorblame.record.trace_name import NameTaken, claim, claim_new
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _MOST_ATTEMPTS = 100_000
@@ -44,7 +44,7 @@ class TraceFile:
         return self._tag if is_shared and not self._is_default else self._place.label
 
     def start_recording(self, cap: int) -> None:
-        """The core then has the only descriptor. Where there is no room, it starts without."""
+        """Start the core, which takes the only descriptor. With no room, start with no file."""
 
         def start(fd: int, target: str) -> None:
             has_heartbeat = core.start(fd, cap, target, self._place.world_size or 1)
@@ -74,7 +74,10 @@ class TraceFile:
             self._claim(self._absolute, place, move)
 
     def _claim(self, path: str, place: Place, use: Callable[[int, str], None]) -> None:
-        """What an earlier attempt left is kept, as it shows why that failed."""
+        """Call `use` with the descriptor and absolute path of the first name that is free.
+
+        The trace of an earlier attempt of this launch is kept, as it shows why that failed.
+        """
         launch = launched_at()
         for attempt in range(1, _MOST_ATTEMPTS):
             tag = f"{place.label}.{attempt}".lstrip(".") if attempt > 1 else place.label
@@ -83,7 +86,7 @@ class TraceFile:
             try:
                 with claim_new(name) if self._is_default else claim(name, keep_since) as fd:
                     use(fd, target)
-            except Taken as taken:
+            except NameTaken as taken:
                 if taken.writer == "running" and launch is None and not may_have_siblings(place):
                     break
             else:

@@ -14,10 +14,10 @@ from tensorblame.formats.tbt.liveness import Fate, Process
 from tensorblame.formats.tbt.reader import fate_of_other_writer
 
 _FLAGS = os.O_RDWR | os.O_CREAT | os.O_CLOEXEC | os.O_NONBLOCK
-_LONGEST_TURN = 10  # seconds, after which whoever has it must have been killed
+_LONGEST_TURN = 10  # seconds, after which the holder of a marker must have been killed
 
 
-class Taken(Exception):
+class NameTaken(Exception):
     """The file that has the name must stay."""
 
     def __init__(self, writer: Fate | None = None) -> None:
@@ -31,8 +31,8 @@ def _holder_of(marker: str) -> Process | None:
     return None
 
 
-def _take_turn(marker: str) -> bool:
-    """False if no marker can be made, as in a folder that is missing or may not be written to."""
+def _lock(marker: str) -> bool:
+    """Wait to create `marker`. Return False if none can be made, as in a read-only folder."""
     holder, since = None, time.monotonic()
     while True:
         try:
@@ -55,10 +55,10 @@ def _take_turn(marker: str) -> bool:
 
 
 @contextlib.contextmanager
-def _turn_at(path: str) -> Iterator[None]:
+def _locked(path: str) -> Iterator[None]:
     folder, name = os.path.split(os.path.realpath(path))
     marker = os.path.join(folder, f".{name}.claim")
-    has_marker = _take_turn(marker)
+    has_marker = _lock(marker)
     try:
         yield
     finally:
@@ -72,7 +72,7 @@ def _opened(path: str, flags: int = 0) -> Iterator[int]:
     try:
         fd = os.open(path, _FLAGS | flags, 0o600)
     except FileExistsError:
-        raise Taken from None
+        raise NameTaken from None
     try:
         yield fd
     finally:
@@ -81,7 +81,7 @@ def _opened(path: str, flags: int = 0) -> Iterator[int]:
 
 
 def _make_private(fd: int, path: str) -> None:
-    """An empty file that was there before has whatever mode it was given."""
+    """Let only the owner read it, or warn. A file that was there before may have any mode."""
     with contextlib.suppress(OSError):
         os.fchmod(fd, 0o600)
     if os.fstat(fd).st_mode & (stat.S_IRGRP | stat.S_IROTH):
@@ -90,7 +90,7 @@ def _make_private(fd: int, path: str) -> None:
 
 @contextlib.contextmanager
 def claim_new(path: str) -> Iterator[int]:
-    """The descriptor of a new file. Raises Taken if anything has that name."""
+    """The descriptor of a new file. Raises NameTaken if anything has that name."""
     with _opened(path, os.O_EXCL) as fd:
         _make_private(fd, path)
         yield fd
@@ -100,9 +100,9 @@ def claim_new(path: str) -> Iterator[int]:
 def claim(path: str, keep_since: float | None) -> Iterator[int]:
     """The descriptor of an empty file, which must name its writer by the end of the block.
 
-    A trace is replaced, unless it is that recent or may still be written: that raises Taken.
+    A trace is replaced, unless it is that recent or may still be written: that raises NameTaken.
     """
-    with _turn_at(path):
+    with _locked(path):
         with _opened(path) as fd:
             status = os.fstat(fd)
             if not stat.S_ISREG(status.st_mode) or (status.st_size and not is_trace(fd)):
@@ -112,9 +112,9 @@ def claim(path: str, keep_since: float | None) -> Iterator[int]:
                 yield fd
                 return
             if (writer := fate_of_other_writer(fd)) in ("running", "unknown"):
-                raise Taken(writer)
+                raise NameTaken(writer)
             if keep_since is not None and status.st_mtime >= keep_since:
-                raise Taken
+                raise NameTaken
         # A new file, because cutting short the old one would harm whoever is reading it.
         os.unlink(target := os.path.realpath(path))
         with claim_new(target) as fd:

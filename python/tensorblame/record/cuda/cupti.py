@@ -15,15 +15,13 @@ _SWITCH = "TENSORBLAME_NO_CUPTI"
 
 
 class _Records(IntEnum):
-    """src/cupti/cupti.h has the same values."""
-
     NONE = 0
     IN_WINDOW = 1
     ALL = 2
 
 
-def why_left_out() -> str | None:
-    """The user's wish, if CUPTI is to be neither loaded nor called."""
+def why_disabled() -> str | None:
+    """Return the reason if the user has turned CUPTI off. It is then neither loaded nor called."""
     return None if os.environ.get(_SWITCH, "") in ("", "0") else f"{_SWITCH} is set."
 
 
@@ -49,7 +47,7 @@ class Subscription:
         self._info.misses_driver_events = True
         if self._profiler_has_all:
             self._journal.add_limit(Limit("cupti-left-to-profiler"))
-        elif refusal := why_left_out() or self._subscribe():
+        elif refusal := why_disabled() or self._subscribe():
             self._journal.add_limit(Limit("no-cupti", detail=refusal))
 
     def close(self) -> None:
@@ -92,7 +90,7 @@ class Subscription:
         return None
 
     def _make_way(self, needs_all: bool) -> None:
-        """The program asked for the profiler by name, so the profiler gets what it needs."""
+        """Give up activity records to torch.profiler, and with `needs_all` the callbacks too."""
         self._profiler_ran = True
         self._profiler_has_all |= needs_all
         if not (self.has_callbacks if needs_all else self.has_records):

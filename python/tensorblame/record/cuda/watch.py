@@ -1,4 +1,4 @@
-"""Joins CUDA when the program starts it, and checks the recording against PyTorch's counters."""
+"""Attaches to CUDA when the program starts it, and checks the recording against its counters."""
 
 import functools
 from collections.abc import Callable
@@ -36,10 +36,10 @@ class CudaWatch:
     def __init__(self, journal: Journal, detail: Detail) -> None:
         self._journal, self._info = journal, journal.info
         self._cupti = Subscription(journal, detail)
-        self._has_joined, self._started_late = False, torch_gpu.cuda_is_initialised()
+        self._is_attached, self._started_late = False, torch_gpu.cuda_is_initialised()
         self._gaps: dict[tuple[str, Pool], int] = {}
         self._segment_lumps: dict[int, int] = {}  # bytes by device
-        _waiting[:] = [lambda: journal.guard("recording CUDA", self._join)]
+        _waiting[:] = [lambda: journal.guard("recording CUDA", self._attach)]
         if self._started_late:
             _notify()
         else:
@@ -50,7 +50,7 @@ class CudaWatch:
         self._cupti.close()
 
     def measure(self, *, after_refusal: bool = False) -> None:
-        if not (self._has_joined and torch_gpu.cuda_is_initialised()):
+        if not (self._is_attached and torch_gpu.cuda_is_initialised()):
             return
         if after_refusal:
             self._measure_at_refusal()
@@ -77,18 +77,21 @@ class CudaWatch:
 
     @staticmethod
     def _is_about_refusal(message: str) -> bool:
-        """The caching allocator has words of its own for it, unless cuDNN has hidden them."""
+        """Whether an error that does not name the refusal may still come from it.
+
+        The caching allocator's own error names it, unless cuDNN has swallowed that.
+        """
         caches = torch_gpu.cuda_allocator_is_native() and not core.allocator_hides_tensors()
         return may_hide_refusal(message) or not caches
 
     def _keep_fullest_maps(self, usage: dict[str, DeviceUsage]) -> None:
-        """The last scan comes at exit, when most has been freed and its map shows nothing."""
+        """Keep each device's block map with the most live bytes. At exit most has been freed."""
         for name, before in self._info.usage.items():
             if bytes_in(before.segments, "live") > bytes_in(usage[name].segments, "live"):
                 usage[name].segments = before.segments
 
     def _note_refusal(self, usage: dict[str, DeviceUsage]) -> None:
-        """A device keeps its own moment of failure, though others fail as that error unwinds."""
+        """Keep each device's usage at its own last refusal, though others refuse after it."""
         before = self._info.usage_at_refusal
         failed = {name for name in before if usage[name].refusals > before[name].refusals}
         for name, now in usage.items():
@@ -104,10 +107,10 @@ class CudaWatch:
             self._journal.add_limit(Limit(code, device, expected, expected - gap))
         self._gaps[device, pool] = gap
 
-    def _join(self) -> None:
+    def _attach(self) -> None:
         for index, properties in enumerate(torch_gpu.cuda_properties()):
             self._info.capacities[f"cuda:{index}"] = properties.total_memory
-        self._has_joined = True
+        self._is_attached = True
         self._journal.guard("following PyTorch's CUDA allocator", self._hook_allocator)
         self._cupti.start()
         self._adopt()
@@ -147,7 +150,7 @@ class CudaWatch:
         self._journal.add_limit(Limit("earlier-blocks-lumped", amount=MOST_BLOCKS_TO_LIST))
 
     def _fit_segment_lump(self, index: int, reserved: int) -> None:
-        """The driver's free gives no size, so the lump follows the allocator's own count."""
+        """Set the unlisted segments to what `reserved` leaves, as a driver's free has no size."""
         if index in self._segment_lumps:
             listed = (core.live_bytes(Pool.SEGMENTS, index) or 0) - self._segment_lumps[index]
             self._segment_lumps[index] = max(reserved - listed, 0)

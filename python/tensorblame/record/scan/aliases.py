@@ -39,7 +39,7 @@ def _tracebacks(error: object) -> Iterator[TracebackType]:
         traceback = traceback.tb_next
 
 
-class _Editor:
+class _NamespaceEditor:
     def __init__(self) -> None:
         self.stand_ins = StandIns()
         self._named: set[int] = {id(None)}
@@ -50,7 +50,7 @@ class _Editor:
         return copy
 
     def _detour(self, holder: object, role: ObjectRole) -> object:
-        """Any name of the user's own is a better one than the shell's."""
+        """Have the walk try `holder` last, so that any name of the user's own is preferred."""
         self.stand_ins.detours.append(holder)
         self.stand_ins.roles[id(holder)] = role
         return holder
@@ -110,7 +110,7 @@ class _Editor:
 
 
 def without_aliases(ending: BaseException | None) -> StandIns:
-    editor, shell = _Editor(), running_shell()
+    editor, shell = _NamespaceEditor(), running_shell()
     editor.unwind(ending)
     editor.edit_last_error("shell error" if shell else "")
     # A shell that is embedded in a function works on that function's variables.

@@ -25,8 +25,6 @@ _FEWEST_ITEMS = 1024
 
 
 class Scope(IntEnum):
-    """src/heap/graph.h lists these in the same order."""
-
     USERS_ROOTS = 0
     ALL_ROOTS = 1
     WHOLE = 2

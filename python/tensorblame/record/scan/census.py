@@ -48,7 +48,10 @@ def walk_within(reach: Reach) -> "Walk":
 
 
 def take_census(budget: Budget) -> Census:
-    """Listing an object takes a fraction of the time of walking it, so more can be listed."""
+    """List the whole heap's instances if the budget allows, and else those near the roots.
+
+    Listing an object takes a fraction of the time of walking it, so more can be listed.
+    """
     most_instances = min(budget.reading, budget.walking // 4) // PER_READ
     if listed := core.list_instances(_TYPES, 2 * budget.walking, most_instances):
         return Census(Instances(*listed[0]), listed[1])

@@ -1,12 +1,27 @@
-"""Why the program has been paused."""
+"""What the core tells of a pause: why it came, and how far the recording has come."""
 
 from enum import IntFlag
+from typing import NamedTuple
+
+from tensorblame.extension import core
 
 
 class Reason(IntFlag):
-    """src/pause/pause.h has the same bits."""
-
     STEP = 1
     NEW_MODEL = 2
     REFUSAL = 4
     IN_AUTOCAST = 8  # no reason, but a fact about the paused thread
+
+
+class Progress(NamedTuple):
+    recording: bool
+    ticks: int  # how often a step has ended; unlike `steps`, it never goes down
+    steps: int
+    step_kind: int
+    time_ns: int
+    tensor_bytes: int
+    host_bytes: int
+
+
+def progress() -> Progress:
+    return Progress(*core.progress())

@@ -11,8 +11,7 @@ from tensorblame.record.journal import Journal
 from tensorblame.record.scan.budget import AT_END, IN_STEP, UNTIMED, Budget, budget_for, full_budget
 from tensorblame.record.scan.heap import PATIENCE, Walk, walk_heap
 from tensorblame.record.scan.models import ModelWatch
-from tensorblame.record.scan.pause import Reason
-from tensorblame.record.scan.progress import progress
+from tensorblame.record.scan.pause import Reason, progress
 from tensorblame.record.scan.schedule import Schedule
 from tensorblame.record.scan.spelling import key_filter
 from tensorblame.record.scan.unexplained import GrowthWatch, Unexplained

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from tensorblame.model.trace import StepKind
-from tensorblame.record.scan.progress import Progress
+from tensorblame.record.scan.pause import Progress
 from tensorblame.units import KIB, MIB
 
 _FIRST_GAP = 4  # so steps 2, 6 and 10 give the three scans that the rules compare

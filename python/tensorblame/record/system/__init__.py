@@ -1,1 +1,1 @@
-"""The machine, and the place of this process in its job."""
+"""The host's memory, the GPU driver, and the place of this process in its job."""

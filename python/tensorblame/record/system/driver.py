@@ -15,6 +15,8 @@ from tensorblame.model.checks import Check
 
 Version = tuple[int, int]
 
+KERNELS_CHECK = "kernels"
+
 _FIRST_DRIVER_FOR_CUDA = {11: 450, 12: 525, 13: 580}
 _NVML_VERSION_MISMATCH = 18
 _TORCH_BUILDS = "pytorch.org/get-started"
@@ -157,13 +159,13 @@ def _check_kernels(machine: Machine, gpu: Gpu) -> Check:
     target = f"{gpu.name} (sm_{gpu.capability[0]}{gpu.capability[1]})"
     remedy = f"Install a torch that is built for this GPU ({_TORCH_BUILDS})."
     if any(name.startswith("sm_") for name in usable):
-        return Check("kernels", "ok", f"built for {target}")
+        return Check(KERNELS_CHECK, "ok", f"built for {target}")
     if not usable:
         built = ", ".join(machine.architectures)
         detail = f"This torch has no kernels for {target}, only for {built}."
-        return Check("kernels", "failed", detail, remedy)
+        return Check(KERNELS_CHECK, "failed", detail, remedy)
     if machine.driver_cuda and machine.torch_cuda and machine.driver_cuda < machine.torch_cuda:
         detail = f"This torch has only PTX for {target}, which the driver is too old to compile."
-        return Check("kernels", "failed", detail, remedy)
+        return Check(KERNELS_CHECK, "failed", detail, remedy)
     detail = f"This torch has only PTX for {target}, so each kernel is compiled on first use."
-    return Check("kernels", "warning", detail, remedy)
+    return Check(KERNELS_CHECK, "warning", detail, remedy)

@@ -20,6 +20,8 @@ _UNREADABLE = (psutil.Error, OSError, RuntimeError)  # /proc may be partly hidde
 
 @dataclass(frozen=True)
 class Place:
+    """Where a process stands in a distributed job."""
+
     label: str = ""  # for file names; empty in a process that is not a rank
     rank: int | None = None
     world_size: int | None = None
@@ -47,7 +49,7 @@ def _is_multiprocessing_child() -> bool:
 
 
 def _place_in_slurm() -> Place | None:
-    """An sbatch script has a task count but no step, and an interactive shell is not a job."""
+    """Only a task of a step has one: not an sbatch script, nor an interactive shell."""
     if "SLURM_PTY_PORT" in os.environ:
         return None
     return _place(_number("SLURM_PROCID"), _number("SLURM_STEP_NUM_TASKS"), is_final=False)
@@ -104,17 +106,20 @@ def _is_loader_worker() -> bool:
 
 
 def find_place() -> Place:
-    """Children inherit a rank's variables, and forks its process group, but they are no ranks."""
+    """Return this process's place, which has no label unless it is a rank.
+
+    Children inherit a rank's variables, and forks its process group, but they are no ranks.
+    """
     if _was_forked_from_rank or _is_loader_worker():
         return Place(is_final=True)
-    told = _place_in_environment()
-    if (told or _is_under_torchrun()) and (parent := _parent_rank()):
+    from_environment = _place_in_environment()
+    if (from_environment or _is_under_torchrun()) and (parent := _parent_rank()):
         if _is_fork_of(parent):
             return Place(is_final=True)
-        told = None
-    if told and told.is_final:
-        return told
-    return place_in_process_group() or told or Place()
+        from_environment = None
+    if from_environment and from_environment.is_final:
+        return from_environment
+    return place_in_process_group() or from_environment or Place()
 
 
 def process_role(place: Place) -> ProcessRole:

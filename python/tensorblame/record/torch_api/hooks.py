@@ -23,7 +23,7 @@ _SETTERS = (dis.opmap["STORE_ATTR"], dis.opmap["DELETE_ATTR"])
 _LONGEST_WAIT = 10  # seconds
 
 
-def _calls_that_bar_scans() -> set[tuple[int, int, int]]:
+def _calls_that_block_scans() -> set[tuple[int, int, int]]:
     """Where other threads run a backward pass, or may be setting a `grad`."""
     calls = set()
     frame: FrameType | None
@@ -37,7 +37,7 @@ def _calls_that_bar_scans() -> set[tuple[int, int, int]]:
     return calls
 
 
-def _bar_scans_from_packing() -> None:
+def _block_scans_while_packing() -> None:
     """While its pack hook runs, a saved tensor has hooks and no data. Reading it then crashes."""
     saved_tensor = _C._autograd.SavedTensor
     call = functools.partial(core.call_between_pauses, saved_tensor.register_hooks)
@@ -49,14 +49,14 @@ def install_hooks() -> None:
     run_backward = vars(_C._ImperativeEngine).get("run_backward")
     if missing := core.hook_torch(run_backward, vars(_C._TensorBase).get("grad")):
         raise unsupported(f"cannot hook {missing}")
-    _bar_scans_from_packing()
+    _block_scans_while_packing()
     # The hooks know nothing of calls that are already under way.
-    earlier, deadline = _calls_that_bar_scans(), time.monotonic() + _LONGEST_WAIT
+    earlier, deadline = _calls_that_block_scans(), time.monotonic() + _LONGEST_WAIT
     while earlier:
         if time.monotonic() > deadline:
             raise TensorblameError("a backward pass that began earlier is still running")
         time.sleep(0.001)
-        earlier &= _calls_that_bar_scans()
+        earlier &= _calls_that_block_scans()
 
 
 def count_optimizer_steps() -> Callable[[], object]:
