@@ -8,7 +8,7 @@ import zlib
 
 import pytest
 
-from support import python
+from support import cli, python
 from tensorblame.errors import TensorblameError
 from tensorblame.explain.input import CHUNK, chunks_of
 from tensorblame.formats.tbt.notes import read_notes
@@ -96,3 +96,13 @@ with tensorblame.profile():
 print("wcwidth" in sys.modules)
 """
     assert python("-c", program).stdout == "set()\nFalse\n"
+
+
+def test_no_library_runs_a_file_beside_the_script(tmp_path):
+    for name in ("decimal", "secrets"):
+        (tmp_path / f"{name}.py").write_text(f"print('own {name}')")
+    program = "import decimal\nfrom tensorblame.render.columns import width\nprint(width('検'))"
+    (tmp_path / "job.py").write_text(program)
+    done = cli("run", "job.py", cwd=tmp_path)
+    assert (done.returncode, done.stdout) == (0, "own decimal\n2\n")
+    assert "did not import torch" in done.stderr

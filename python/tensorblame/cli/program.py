@@ -1,6 +1,7 @@
 """Runs a script or module in this process as `python` itself would."""
 
 import builtins
+import contextlib
 import importlib.machinery
 import importlib.util
 import os
@@ -68,7 +69,21 @@ class Program:
 
 def _set_first_path(folder: str) -> None:
     if not getattr(sys.flags, "safe_path", sys.flags.isolated):
-        sys.path[0] = folder
+        del sys.path[0]
+        _import_libraries_before(folder)
+        sys.path.insert(0, folder)
+
+
+def _import_libraries_before(folder: str) -> None:
+    """Import now what a report would import late, if `folder` hides a standard module.
+
+    They would otherwise run the program's secrets.py or decimal.py in place of Python's.
+    """
+    find = importlib.machinery.PathFinder.find_spec
+    if any((spec := find(name, [folder])) and spec.origin for name in sys.stdlib_module_names):
+        for name in ("msgspec", "wcwidth"):
+            with contextlib.suppress(ImportError):
+                importlib.import_module(name)
 
 
 def _unhide_modules_in(folder: str) -> None:
