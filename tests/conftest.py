@@ -1,4 +1,5 @@
 import functools
+import json
 
 import pytest
 
@@ -27,3 +28,14 @@ def launch_recorded(launch):
         return launch("-m", "tensorblame", "run", "-o", "run.tbt", *flags, *program, **options)
 
     return launch_recorded
+
+
+@pytest.fixture
+def json_report_on(launch_recorded, tmp_path):
+    """The same, and returns the JSON report."""
+
+    def json_report_on(*program, flags=(), **options):
+        launch_recorded(*program, flags=("--json", "report.json", *flags), **options)
+        return json.loads((tmp_path / "report.json").read_text())
+
+    return json_report_on

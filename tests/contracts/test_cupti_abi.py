@@ -13,6 +13,8 @@ from pathlib import Path
 
 import pytest
 
+from support.cupti import cupti_harness
+
 TESTS = Path(__file__).resolve().parents[1]
 HEADER = TESTS.parent / "src" / "cupti" / "abi.h"
 TEXT = HEADER.read_text()
@@ -105,20 +107,6 @@ LAYOUTS = {
     },
 }
 ARGUMENTS_NOT_READ = {"cuLaunch", "cuLaunchGrid"}
-
-ASK_FOR_NAMES = """
-import ctypes, json, resource, sys
-resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-cupti = ctypes.CDLL(sys.argv[1])
-cupti.cuptiGetVersion(ctypes.byref(ctypes.c_uint32()))
-print("CUPTI answers", flush=True)
-names = {}
-for id in map(int, sys.argv[2:]):
-    name = ctypes.c_char_p()
-    if cupti.cuptiGetCallbackName(1, id, ctypes.byref(name)) == 0:
-        names[name.value.decode()] = id
-print(json.dumps(names))
-"""
 
 
 @pytest.fixture(scope="module")
@@ -221,7 +209,7 @@ def real_cupti(request):
 def ask_real_cupti(library, script, *arguments):
     """The script prints a line once CUPTI has answered a call, and then its result as JSON."""
     result = subprocess.run(
-        [sys.executable, *script, library, *map(str, arguments)],
+        [sys.executable, TESTS / "support/cupti" / script, library, *map(str, arguments)],
         env={name: value for name, value in os.environ.items() if name != "LD_PRELOAD"},
         capture_output=True,
         text=True,
@@ -238,17 +226,16 @@ def test_real_cupti_gives_the_ids_our_names(real_cupti):
     header = (real_cupti.parents[1] / "include" / "cupti_driver_cbid.h").read_text()
     known = NEEDED | set(re.findall(r"CBID_(\w+)", header))
     calls = {name: id_ for name, id_ in CALLS.items() if name in known}
-    assert ask_real_cupti(real_cupti, ["-c", ASK_FOR_NAMES], *calls.values()) == calls
+    assert ask_real_cupti(real_cupti, "callback_names.py", *calls.values()) == calls
 
 
 @pytest.fixture(scope="module")
 def harness(tmp_path_factory):
-    build = runpy.run_path(str(TESTS / "support/cupti" / "cupti_harness.py"))["build"]
-    return build(tmp_path_factory.mktemp("harness"))
+    return cupti_harness.build(tmp_path_factory.mktemp("harness"))
 
 
 def test_record_walk_with_real_cupti(real_cupti, harness):
-    found = ask_real_cupti(real_cupti, [TESTS / "support/cupti" / "walk_records.py"], harness)
+    found = ask_real_cupti(real_cupti, "walk_records.py", harness)
     assert abs(found.pop("age_of_first_ms") - 200) < 5
     assert found == {
         "kernels": [[77, "joined", 1, 7, 1500], [2**32 - 1, "<unknown kernel>", 0, 9, 2500]],

@@ -7,7 +7,8 @@ import torch
 from torch import nn
 
 from programs import leaks
-from support import MIB, device, python, record, run_script, script, source_of, traced
+from programs.cuda import accounts
+from support import MIB, device, python, record, run_program, source_of, traced
 from tensorblame.model.trace import Pool
 
 pytestmark = pytest.mark.filterwarnings("ignore:Attempting to run cuBLAS")
@@ -119,54 +120,18 @@ def test_dropped_records_are_reported(oracle):
     assert "CUPTI dropped 5 activity records" in report.limits[0]
 
 
-def test_torch_profiler_during_and_after_a_recording(tmp_path):
-    program = """
-        import torch, tensorblame
-        def kernels_seen():
-            with torch.profiler.profile() as profiler:
-                torch.ones(5, device="cuda").tanh()
-                torch.cuda.synchronize()
-            return sum("elementwise_kernel" in event.name for event in profiler.events())
-        kept = []
-        with tensorblame.profile() as run:
-            for _ in range(15):
-                kept.append(torch.ones(1 << 20, device="cuda"))
-            during = kernels_seen()
-        with tensorblame.profile() as second:
-            torch.ones(5, device="cuda")
-        print(run.report().findings[0].holder, during, kernels_seen())
-    """
-    done = python(script(tmp_path, program))
+def test_torch_profiler_during_and_after_a_recording():
+    done = python(accounts.with_torch_profiler)
     assert (done.returncode, done.stdout) == (0, "kept[*] 2 2\n"), done.stderr
     assert "are not recorded once torch.profiler has started" in done.stderr
 
 
 def test_run_starts_cuda_no_earlier_than_the_script(tmp_path):
-    program = """
-        import os, torch
-        torch.ones(3).sum()
-        assert not torch.cuda.is_initialized()
-        os.environ["CUDA_VISIBLE_DEVICES"] = ""
-        assert not torch.cuda.is_available()
-    """
-    done, report = run_script(tmp_path, program)
+    done, report = run_program(tmp_path, accounts.hides_the_devices_late)
     assert (done.returncode, [found["name"] for found in report["devices"]]) == (0, ["cpu"])
 
 
 @pytest.mark.parametrize("index", [0, 1])
-def test_no_other_device_gets_a_context_or_becomes_current(tmp_path, two_devices, index):
-    program = f"""
-        import contextlib, torch, tensorblame
-        torch.cuda.set_device({index})
-        with contextlib.suppress(RuntimeError), tensorblame.profile() as run:
-            for _ in range(7):
-                torch.ones(9, device="cuda"), run.step()
-            with contextlib.suppress(RuntimeError):
-                torch.empty(1 << 50, device="cuda")
-            tensorblame.holders()
-            raise RuntimeError("CUDA error: out of memory")
-        print(run.report().oom.device, torch.cuda.current_device())
-        print(torch._C._cuda_hasPrimaryContext({1 - index}))
-    """
-    done = python(script(tmp_path, program))
+def test_no_other_device_gets_a_context_or_becomes_current(two_devices, index):
+    done = python(accounts.on_one_device, index)
     assert done.stdout == f"cuda:{index} {index}\nFalse\n", done.stderr

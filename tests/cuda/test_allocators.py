@@ -5,17 +5,16 @@ import functools
 import json
 import os
 import subprocess
-from pathlib import Path
 
 import pytest
 import torch
 
-from support import MIB, device, only_problem, python, record, script, traced
+from support import MIB, PROGRAMS, device, only_problem, python, record, traced
 from tensorblame.model.trace import Pool, Space
 from tensorblame.record.cuda import device_usage
 from tensorblame.record.torch_api import gpu as torch_gpu
 
-HERE = Path(__file__).parent
+JOBS = PROGRAMS / "cuda"
 CACHING = {
     "default": {},
     "expandable": {"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"},
@@ -38,7 +37,7 @@ def plug(tmp_path_factory):
     library = tmp_path_factory.mktemp("plug") / "plugged.so"
     compiler = os.environ.get("CXX", "c++")
     flags = ["-std=c++17", "-shared", "-fPIC"]
-    subprocess.run([compiler, *flags, "-o", library, HERE / "plugged.cpp"], check=True)
+    subprocess.run([compiler, *flags, "-o", library, JOBS / "plugged.cpp"], check=True)
     return library
 
 
@@ -47,7 +46,7 @@ def job(tmp_path_factory, plug):
     @functools.cache
     def run(name):
         folder, environment = tmp_path_factory.mktemp(name), os.environ | SETTINGS[name]
-        done = python(HERE / "allocator_job.py", name, plug, cwd=folder, env=environment)
+        done = python(JOBS / "allocator_job.py", name, plug, cwd=folder, env=environment)
         assert done.returncode == 0, done.stderr
         (folder / "figures.json").write_text(done.stdout)
         return json.loads(done.stdout)
@@ -132,7 +131,7 @@ def test_running_out_names_the_request_and_the_holder(job, name):
 
 def steps(kept, count=12):
     for _ in range(count):
-        kept.append(torch.ones(MIB, device="cuda"))
+        kept.append(torch.ones(MIB, PROGRAMS, device="cuda"))
 
 
 @can_switch_off
@@ -142,8 +141,8 @@ def test_caching_switched_off_and_on_again(off_first):
         kept = []
         for step in range(24):
             torch.cuda.memory.caching_allocator_enable((step // 6 % 2 == 0) != off_first)
-            torch.empty(3 * MIB, device="cuda")
-            kept.append(torch.ones(MIB, device="cuda"))
+            torch.empty(3 * MIB, PROGRAMS, device="cuda")
+            kept.append(torch.ones(MIB, PROGRAMS, device="cuda"))
         keep_to_the_end.append(kept)
 
     keep_to_the_end, before = [], torch.cuda.memory_allocated()
@@ -217,37 +216,12 @@ def test_too_many_blocks_are_never_listed_and_still_add_up(monkeypatch):
     assert any("their holders are not known" in limit for limit in report.limits)
 
 
-SPY = """
-    #define _GNU_SOURCE
-    #include <dlfcn.h>
-    int mallocs, backtraces;
-    int cudaMalloc(void **address, unsigned long size) {
-        mallocs++;
-        return ((__typeof__(&cudaMalloc))dlsym(RTLD_NEXT, "cudaMalloc"))(address, size);
-    }
-    int backtrace(void **frames, int most) {
-        backtraces++;
-        return ((__typeof__(&backtrace))dlsym(RTLD_NEXT, "backtrace"))(frames, most);
-    }
-"""
-
-
 @pytest.mark.simulator
 def test_a_tensor_costs_no_backtrace_and_a_preloaded_cudamalloc_is_still_called(tmp_path):
-    program = """
-        import ctypes, torch, tensorblame
-        def count(name):
-            return ctypes.c_int.in_dll(ctypes.CDLL(None), name).value
-        with tensorblame.profile():
-            torch.empty(9, device="cuda")
-            before = count("mallocs"), count("backtraces")
-            kept = [torch.empty(9, device="cuda") for _ in range(50)]
-            print(count("mallocs") - before[0], count("backtraces") - before[1])
-    """
     spy = tmp_path / "spy.so"
-    command = ["cc", "-shared", "-fPIC", "-o", spy, script(tmp_path, SPY, "spy.c"), "-ldl"]
+    command = ["cc", "-shared", "-fPIC", "-o", spy, JOBS / "spy.c", "-ldl"]
     subprocess.run(command, check=True)
     preload = {"LD_PRELOAD": f"{spy}:{os.environ['LD_PRELOAD']}"}
     for name, printed in (("uncached", "50 0\n"), ("async", "0 0\n")):
-        done = python(script(tmp_path, program), env=os.environ | SETTINGS[name] | preload)
+        done = python(JOBS / "spied_on.py", env=os.environ | SETTINGS[name] | preload)
         assert done.stdout == printed, done.stderr

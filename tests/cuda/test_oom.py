@@ -3,7 +3,6 @@ change to the program or its settings, the test applies it. Sizes are given for 
 scaled to the device."""
 
 import gc
-import os
 import re
 import subprocess
 import sys
@@ -15,7 +14,8 @@ import torch
 from torch import nn
 
 import tensorblame
-from support import MIB, device, python, record, run_script, script
+from programs.cuda import running_out
+from support import MIB, device, environment, python, record, run_program
 from tensorblame.units import size
 
 pytestmark = pytest.mark.filterwarnings("ignore:Attempting to run cuBLAS")
@@ -219,22 +219,11 @@ def test_fraction_cap():
         torch.cuda.set_per_process_memory_fraction(1.0)
 
 
-FRAGMENTING = """
-    import torch
-    def block(mib):
-        return torch.empty(mib << 20, dtype=torch.uint8, device="cuda")
-    block(960 * {scale})
-    blocks = [block({mib}) for _ in range(960 * {scale} // {mib})]
-    del blocks[::2]
-    block(200 * {scale})
-"""
-
-
 @pytest.mark.parametrize(
     ("mib", "helps"), [(80 * SCALE, True), (16, False)], ids=["large", "small"]
 )
 def test_fragmentation_and_whether_expandable_segments_help(tmp_path, mib, helps):
-    done, report = run_script(tmp_path, FRAGMENTING.format(mib=mib, scale=SCALE))
+    done, report = run_program(tmp_path, running_out.fragmenting, mib, SCALE)
     assert (done.returncode, report["oom"]["cause"]) == (1, "fragmentation")
     assert f"in blocks of at most {size(mib * MIB)}" in report["oom"]["summary"]
     advice = " ".join(report["oom"]["advice"])
@@ -242,8 +231,8 @@ def test_fragmentation_and_whether_expandable_segments_help(tmp_path, mib, helps
         helps,
         not helps,
     )
-    environment = {**os.environ, "PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"}
-    assert (python(tmp_path / "train.py", env=environment).returncode == 0) == helps
+    expandable = environment(PYTORCH_CUDA_ALLOC_CONF="expandable_segments:True")
+    assert (python(running_out.fragmenting, mib, SCALE, env=expandable).returncode == 0) == helps
 
 
 @pytest.mark.simulator
@@ -270,22 +259,11 @@ def test_free_but_refused():
 
 @pytest.mark.simulator
 def test_an_error_from_outside_the_allocator(tmp_path):
-    program = """
-        import gpusim_oracle, torch
-        weights = torch.ones(8, 8, device="cuda")
-        torch.empty(torch.cuda.mem_get_info()[0] - (40 << 20), dtype=torch.uint8, device="cuda")
-        torch.empty(1, device="cuda")
-        {remedy}
-        gpusim_oracle.hold_in_other_process(0, min(torch.cuda.mem_get_info()[0], 40 << 20))
-        weights @ weights
-    """
-    done, report = run_script(tmp_path, program.format(remedy=""))
+    done, report = run_program(tmp_path, running_out.no_room_for_cublas, False)
     assert "CUBLAS_STATUS_ALLOC_FAILED" in done.stderr
     assert (report["oom"]["device"], report["oom"]["requested_bytes"]) == ("cuda:0", None)
     assert report["oom"]["advice"][0].startswith("Call torch.cuda.empty_cache() before this call")
-    assert (
-        python(script(tmp_path, program.format(remedy="torch.cuda.empty_cache()"))).returncode == 0
-    )
+    assert python(running_out.no_room_for_cublas, True).returncode == 0
 
 
 ENGINE = "{} was unable to find an engine to execute this computation"
@@ -366,19 +344,8 @@ def test_an_error_on_another_thread():
     assert record(program).oom.cause == "request-too-big"
 
 
-def test_install_postmortem_keeps_the_error_and_names_the_holder(tmp_path):
-    program = f"""
-        import sys, torch, tensorblame
-        if sys.argv[1:]:
-            tensorblame.install_postmortem()
-        def main():
-            frames = []
-            for _ in range(100):
-                frames.append(torch.empty({5 * UNIT}, device="cuda"))
-        main()
-    """
-    path = script(tmp_path, program)
-    plain, done = python(path), python(path, "on")
+def test_install_postmortem_keeps_the_error_and_names_the_holder():
+    plain, done = (python(running_out.kept_frames, 5 * UNIT, is_on) for is_on in (False, True))
     assert (plain.returncode, done.returncode) == (1, 1)
     assert (
         plain.stderr[plain.stderr.index("Traceback") : plain.stderr.index(" GPU 0")] in done.stderr

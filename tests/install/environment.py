@@ -3,22 +3,12 @@
 import contextlib
 import json
 import os
+import shutil
 import subprocess
 import sys
 import sysconfig
 import venv
 from pathlib import Path
-
-WITNESS = """
-import atexit, json, sys
-
-@atexit.register
-def testify():
-    ours = [module for name, module in sys.modules.items() if name.startswith("tensorblame")]
-    seen = {"torch": sys.modules["torch"].__version__, "files": [each.__file__ for each in ours]}
-    with open("witness.json", "w") as file:
-        json.dump(seen, file)
-"""
 
 
 def run(*command, status=0, cwd=None, stdin="", **settings):
@@ -52,7 +42,7 @@ class Environment:
     def borrowing(self, torch_folder):
         """Lends it PyTorch. Afterwards, the result has the version and our files that ran."""
         link, seen = self.packages / "borrowed.pth", {}
-        (self.packages / "witness.py").write_text(WITNESS)
+        shutil.copy(Path(__file__).with_name("witness.py"), self.packages)
         link.write_text(f"{torch_folder}\nimport witness\n")
         try:
             yield seen

@@ -102,9 +102,24 @@ def cli(*arguments, **options):
     return python("-m", "tensorblame", *arguments, **options)
 
 
-def run_script(folder, text, *flags, **options):
+def simulated(*arguments, status=0, **variables):
+    """`python ARGUMENTS` on the simulator's devices. It can import the modules in support/cupti."""
+    inherited = environment(ROOT / "tests/support/cupti")
+    inherited.pop("CUDA_VISIBLE_DEVICES", None)
+    command = [ROOT / "tests/gpusim/run", sys.executable, *command_line(*arguments)]
+    options = {"capture_output": True, "text": True, "timeout": 300}
+    done = subprocess.run(command, env=inherited | variables, **options)
+    assert done.returncode == status, done.stderr
+    return done
+
+
+def run_program(folder, *program, **options):
     """Runs it under `tensorblame run`, and returns the process and the JSON report."""
-    arguments = ("-o", "run.tbt", "--json", "report.json", *flags, script(folder, text))
-    done = cli("run", *arguments, cwd=folder, **options)
+    done = cli("run", "-o", "run.tbt", "--json", "report.json", *program, cwd=folder, **options)
     assert (folder / "report.json").exists(), done.stderr
     return done, json.loads((folder / "report.json").read_text())
+
+
+def run_script(folder, text, *flags, **options):
+    """The same for a snippet."""
+    return run_program(folder, *flags, script(folder, text), **options)

@@ -2,24 +2,14 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
 
 import pytest
 
-from support import ROOT, cli, python, run_script, script
-
-SELF_PORTRAIT = """
-    import sys, threading, time
-    def late():
-        time.sleep(0.05)
-        print("a thread may outlive the script")
-    threading.Thread(target=late).start()
-    main = sys.modules["__main__"]
-    print(sys.argv, sys.path[0], __name__, __file__, __package__, vars(main) is globals())
-    print(sorted(globals()), "torch" in sys.modules, sys.stdin.read())
-"""
+from support import PROGRAMS, ROOT, cli, python, run_script, script
 
 
 @pytest.mark.parametrize(
@@ -28,7 +18,7 @@ SELF_PORTRAIT = """
 def test_the_program_sees_what_python_would_show_it(tmp_path, command):
     (tmp_path / "job").mkdir()
     for name in ("train.py", "__main__.py"):
-        script(tmp_path / "job", SELF_PORTRAIT, name)
+        shutil.copy(PROGRAMS / "cli/self_portrait.py", tmp_path / "job" / name)
     expected = python(*command, cwd=tmp_path, input="typed")
     done = cli("run", *command, cwd=tmp_path, input="typed")
     assert (done.returncode, done.stdout) == (0, expected.stdout)
@@ -134,15 +124,15 @@ def test_a_file_that_cannot_be_written_costs_no_other(tmp_path):
 @pytest.mark.parametrize(
     ("broken", "status", "written"),
     [
-        ("conclude.diagnose", 0, []),
-        ("conclude.diagnose", 7, []),
-        ("report.render_text", 0, ["out.html", "out.json"]),
-        ("render.html.render_html", 0, ["out.json"]),
+        ("session.conclude.diagnose", 0, []),
+        ("session.conclude.diagnose", 7, []),
+        ("session.conclude.report_sections", 0, ["out.html", "out.json"]),
+        ("render.html.page.render_html", 0, ["out.json"]),
     ],
 )
 def test_a_fault_of_ours_costs_one_warning_and_not_the_status(tmp_path, broken, status, written):
-    module, _, name = f"tensorblame.{broken}".rpartition(".")
-    path = script(tmp_path, f"import sys\nsys.modules[{module!r}].{name} = None\nexit({status})")
+    breaks = f"unittest.mock.patch('tensorblame.{broken}', None).start()"
+    path = script(tmp_path, f"import unittest.mock\n{breaks}\nexit({status})")
     done = cli("run", "--json", "out.json", "--html", "out.html", path, cwd=tmp_path)
     assert (done.returncode, done.stderr.count("tensorblame: could not")) == (status, 1)
     assert "Traceback" not in done.stderr

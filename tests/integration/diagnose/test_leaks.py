@@ -1,5 +1,6 @@
 """Each kind of leak on the CPU, and what only the host can leak."""
 
+import inspect
 import itertools
 
 import numpy as np
@@ -8,7 +9,8 @@ import torch
 from torch import nn
 
 from programs import leaks
-from support import MIB, only_problem, problems, record, run_script, source_of
+from programs.diagnose import host_leaks
+from support import MIB, only_problem, problems, record, source_of
 
 
 @pytest.mark.parametrize("name", leaks.LEAKS)
@@ -171,36 +173,20 @@ def test_nested_containers_count_and_deliberate_lists_do_not():
 
 # The host's figures are those of a whole process, so each of these has its own.
 
-HOST_PROGRAM = """
-    import numpy as np, torch
-    model = torch.nn.Linear(8, 8)
-    optimizer = torch.optim.SGD(model.parameters(), lr=0)
-    def main():
-        kept, total = {{}}, 0
-        for step in range(48):
-            x = torch.ones(4, 8)
-            for _ in range({depth}):
-                x = model(x).tanh()
-            loss = x.sum()
-            loss.backward()
-            optimizer.step()
-            {statement}
-    main()
-"""
-
 
 @pytest.mark.parametrize(
-    ("depth", "statement", "kind", "holder", "part", "per_step"),
+    ("program", "depth", "kind", "holder", "part", "per_step"),
     [
-        (1, "total += loss", "graph-retained", "total.grad_fn", "autograd nodes", None),
-        (1, "kept[step] = loss", "graph-retained", "kept[*].grad_fn", "autograd nodes", None),
-        (200, "total += loss", "graph-retained", "total.grad_fn", "autograd nodes", None),
-        (1, "kept[step] = np.ones(1 << 17)", "host-heap", "kept[*]", "NumPy arrays", MIB),
-        (1, "kept[step] = b'x' * ((1 << 20) + step)", "host-heap", "kept[*]", "Python obj", MIB),
+        (host_leaks.summed_losses, 1, "graph-retained", "total.grad_fn", "autograd nodes", None),
+        (host_leaks.kept_losses, 1, "graph-retained", "kept[*].grad_fn", "autograd nodes", None),
+        (host_leaks.summed_losses, 200, "graph-retained", "total.grad_fn", "autograd nodes", None),
+        (host_leaks.kept_arrays, 1, "host-heap", "kept[*]", "NumPy arrays", MIB),
+        (host_leaks.kept_bytes, 1, "host-heap", "kept[*]", "Python obj", MIB),
     ],
 )
-def test_host_growth_has_a_holder(tmp_path, depth, statement, kind, holder, part, per_step):
-    _, report = run_script(tmp_path, HOST_PROGRAM.format(depth=depth, statement=statement))
+def test_host_growth_has_a_holder(json_report_on, program, depth, kind, holder, part, per_step):
+    statement = inspect.getsource(program).splitlines()[-1].strip()
+    report = json_report_on(program, depth)
     (finding,) = report["findings"]
     assert (finding["severity"], finding["kind"], finding["holder"]) == ("problem", kind, holder)
     assert part in finding["summary"]
@@ -208,61 +194,22 @@ def test_host_growth_has_a_holder(tmp_path, depth, statement, kind, holder, part
     assert per_step is None or finding["bytes_per_step"] == pytest.approx(per_step, rel=0.05)
 
 
-def test_host_growth_in_native_code_has_no_holder(tmp_path):
-    statement = "import ctypes; ctypes.CDLL(None).strdup(b'x' * (1 << 20))"
-    _, report = run_script(tmp_path, HOST_PROGRAM.format(depth=1, statement=statement))
+def test_host_growth_in_native_code_has_no_holder(json_report_on):
+    report = json_report_on(host_leaks.native_copies)
     (finding,) = report["findings"]
     assert (finding["kind"], finding["holder"]) == ("host-heap", None)
     assert "native code" in finding["summary"]
     assert finding["bytes_per_step"] == pytest.approx(MIB, rel=0.1)
 
 
-def test_forked_workers_that_copy_a_dataset(tmp_path):
-    program = """
-        import torch
-        class Names(torch.utils.data.Dataset):
-            def __init__(self):
-                self.names = [str(index).ljust(2000) for index in range(60_000)]
-            def __len__(self):
-                return len(self.names)
-            def __getitem__(self, index):
-                return torch.full((8,), float(len(self.names[index])))
-        model = torch.nn.Linear(8, 1)
-        optimizer = torch.optim.SGD(model.parameters(), lr=0)
-        data = Names()
-        loader = torch.utils.data.DataLoader(
-            data, 128, shuffle=True, num_workers=1, multiprocessing_context="fork"
-        )
-        for _, rows in zip(range(40), loader):
-            model(rows).sum().backward()
-            optimizer.step()
-    """
-    _, report = run_script(tmp_path, program)
+def test_forked_workers_that_copy_a_dataset(json_report_on):
+    report = json_report_on(host_leaks.forked_workers)
     assert [(f["kind"], f["holder"]) for f in report["findings"]] == [("host-heap", "data.names")]
     assert report["host"]["workers"] > 4 * MIB
 
 
-def test_workers_of_a_fork_server_are_seen_and_not_said_to_copy(tmp_path):
-    program = """
-        import torch
-        class Names(torch.utils.data.Dataset):
-            def __init__(self):
-                self.names, self.cache = [str(index).ljust(2000) for index in range(20_000)], []
-            def __len__(self):
-                return 40
-            def __getitem__(self, index):
-                self.cache.append(torch.ones(1 << 20))
-                return torch.ones(8)
-        if __name__ == "__main__":
-            model = torch.nn.Linear(8, 1)
-            optimizer = torch.optim.SGD(model.parameters(), lr=0)
-            for rows in torch.utils.data.DataLoader(
-                Names(), num_workers=1, multiprocessing_context="forkserver"
-            ):
-                model(rows).sum().backward()
-                optimizer.step()
-    """
-    (finding,) = run_script(tmp_path, program)[1]["findings"]
+def test_workers_of_a_fork_server_are_seen_and_not_said_to_copy(json_report_on):
+    (finding,) = json_report_on(host_leaks.workers_of_a_fork_server)["findings"]
     assert (finding["summary"].startswith("worker processes grow"), finding["holder"]) == (
         True,
         None,

@@ -9,7 +9,7 @@ import torch
 
 import tensorblame
 from programs import leaks
-from support import MIB, only_problem, problems, record, run_script, stop_scanning, traced
+from support import MIB, PROGRAMS, only_problem, problems, record, stop_scanning, traced
 from tensorblame.diagnose.rules import diagnose
 from tensorblame.record.scan import scanner
 
@@ -219,14 +219,8 @@ def test_a_view_that_a_hook_stores():
     assert finding.fix.endswith("keeps 1.0 MiB alive. Store output[0, 0].detach().clone().")
 
 
-def test_a_limit_on_address_space_is_named(tmp_path):
-    program = """
-        import psutil, resource, torch
-        limit = psutil.Process().memory_info().vms + (1 << 30)
-        resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
-        first, second = torch.empty(150 << 20), torch.empty(150 << 20)
-    """
-    oom = run_script(tmp_path, program)[1]["oom"]
+def test_a_limit_on_address_space_is_named(json_report_on):
+    oom = json_report_on(PROGRAMS / "diagnose/address_space_limit.py", status=1)["oom"]
     assert (oom["cause"], oom["summary"].endswith("of address space")) == ("host-memory", True)
 
 

@@ -5,45 +5,16 @@ import os
 import socket
 import subprocess
 import sys
-import textwrap
 
 import pytest
 import torch
 
-from support import MIB, cli, python, script
+from programs.job import ranks
+from support import MIB, PROGRAMS, cli, environment, python, script
 from tensorblame.formats.tbt.reader import read_trace
 from tensorblame.record.system.host import read_workers
 
-ENVIRONMENT = {
-    **os.environ,
-    "GLOO_SOCKET_IFNAME": "lo",
-    "CUDA_VISIBLE_DEVICES": "",
-    "OMP_NUM_THREADS": "1",
-}
-
-TRAINING = """
-    import os, torch, torch.distributed as dist
-    from torch.nn.parallel import DistributedDataParallel
-
-    def network():
-        return torch.nn.Sequential(torch.nn.Linear(256, 32), torch.nn.Linear(32, 1024))
-
-    def train(model, leaks=False):
-        outputs = []
-        for _ in range(30):
-            output = model(torch.ones(256, 256))
-            output.sum().backward()
-            with torch.no_grad():
-                for parameter in model.parameters():
-                    parameter -= 1e-6 * parameter.grad
-            model.zero_grad()
-            if leaks:
-                outputs.append(output.detach())
-"""
-
-
-def training(folder, text):
-    return script(folder, textwrap.dedent(TRAINING) + textwrap.dedent(text))
+ENVIRONMENT = environment(GLOO_SOCKET_IFNAME="lo", CUDA_VISIBLE_DEVICES="", OMP_NUM_THREADS="1")
 
 
 def free_port():
@@ -71,16 +42,8 @@ def names(folder, pattern="*.tbt"):
 
 
 def test_a_leak_on_one_rank_under_torchrun(tmp_path):
-    path = training(
-        tmp_path,
-        """
-        dist.init_process_group("gloo")
-        train(DistributedDataParallel(network()), leaks=dist.get_rank() == 1)
-        dist.destroy_process_group()
-        """,
-    )
     flags = ["-o", "run.tbt", "--json", "run.json", "--html", "run.html", "--no-kernels"]
-    done = torchrun("-m", "tensorblame", "run", *flags, path, cwd=tmp_path)
+    done = torchrun("-m", "tensorblame", "run", *flags, ranks.leak_on_rank_1, cwd=tmp_path)
     assert names(tmp_path, "run*") == [
         f"run.rank{rank}.{extension}" for rank in (0, 1) for extension in ("html", "json", "tbt")
     ]
@@ -107,51 +70,7 @@ def profiled(tmp_path_factory):
     folder = tmp_path_factory.mktemp("job")
     for name in (*WRAPPERS, "children"):
         (folder / name).mkdir()
-    path = training(
-        folder,
-        """
-        import subprocess, sys, tensorblame
-        from torch.distributed.device_mesh import init_device_mesh
-        from torch.distributed._composable.fsdp import fully_shard
-
-        dist.init_process_group("gloo")
-        rank = dist.get_rank()
-
-        def collectives():
-            return dist.group.WORLD._get_sequence_number_for_group()
-
-        def trained():
-            torch.manual_seed(0)
-            before, model = collectives(), DistributedDataParallel(network())
-            train(model)
-            return collectives() - before, next(model.parameters()).sum().item()
-
-        plain = trained()
-        with tensorblame.profile("ddp/run.tbt"):
-            recorded = trained()
-        os.write(1, f"{plain[0] > 30 and plain == recorded}\\n".encode())
-
-        if os.path.exists("fsdp"):
-            model = fully_shard(network(), mesh=init_device_mesh("cpu", (2,)))
-            with tensorblame.profile("fsdp/run.tbt"):
-                train(model)
-
-        def record(name):
-            with tensorblame.profile(f"children/{name}{rank}.tbt"):
-                pass
-
-        forked = {"num_workers": 1, "multiprocessing_context": "fork"}
-        list(torch.utils.data.DataLoader([0], collate_fn=lambda _: record("loader"), **forked))
-        if os.fork() == 0:
-            record("fork")
-            os._exit(0)
-        os.wait()
-        command = f"{sys.executable} -m tensorblame run -o children/shell{rank}.tbt -m string; true"
-        subprocess.run(command, shell=True)
-        dist.destroy_process_group()
-        """,
-    )
-    return folder, torchrun(path, cwd=folder)
+    return folder, torchrun(ranks.profile_blocks, cwd=folder)
 
 
 def test_profile_in_healthy_ddp_and_fsdp_scripts_and_their_children(profiled):
@@ -173,15 +92,8 @@ def test_profile_in_healthy_ddp_and_fsdp_scripts_and_their_children(profiled):
 
 
 def test_a_restart_keeps_the_failed_attempt_and_a_new_job_replaces_it(tmp_path):
-    program = """
-        import glob, os, sys, time
-        while len(glob.glob("run.*.tbt")) < 2:  # torchrun kills the other rank when one fails
-            time.sleep(0.01)
-        if os.environ["TORCHELASTIC_RESTART_COUNT"] == "0":
-            sys.exit(1) if os.environ["RANK"] == "1" else time.sleep(300)
-    """
-    command = ["-m", "tensorblame", "run", "-o", "run.tbt", script(tmp_path, program)]
-    torchrun("--max-restarts=1", *command, cwd=tmp_path)
+    command = ["-m", "tensorblame", "run", "-o", "run.tbt"]
+    torchrun("--max-restarts=1", *command, PROGRAMS / "job/fails_at_first.py", cwd=tmp_path)
     files = ["run.rank0.2.tbt", "run.rank0.tbt", "run.rank1.2.tbt", "run.rank1.tbt"]
     assert names(tmp_path) == files
     report = merged(tmp_path)
@@ -189,30 +101,13 @@ def test_a_restart_keeps_the_failed_attempt_and_a_new_job_replaces_it(tmp_path):
     assert {os.path.basename(rank["file"]) for rank in report["ranks"]} == {files[0], files[2]}
     assert "an earlier attempt" in report["limits"][0]
 
-    script(tmp_path, "")
-    torchrun(*command, cwd=tmp_path)
+    torchrun(*command, script(tmp_path, ""), cwd=tmp_path)
     assert names(tmp_path) == files
     assert {os.path.basename(rank["file"]) for rank in merged(tmp_path)["ranks"]} == {*files[1::2]}
 
 
 def test_spawned_ranks_that_record_before_they_have_a_process_group(tmp_path):
-    path = training(
-        tmp_path,
-        """
-        import tensorblame
-
-        def work(rank, store):
-            with tensorblame.profile("run.tbt"):
-                os.chdir("/")
-                dist.init_process_group("gloo", f"file://{store}", rank=rank, world_size=2)
-                train(network(), leaks=rank == 0)
-                dist.destroy_process_group()
-
-        if __name__ == "__main__":
-            torch.multiprocessing.spawn(work, (os.path.abspath("store"),), nprocs=2)
-        """,
-    )
-    done = python(path, cwd=tmp_path, env=ENVIRONMENT)
+    done = python(ranks.spawn, cwd=tmp_path, env=ENVIRONMENT)
     assert done.returncode == 0, done.stderr
     assert names(tmp_path) == ["run.rank0.tbt", "run.rank1.tbt"]
     assert [finding["ranks"] for finding in merged(tmp_path)["findings"]] == [[0]]

@@ -1,0 +1,111 @@
+"""Jobs whose host memory grows outside their tensors."""
+
+import ctypes
+
+import numpy as np
+import torch
+
+from programs import main
+
+STEPS = 48
+
+
+def trainer(depth=1):
+    """Returns the function that does one step, and gives its loss with the graph."""
+    model = torch.nn.Linear(8, 8)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0)
+
+    def train():
+        x = torch.ones(4, 8)
+        for _ in range(depth):
+            x = model(x).tanh()
+        loss = x.sum()
+        loss.backward()
+        optimizer.step()
+        return loss
+
+    return train
+
+
+def summed_losses(depth):
+    train, total = trainer(depth), 0
+    for _ in range(STEPS):
+        loss = train()
+        total += loss
+
+
+def kept_losses(depth):
+    train, kept = trainer(depth), {}
+    for step in range(STEPS):
+        loss = train()
+        kept[step] = loss
+
+
+def kept_arrays(depth):
+    train, kept = trainer(depth), {}
+    for step in range(STEPS):
+        train()
+        kept[step] = np.ones(1 << 17)
+
+
+def kept_bytes(depth):
+    train, kept = trainer(depth), {}
+    for step in range(STEPS):
+        train()
+        kept[step] = b"x" * ((1 << 20) + step)
+
+
+def native_copies():
+    train = trainer()
+    for _ in range(STEPS):
+        train()
+        ctypes.CDLL(None).strdup(b"x" * (1 << 20))
+
+
+class Names(torch.utils.data.Dataset):
+    def __init__(self):
+        self.names = [str(index).ljust(2000) for index in range(60_000)]
+
+    def __len__(self):
+        return len(self.names)
+
+    def __getitem__(self, index):
+        return torch.full((8,), float(len(self.names[index])))
+
+
+def forked_workers():
+    model = torch.nn.Linear(8, 1)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0)
+    data = Names()
+    loader = torch.utils.data.DataLoader(
+        data, 128, shuffle=True, num_workers=1, multiprocessing_context="fork"
+    )
+    for _, rows in zip(range(40), loader, strict=False):
+        model(rows).sum().backward()
+        optimizer.step()
+
+
+class CachingNames(torch.utils.data.Dataset):
+    def __init__(self):
+        self.names, self.cache = [str(index).ljust(2000) for index in range(20_000)], []
+
+    def __len__(self):
+        return 40
+
+    def __getitem__(self, index):
+        self.cache.append(torch.ones(1 << 20))
+        return torch.ones(8)
+
+
+def workers_of_a_fork_server():
+    model = torch.nn.Linear(8, 1)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0)
+    for rows in torch.utils.data.DataLoader(
+        CachingNames(), num_workers=1, multiprocessing_context="forkserver"
+    ):
+        model(rows).sum().backward()
+        optimizer.step()
+
+
+if __name__ == "__main__":
+    main(globals())
