@@ -60,7 +60,7 @@ def on_pause(callback: Callable[[int], object], /) -> None:
 def watch(tick: int, tensor_bytes: int, host_bytes: int, step_kind: int, /) -> None:
     """Say at which steps to pause. The arguments are the fields of record.scan.schedule.Watch."""
 
-def progress() -> tuple[bool, int, int, int, int, int, int]:
+def progress() -> tuple[bool, int, int, int, int, int, int, int]:
     """Recording or not, ticks, steps, step kind, nanoseconds, tensor bytes, host bytes."""
 
 def live_bytes(pool: int, device: int, /) -> int | None: ...

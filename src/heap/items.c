@@ -1,5 +1,7 @@
 #include "heap/items.h"
 
+#include "base/map.h"
+
 bool items_is_deque(PyObject *object) {
     const PySequenceMethods *methods = Py_TYPE(object)->tp_as_sequence;
     if (!methods || !methods->sq_length)
@@ -24,16 +26,25 @@ size_t items_count(PyObject *object) {
 }
 
 struct sampling {
-    size_t period; /* from the start of one run to that of the next */
+    size_t period; /* each stretch of this many positions has one run */
+    size_t length; /* in positions */
     item_visitor visit;
     void *context;
     size_t position, visited;
 };
 
+/* Runs lie at scattered offsets, so that no pattern in the items can keep clear of them. */
+static size_t start_of_run(const struct sampling *sampling, size_t first) {
+    size_t room = sampling->length > first ? Py_MIN(sampling->length - first, sampling->period) : 0;
+    return first + (room > SAMPLE_RUN ? hash_index(first + 1, 32) % (room - SAMPLE_RUN + 1) : 0);
+}
+
 /* The first position from this one on that lies in a run. */
 static size_t next_sampled(const struct sampling *sampling, size_t position) {
-    size_t offset = position & (sampling->period - 1);
-    return offset < SAMPLE_RUN ? position : position - offset + sampling->period;
+    size_t first = position & ~(sampling->period - 1), start = start_of_run(sampling, first);
+    if (position >= start + SAMPLE_RUN)
+        return start_of_run(sampling, first + sampling->period);
+    return Py_MAX(position, start);
 }
 
 static void take(struct sampling *sampling, PyObject *key, Py_ssize_t index, PyObject *value) {
@@ -44,7 +55,8 @@ static void take(struct sampling *sampling, PyObject *key, Py_ssize_t index, PyO
 
 static void visit_sequence(struct sampling *sampling, PyObject *sequence) {
     PyObject **items = PySequence_Fast_ITEMS(sequence);
-    for (size_t i = 0; i < (size_t)Py_SIZE(sequence); i = next_sampled(sampling, i + 1))
+    for (size_t i = next_sampled(sampling, 0); i < sampling->length;
+         i = next_sampled(sampling, i + 1))
         if (items[i]) /* one that is being built has gaps */
             take(sampling, NULL, (Py_ssize_t)i, items[i]);
 }
@@ -52,13 +64,16 @@ static void visit_sequence(struct sampling *sampling, PyObject *sequence) {
 /* A position is an index into the dict's entries, so it can be moved on. */
 static void visit_dict(struct sampling *sampling, PyObject *dict) {
     PyObject *key, *value;
-    for (Py_ssize_t position = 0; PyDict_Next(dict, &position, &key, &value);
+    for (Py_ssize_t position = (Py_ssize_t)next_sampled(sampling, 0);
+         PyDict_Next(dict, &position, &key, &value);
          position = (Py_ssize_t)next_sampled(sampling, (size_t)position))
         take(sampling, key, -1, value);
 }
 
 static void visit_set(struct sampling *sampling, const PySetObject *set) {
-    for (size_t i = 0; i <= (size_t)set->mask; i = next_sampled(sampling, i + 1))
+    sampling->length = (size_t)set->mask + 1;
+    for (size_t i = next_sampled(sampling, 0); i < sampling->length;
+         i = next_sampled(sampling, i + 1))
         if (set->table[i].key && set->table[i].hash != -1) /* else empty or removed */
             take(sampling, NULL, -1, set->table[i].key);
 }
@@ -80,7 +95,10 @@ static void visit_deque(struct sampling *sampling, PyObject *deque) {
 }
 
 size_t items_visit(PyObject *container, size_t stride, item_visitor visit, void *context) {
-    struct sampling sampling = {.period = stride * SAMPLE_RUN, .visit = visit, .context = context};
+    struct sampling sampling = {.period = stride * SAMPLE_RUN,
+                                .length = items_count(container),
+                                .visit = visit,
+                                .context = context};
     if (PyList_Check(container) || PyTuple_Check(container))
         visit_sequence(&sampling, container);
     else if (PyDict_Check(container))

@@ -461,6 +461,7 @@ struct progress recorder_progress(void) {
                                 .ticks = now.ticks,
                                 .steps = now.tracker.steps.count,
                                 .step_kind = now.tracker.steps.lead.kind,
+                                .loop = now.tracker.steps.lead.stack,
                                 .time_ns = host_time_ns() - now.started_ns,
                                 .tensor_bytes = now.state.ledger.tensor_bytes,
                                 .host_bytes = without_own_memory(host_gauge_read(&now.host))};

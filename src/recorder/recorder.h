@@ -62,6 +62,7 @@ struct progress {
     uint64_t ticks; /* how often a step has ended; unlike `steps`, it never goes down */
     uint64_t steps;
     enum step_kind step_kind;
+    uint32_t loop; /* the stack of the source that leads */
     uint64_t time_ns, tensor_bytes, host_bytes;
 };
 struct progress recorder_progress(void);

@@ -33,6 +33,8 @@ READABLE = """
     batch = {"input_ids": ids, "crop_box": box}; self.log("margin", batch.get("crop_box"))
     kept[f"layer{index}"] = torch.einsum("bhqd,bhkd->bhqk", q, k)[: 1 << 20, :1048576]
     lr = float(os.environ["LEARNING_RATE"]) if __name__ == "__main__" else 50_257
+    tokens = batch["input_ids"]; key = torch.zeros(151936, 64, pin_memory=1)
+    API_KEY = os.environ["WANDB_API_KEY"]
     print("", ", ".join(names), end="\\n"); größe = d["größe"]
 """
 HIDDEN = [
@@ -43,7 +45,13 @@ HIDDEN = [
     ("get(f\"{sign('swordfish')}\")", 'get("...")'),
     ('d["sk-live-abc"], d["hf_abcdef"], d["my prompt"]', 'd["..."], d["..."], d["..."]'),
     ('d["AKIAFAKEFAKEFAKE"], d["3f9a1c7e"], d["mysecret"]', 'd["..."], d["..."], d["..."]'),
-    ('h = {"Authorization": "Bearer abc"}', 'h = {"Authorization": "..."}'),
+    ('h = {"Authorization": "Bearer abc"}', 'h = {"...": "..."}'),
+    ('USERS = {"alice": "x", "hunter2": 1}', 'USERS = {"...": "x", "...": 1}'),
+    ('API_KEYS = {\n "falcon": [7]}\nd["falcon"]', 'API_KEYS = {\n "...": [...]}\nd["falcon"]'),
+    ('get(u, auth=("dev", "test12"), mode="mean")', 'get(u, auth=("...", "..."), mode="mean")'),
+    ('TOKEN = "test-token-42"; dbPassword = 48213', 'TOKEN = "..."; dbPassword = ...'),
+    ('c = {"password": "test", "dim": 4}', 'c = {"...": "...", "...": 4}'),
+    ('requests.get("vault.corp.internal/keys/prod")', 'requests.get("...")'),
     ('keys = ["swordfish"]', 'keys = ["..."]'),
     ('os.environ.get("API_KEY", "SWORDFISH")', 'os.environ.get("API_KEY", "...")'),
     ('connect(password="test", pin=4821)', 'connect(password="...", pin=...)'),
@@ -95,12 +103,14 @@ def test_a_file_spells_its_identifiers_and_the_strings_that_it_uses_as_names():
     names = Names(b'''
 history = dict(reward=[]); history["margin"]; TOKEN = "swordfish"  # remark
 table = {  # of layers
-    "stem2": 1, "sk-live-12ab": 4111}
+    "stem2": [], "sk-live-12ab": 4111, "alice": 1}
+API_KEYS = {"falcon": []}
 table[f"stage{index}"]; PROMPT = """
     x.inside = y["quoted"]
 """; sign(f"{key("nested")}")''')
     kept = ["history", "reward", "margin", "stem2", "stem*", "stage*"]
     data = ["swordfish", "remark", "sk-live-*ab", "4111", "inside", "quoted", "nested", "stem3"]
+    data += ["alice", "falcon"]
     assert [name for name in kept + data if name in names] == kept
 
 
@@ -157,6 +167,8 @@ def held(groups):
     ("hops", "name"),
     [
         ([key("margin")], "kept['margin']"),
+        ([key("val_psnr")], "kept['val_psnr']"),
+        ([key("swordfish_psnr")], "kept[*]"),
         ([(key("stem*"), "stem2")], "kept['stem2']"),
         ([(key("stem*"), "stem4111111111")], "kept['stem*']"),
         ([key("swordfish"), key("margin")], "kept[*]['margin']"),
@@ -174,7 +186,9 @@ def held(groups):
     ],
 )
 def test_a_key_is_kept_only_if_it_is_a_name(hops, name):
-    keys = KeyFilter(Program('kept["margin"], kept["stem2"], "swordfish", 4821'))
+    keys = KeyFilter(
+        Program('kept["margin"], kept["stem2"], "swordfish", 4821, kept[f"{p}_psnr"], "val"')
+    )
     assert held(keys.apply(scan_of(hops))) == [(name, 100)]
 
 

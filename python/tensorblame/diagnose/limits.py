@@ -67,7 +67,7 @@ def doubts(run: RunIndex, findings: Sequence[Finding]) -> Iterator[Limit]:
         yield Limit("never-scanned")
     elif not any(map(is_leak, findings)):
         yield from _young_growth(run)
-        if unscanned := unscanned_growth(run):
+        if unscanned := unscanned_growth(run, findings):
             yield Limit("unscanned-growth", amount=unscanned)
 
 

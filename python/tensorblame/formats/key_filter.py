@@ -16,6 +16,7 @@ OPEN_PACKAGES = ("__main__", "types", "argparse")
 _MAY_BE_DATA = (EdgeKind.ATTRIBUTE, EdgeKind.KEY, EdgeKind.INDEX)
 _LONGEST_INDEX = 3  # digits; a longer integer key may be someone's number
 _LONGEST_TRAIL = 64  # more than a scan gives
+_JOINT = re.compile(r"[_/]")
 _NAME_SHAPE = re.compile(r"[\w*./:=,-]{1,120}")
 # Attributes that C code defines, those that the diagnosis goes by, and IPython's own.
 _BUILT_IN = re.compile(
@@ -157,11 +158,22 @@ class KeyFilter:
             return True
         if text in self._module_names or self._is_spelled(text, way):
             return not unfolded.isdigit()
+        if self._fills_template(text, way):
+            return True
         # As named_modules() and named_parameters() give them.
         parts = text.split(".")
         return not self._module_names.isdisjoint(p for p in parts if p[:1].isalpha()) and all(
             part in self._module_names or self._is_spelled(part, way) for part in parts
         )
+
+    def _fills_template(self, text: str, way: Sequence[Hop]) -> bool:
+        """As `val_loss` does where the program spells both f"{phase}_loss" and "val"."""
+        for joint in _JOINT.finditer(text) if is_plain(text) else ():
+            head, tail = text[: joint.start()], text[joint.end() :]
+            for word, template in ((head, f"*{joint[0]}{tail}"), (tail, f"{head}{joint[0]}*")):
+                if self._is_spelled(template, way) and self._is_spelled(word, way):
+                    return True
+        return False
 
     def _is_spelled(self, text: str, way: Sequence[Hop]) -> bool:
         files = self._program.files(way) if _NAME_SHAPE.fullmatch(text) else ()

@@ -6,7 +6,7 @@ misleads: malloc keeps freed memory, and a few scans cannot tell a sawtooth from
 
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from tensorblame.analysis.growth.by_scan import (
@@ -22,6 +22,7 @@ from tensorblame.analysis.holders.holder_path import HolderPath, ScanView, growi
 from tensorblame.analysis.holders.paths import Key, Path
 from tensorblame.analysis.observation import Observation
 from tensorblame.analysis.run_index import RunIndex
+from tensorblame.model.diagnosis import Finding
 from tensorblame.model.remedies import Remedy
 from tensorblame.model.scan import Group
 from tensorblame.model.trace import Pool, Space
@@ -106,6 +107,16 @@ def _in_holders(
         )
 
 
+def _in_holders_at_end(run: RunIndex, before: ScanView, trend: Trend) -> Iterator[Observation]:
+    """What a sample missed, the last scan may show. Two scans are no series, so a holder counts
+    only if it has gained about as much as the process."""
+    last = run.views[-1]
+    if last.scan.step > before.scan.step:
+        for seen in _in_holders(run, [before, last], trend, last.scan.step):
+            if trend.per_step / 2 < (seen.bytes_per_step or 0) < trend.per_step * 2:
+                yield seen
+
+
 def _in_native_code(rate: float, total: int, *, is_partial: bool) -> Observation:
     return Observation(
         subject="native or unscanned" if is_partial else "native code",
@@ -157,6 +168,8 @@ def _observe(run: RunIndex, span: StepRange) -> Iterator[Observation]:
     scans, last = [view.scan for view in views], span.end - 1
     heap_rate = scan_rate(scans, [scan.host.malloc_besides_tensors for scan in scans])
     held = list(_in_holders(run, views, trend, timeline.steps[last]))
+    if not held and scans[-1].is_sparse and span.end == len(timeline.samples):
+        held = list(_in_holders_at_end(run, views[-1], trend))
     yield from held
 
     tensors = timeline.total(Space(Pool.CPU_TENSORS, "cpu"))
@@ -180,16 +193,38 @@ def _observe(run: RunIndex, span: StepRange) -> Iterator[Observation]:
             yield seen
 
 
-def unscanned_growth(run: RunIndex) -> int:
-    """Bytes by which the process has grown besides tensors, where the scans were too few or too
-    small to say whether that is harmless."""
-    timeline, most = run.timeline, 0
-    for span in timeline.main_ranges() if run.trace.scans else ():
-        trend, views = _resident_trend(run, span), views_in_steps(run, span.end)
-        if trend and (len(views) < SCANS_COMPARED or views[-1].scan.unexplained_growth):
-            tensors = timeline.total(Space(Pool.CPU_TENSORS, "cpu"))
-            most = max(most, trend.gained - max(tensors[span.end - 1] - tensors[trend.start], 0))
-    return most if most >= _SETTLING else 0
+def _allocated_gain(run: RunIndex, start: int) -> int | None:
+    """The most that scans saw added besides tensors, since the first one after that sample."""
+    later = (scan for scan in run.trace.scans if run.timeline.index_at(scan) >= start)
+    amounts = [scan.host.allocated for scan in later if scan.host.allocated is not None]
+    return max(amounts) - amounts[0] if amounts[1:] else None
+
+
+def _unscanned_in(run: RunIndex, span: StepRange) -> int:
+    timeline, trend = run.timeline, _resident_trend(run, span)
+    if not trend:
+        return 0
+    tensors = timeline.total(Space(Pool.CPU_TENSORS, "cpu"))
+    gain = trend.gained - max(tensors[span.end - 1] - tensors[trend.start], 0)
+    scans = [view.scan for view in views_in_steps(run, span.end)]
+    if len(scans) < SCANS_COMPARED or timeline.index_at(scans[-1]) <= trend.start:
+        return gain if gain >= _SETTLING else 0
+    if not (scans[-1].is_sparse or scans[-1].is_cut_short):
+        return 0
+    allocated = _allocated_gain(run, min(trend.start, timeline.index_at(scans[0])))
+    gain, smallest = (
+        (gain, _SETTLING) if allocated is None else (min(gain, allocated), _SMALLEST_UNHELD)
+    )
+    return gain if gain >= smallest else 0
+
+
+def unscanned_growth(run: RunIndex, findings: Sequence[Finding]) -> int:
+    """Bytes by which the process has grown besides tensors, where the scans were too few, too early
+    or too small to say whether that is harmless, and no finding accounts for it."""
+    spans = run.timeline.main_ranges() if run.trace.scans else ()
+    most = max((_unscanned_in(run, span) for span in spans), default=0)
+    explained = sum(finding.bytes for finding in findings if finding.kind == "host-heap")
+    return most if most > 2 * explained else 0
 
 
 def host_growth(run: RunIndex) -> Iterator[Observation]:

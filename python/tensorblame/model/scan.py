@@ -6,6 +6,7 @@ from enum import IntEnum
 from typing import Literal, NamedTuple
 
 NODE_BYTES = 512  # the least that an autograd node takes
+_PYTHON_BLOCK_BYTES = 64  # of a usual small object
 
 Moment = Literal["step", "refusal", "exit"]
 
@@ -119,6 +120,14 @@ class HostUsage:
     workers: dict[str, int] = field(default_factory=dict)  # private bytes by process id
     has_forked_workers: bool = False
     available: int | None = None  # to all processes under the job's limit
+    python_blocks: int = 0  # a count of the small objects, which malloc does not see
+
+    @property
+    def allocated(self) -> int | None:
+        """About what is in use besides tensors. Touching or freeing pages does not change it."""
+        if self.malloc_in_use is None:
+            return None
+        return self.malloc_besides_tensors + self.python_blocks * _PYTHON_BLOCK_BYTES
 
     def others(self, limit: int) -> int | None:
         """What else counts against the limit, such as other ranks, workers and shared memory."""
@@ -142,7 +151,7 @@ class Scan:
     # A partial scan samples large containers, and finds neither garbage nor what only C holds.
     is_partial: bool = False
     missed: list[tuple[int, int]] = field(default_factory=list)  # site, bytes of unknown holders
-    unexplained_growth: int = 0  # of host memory, which a whole scan might have explained
+    is_sparse: bool = False  # it took so small a sample of a container that growth can hide there
     estimated_bytes: int = 0  # of the tensors in the items that its samples left out
     is_cut_short: bool = False  # it left out what lies deepest
     was_short_of_memory: bool = False

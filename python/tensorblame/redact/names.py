@@ -2,32 +2,27 @@
 
 import re
 import string
+from itertools import accumulate
 
+from tensorblame.redact import lexing
 from tensorblame.redact.literals import CONTEXT, is_name, string_value
 
-_STRING = r"""
-    Q(?:
-        QQ [^Q\\]* (?: (?: \\. | Q(?!QQ) ) [^Q\\]* )* (?: QQQ | \Z )
-        # From Python 3.12, the fields of an f-string may use its own quotes.
-      | (?<=[fF]Q) (?: \{ [^{}\n]* \} | \\. | [^Q\\\n] )* Q?
-      | [^Q\\\n]* (?: \\. [^Q\\\n]* )* Q? )
-"""
-_NOT_CODE = re.compile(
-    "(" + "|".join([r"\#[^\n]*", *(_STRING.replace("Q", quote) for quote in "\"'")]) + ")",
-    re.VERBOSE | re.DOTALL,
-)
 _PUNCTUATION = string.punctuation.replace("_", "").encode()
 _TO_SPACES = bytes.maketrans(_PUNCTUATION, b" " * len(_PUNCTUATION))
 _DIGITS = re.compile(r"[0-9]+")
 _LONGEST_LITERAL = 60
 
 
-def _strings_used_as_names(parts: list[str], identifiers: set[bytes]) -> set[str]:
+def _strings_used_as_names(
+    parts: list[str], identifiers: set[bytes], credentials: lexing.Credentials
+) -> set[str]:
     """The parts are code, and between them comments and strings."""
-    found = set()
+    found, ends = set(), list(accumulate(map(len, parts)))
     for index in range(1, len(parts), 2):
         literal = parts[index]
         if len(literal) > _LONGEST_LITERAL or " " in literal or literal[0] == "#":
+            continue
+        if ends[index - 1] in credentials:
             continue
         before, value = parts[index - 1][-CONTEXT:], literal[1:-1]
         if index > 1 and parts[index - 2][0] == "#":
@@ -35,7 +30,7 @@ def _strings_used_as_names(parts: list[str], identifiers: set[bytes]) -> set[str
         if before.endswith("f"):
             before, value = before[:-1], string_value(f"f{literal}")
         is_new = value not in found and value.encode() not in identifiers
-        if is_new and is_name(value, before, parts[index + 1][:CONTEXT]):
+        if is_new and is_name(value, before, "".join(parts[index + 1 : index + 3])[:CONTEXT]):
             found.add(value)
     return found
 
@@ -47,10 +42,12 @@ class Names:
     """
 
     def __init__(self, source: bytes) -> None:
-        parts = _NOT_CODE.split(source.decode("utf-8-sig", "replace"))
+        text = source.decode("utf-8-sig", "replace")
+        parts = lexing.split(text)
         words = set(" ".join(parts[::2]).encode().translate(_TO_SPACES).split())
         words = {word for word in words if not word[:1].isdigit()}
-        names = " ".join([b" ".join(words).decode(), *_strings_used_as_names(parts, words)])
+        strings = _strings_used_as_names(parts, words, lexing.Credentials(text))
+        names = " ".join([b" ".join(words).decode(), *strings])
         self._names = f" {names} {_DIGITS.sub('*', names)} "
 
     def __contains__(self, name: str) -> bool:

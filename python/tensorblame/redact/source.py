@@ -8,8 +8,10 @@ from collections.abc import Iterator
 from importlib.util import decode_source
 from itertools import accumulate
 
+from tensorblame.redact.lexing import Credentials
 from tensorblame.redact.literals import (
     CONTEXT,
+    is_harmless_anywhere,
     is_harmless_number,
     is_harmless_string,
     string_value,
@@ -43,13 +45,15 @@ def _literals(tree: ast.AST) -> Iterator[ast.expr]:
             pending += ast.iter_child_nodes(node)
 
 
-def _shown(node: ast.expr, literal: str, before: str, after: str) -> str:
+def _shown(node: ast.expr, literal: str, before: str, after: str, *, is_credential: bool) -> str:
     """It has as many lines as the literal."""
     if isinstance(node, ast.Constant) and isinstance(node.value, int | float | complex):
-        return literal if is_harmless_number(literal, node.value, before) else "..."
+        return literal if not is_credential and is_harmless_number(literal, node.value) else "..."
     if breaks := "\n" * literal.count("\n"):
         return f'"""...{breaks}"""'
-    return literal if is_harmless_string(string_value(literal), before, after) else '"..."'
+    value = string_value(literal)
+    is_harmless = not is_credential and is_harmless_string(value, before, after)
+    return literal if is_harmless or is_harmless_anywhere(value, before) else '"..."'
 
 
 def redact_code(code: str) -> str | None:
@@ -60,6 +64,7 @@ def redact_code(code: str) -> str | None:
     starts = [0, 0, *accumulate(len(line) + 1 for line in content.split(b"\n"))]
     parts: list[str] = []
     done, before = 0, ""
+    credentials = Credentials(content.decode("latin-1"))  # one character for each byte
 
     def text(start: int, end: int | None) -> str:
         return content[start:end].decode("utf-8", "replace")
@@ -69,7 +74,13 @@ def redact_code(code: str) -> str | None:
         end = starts[node.end_lineno or 0] + (node.end_col_offset or 0)
         between = _COMMENT.sub("", text(done, start))
         before = (before + between)[-CONTEXT:]
-        shown = _shown(node, text(start, end), before, text(end, end + CONTEXT))
+        shown = _shown(
+            node,
+            text(start, end),
+            before,
+            text(end, end + CONTEXT),
+            is_credential=start in credentials,
+        )
         parts += (between, shown)
         done, before = end, before + shown
     parts.append(_COMMENT.sub("", text(done, None)))

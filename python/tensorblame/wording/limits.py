@@ -72,7 +72,7 @@ SENTENCES: dict[LimitCode, str] = {
     "young-growth": "Tensors{origin} have been piling up on {subject}, by {size} so far, but in "
     "too few rises to tell a leak. Run it longer.",
     "unscanned-growth": "Host memory has risen by {size} besides tensors, and the scans saw too "
-    "little to tell why.",
+    "little to tell why. Run it longer, or with --full.",
     "scan-short-of-memory": "Memory was short, so a scan covered only part of the heap. It did not "
     "look for garbage, or for what only C code holds.",
     "scan-sampled": "A scan took a sample of each large container, so their sizes are estimates. "

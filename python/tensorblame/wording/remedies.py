@@ -113,7 +113,8 @@ SENTENCES: dict[Action, str] = {
     "Delete it afterwards, and load with map_location='cpu' to keep it off the GPU.",
     "register": "Use {value} instead of the {other} self.{target}.",
     "find-native-leak": _NATIVE.format(""),
-    "find-native-leak-or-unscanned": _NATIVE.format(" in the part of the heap that was scanned"),
+    "find-native-leak-or-unscanned": "Run it with --full, which scans the whole heap. "
+    + _NATIVE.format(" in the part that was scanned"),
     "preallocate-results": "The small tensors in {target} land between large freed blocks and "
     f"split them up. Write the results into one preallocated tensor, or {_THRESHOLD}",
     "set-mmap-threshold": f"The heap is fragmenting. To keep large blocks out of it, {_THRESHOLD}",

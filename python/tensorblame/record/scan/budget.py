@@ -21,7 +21,7 @@ SMALLEST = 20_000
 # A healthy job may grow by 64 MiB and a twentieth. The recorder and our imports need some of that.
 _ALLOWED_BYTES, _ALLOWED_SHARE = 52 * MIB, 0.05
 _SHARE_OF_FREE = 0.25
-_FEWEST_ITEMS = 1024
+_FEWEST_ITEMS, _OBJECTS_PER_DENSE_ITEM = 1024, 32
 
 
 class Scope(IntEnum):
@@ -41,6 +41,7 @@ class Budget(NamedTuple):
     reading: int  # for tensors and autograd nodes
     is_short_of_memory: bool = False
     per_linked: int = _TIME_PER_LINKED  # what a node, or a tensor with a graph or gradient, costs
+    is_dense: bool = False  # its samples are as large as it can afford
 
     def exceeds(self, other: "Budget") -> bool:
         return self.walking > other.walking or self.reading > other.reading
@@ -52,7 +53,8 @@ class Budget(NamedTuple):
     def partial_reach(self, scope: Scope, tensors: int = 0) -> Reach:
         """No list of that many tensors is sampled. The number is rounded, so that a container that
         has not changed gives the same sample at each scan."""
-        return Reach(scope, self.walking // 2, max(_FEWEST_ITEMS, 1 << tensors.bit_length()))
+        items = max(tensors, self.walking // _OBJECTS_PER_DENSE_ITEM if self.is_dense else 0)
+        return Reach(scope, self.walking // 2, max(_FEWEST_ITEMS, 1 << items.bit_length()))
 
 
 def _processes_on_node() -> int:

@@ -21,6 +21,7 @@ from tensorblame.record.torch_api.operations import BusyError, tensors_at_rest
 from tensorblame.units import MIB
 
 _MOST_GROUPS = 2000
+_SPARSE = 16
 _MOST_MISSED_IF_QUICK = MIB
 PATIENCE = 2.0  # seconds to wait for another thread's operation, outside a step
 
@@ -36,6 +37,8 @@ class Walk:
     is_quick: bool = False  # it only followed the roots, though a whole walk was within the budget
     has_listed_all: bool = True  # of the tensors that have a Python object
     has_read_all: bool = True  # of those that were listed, with their graphs
+    has_all_graphs: bool = True
+    is_sparse: bool = False  # it took less than a sixteenth of some container
     estimated_bytes: int = 0
     live_bytes: int = 0
     unheld: Counter[int] = field(default_factory=Counter)  # known to have no Python object
@@ -113,6 +116,7 @@ def _walk(reach: Reach, hidden: Hidden, stand_ins: StandIns, *, knows_tensors: b
         reach.scope is Scope.WHOLE and not is_cut_short,
         is_cut_short,
         is_cut_in_libraries,
+        is_sparse=any(group.items > _SPARSE * reach.most_items for group in groups),
         estimated_bytes=estimated.total(),
         live_bytes=live.total(),
         unheld=+unseen if knows_tensors else Counter(),
@@ -161,6 +165,7 @@ def walk_heap(
         reach = budget.partial_reach(Scope.ALL_ROOTS, listed_tensors)
         walk = _walk(reach, hidden, stand_ins, knows_tensors=knows_tensors)
     walk.has_listed_all, walk.has_read_all = heap_size is not None, hidden.is_complete
+    walk.has_all_graphs = hidden.has_all_graphs
     return walk
 
 

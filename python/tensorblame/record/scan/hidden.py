@@ -30,6 +30,7 @@ class Hidden:
     blocks: list[object] = field(default_factory=list)
     cost: int = 0  # of reading them
     is_complete: bool = True
+    has_all_graphs: bool = True
 
 
 def attributes_of(item: object) -> dict[str, Any]:
@@ -50,17 +51,39 @@ def _types_of(items: list[object]) -> Iterable[type]:
     return dict(zip(map(id, types), types, strict=True)).values()
 
 
+def _may_lead_to_graph(item: object) -> bool:
+    kind = type(item)
+    if inherits(torch_tensors.TENSOR, kind):
+        return not inherits(torch.nn.Parameter, kind) and torch_tensors.is_trainable(item)
+    return not inherits(torch_tensors.STORAGE, kind)
+
+
 class _Collector:
     def __init__(self, with_sites: bool) -> None:
         self._with_sites = with_sites
         self.hidden = Hidden()
-        self.pending: deque[object] = deque()
+        # What may lead to a graph is read first, so that many views or weights do not hide one.
+        self.in_graphs: deque[object] = deque()
+        self.others: deque[object] = deque()
         self._seen: set[int] = set()  # safe, as `hidden` keeps all of them alive
 
     def add(self, item: object) -> None:
         if id(item) not in self._seen:
             self._seen.add(id(item))
-            self.pending.append(item)
+            (self.in_graphs if _may_lead_to_graph(item) else self.others).append(item)
+
+    def read(self, budget: Budget) -> None:
+        """Graphs get half the budget, however much the plain tensors have taken."""
+        hidden = self.hidden
+        for_graphs = max(budget.reading, hidden.cost + budget.reading // 2)
+        while (self.in_graphs and hidden.cost < for_graphs) or (
+            self.others and hidden.cost < budget.reading
+        ):
+            hidden.cost += budget.per_linked
+            try:
+                self.expand((self.in_graphs or self.others).popleft())
+            except RuntimeError:  # an exotic tensor refused a getter; its memory stays unexplained
+                continue
 
     def add_tensors(self, tensors: list[object]) -> None:
         """Most are plain, and those are dealt with all at once."""
@@ -139,11 +162,8 @@ def collect_hidden(found: Instances, budget: Budget, *, with_sites: bool) -> Hid
             collector.add_tensors(tensors[start : start + _BATCH])
         for item in found.storages:
             collector.add(item)
-        while collector.pending and hidden.cost < budget.reading:
-            hidden.cost += budget.per_linked
-            try:
-                collector.expand(collector.pending.popleft())
-            except RuntimeError:  # an exotic tensor refused a getter; its memory stays unexplained
-                continue
-    hidden.is_complete = not collector.pending and len(tensors) == len(found.tensors)
+        collector.read(budget)
+    hidden.has_all_graphs = not collector.in_graphs
+    is_left = collector.in_graphs or collector.others or len(tensors) < len(found.tensors)
+    hidden.is_complete = not is_left
     return hidden

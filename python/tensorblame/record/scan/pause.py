@@ -18,6 +18,7 @@ class Progress(NamedTuple):
     ticks: int  # how often a step has ended; unlike `steps`, it never goes down
     steps: int
     step_kind: int
+    loop: int  # differs between the loops that steps can be passes through
     time_ns: int
     tensor_bytes: int
     host_bytes: int

@@ -1,5 +1,6 @@
 """Takes scans and keeps them in the trace. All of it runs inside a pause."""
 
+import sys
 import time
 
 from tensorblame.extension import core
@@ -41,13 +42,14 @@ class Scanner:
         self._schedule, self._growth, self._keys = Schedule(), GrowthWatch(), key_filter()
         self._count = self._refusals = self._nodes = 0
         self._asks_malloc = True
-        self._has_needed_whole = False
+        self._has_needed_whole = self._is_dense = False
         # What scans have added to the process, which must not pass for the program's growth.
         self._own_resident = self._own_in_use = self._own_free = 0
         core.watch(*self._schedule.watch)
 
     def budget(self, time: int) -> Budget:
-        return full_budget() if self._is_thorough else budget_for(time)
+        budget = full_budget() if self._is_thorough else budget_for(time)
+        return budget._replace(is_dense=self._is_dense)
 
     def _is_building(self) -> bool:
         """A loop that runs no model is taken to build a data set, until the host fills up."""
@@ -126,14 +128,19 @@ class Scanner:
         is_enough = walk.is_whole or (in_step and self._is_building())
         larger = None if is_enough else _larger_budget(found, walk, scan.moment)
         if larger and (walk.is_quick or larger.exceeds(budget)):
-            budget = larger._replace(walking=max(larger.walking, budget.walking))
+            budget = larger._replace(
+                walking=max(larger.walking, budget.walking), is_dense=self._is_dense
+            )
             walk = walk_heap(budget, PATIENCE, ending=ending)
+        if found.needs_dense_samples and not (self._is_dense or is_enough):
+            self._is_dense, self._growth = True, GrowthWatch()
+            self._schedule.allow_new_series(progress())
         self._has_needed_whole |= quick and walk.is_whole
         scan.groups = self._keys.apply(walk.groups)
         scan.unheld, scan.missed = [*walk.unheld.items()], [*walk.missed.items()]
         scan.estimated_bytes = walk.estimated_bytes
         if not walk.is_whole:
-            scan.is_partial, scan.unexplained_growth = True, found.host_bytes
+            scan.is_partial, scan.is_sparse = True, walk.is_sparse
             scan.is_cut_short = walk.is_cut_short or not walk.has_read_all
             scan.was_short_of_memory = budget.is_short_of_memory
 
@@ -146,6 +153,7 @@ class Scanner:
     def _host_usage(self, resident: int, heap: tuple[int, int] | None) -> HostUsage:
         usage = HostUsage(resident - self._own_resident, self._own_resident)
         usage.cpu_tensors = core.live_bytes(Pool.CPU_TENSORS, 0) or 0
+        usage.python_blocks = sys.getallocatedblocks()
         usage.available = host.available_bytes()
         if heap:
             usage.malloc_in_use = heap[0] - self._own_in_use

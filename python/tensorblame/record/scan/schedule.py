@@ -16,8 +16,7 @@ _HOST_GROWTH = 1 * MIB
 _FREE_SCANS, _FREE_REFUSAL_SCANS = 8, 3
 _TIME_SHARE = 0.01
 _URGENT_GROWTH = 1.5
-# The growth of a data set that is being built gets only the scans that the rules need.
-_FREE_BUILDING_SCANS = 3
+_SERIES = 3  # the scans that the rules compare, and all that a loop gets which builds a data set
 
 # Seconds to wait for another thread's operation. The wait is longer only while memory grows.
 _SHORTEST_PATIENCE, _LONGEST_PATIENCE = 0.1, 5.0
@@ -50,8 +49,8 @@ def _has_grown(before: Progress, now: Progress) -> bool:
 class Schedule:
     def __init__(self) -> None:
         self.watch = Watch(2, 0, 0, StepKind.OPTIMIZER)
-        self._gap = _FIRST_GAP
-        self._scans = 0
+        self._gap = self._shortest_gap = _FIRST_GAP
+        self._scans, self._free_scans = 0, _FREE_SCANS
         self._last: Progress | None = None
         self._rested_at_ns = 0
         self._grew_in_training = False
@@ -75,15 +74,22 @@ class Schedule:
 
     def is_due(self, now: Progress, *, is_building: bool) -> bool:
         last = self._last
+        if last and now.loop != last.loop:
+            self._building_scans = 0
         if last is None or now.time_ns >= self._rested_at_ns:
             return True
         is_urgent = (
             now.tensor_bytes > last.tensor_bytes * _URGENT_GROWTH
             or now.host_bytes > last.host_bytes * _URGENT_GROWTH
         )
-        if is_building and self._building_scans >= _FREE_BUILDING_SCANS:
+        if is_building and self._building_scans >= _SERIES:
             return False
-        return is_urgent or self._scans < _FREE_SCANS
+        return is_urgent or self._scans < self._free_scans
+
+    def allow_new_series(self, now: Progress) -> None:
+        """Call it in a scan. Later ones see more, so the rules need enough of those, far apart."""
+        self._free_scans = max(self._free_scans, self._scans + 1 + _SERIES)
+        self._shortest_gap = max(now.ticks // 4, _FIRST_GAP)
 
     def is_due_at_refusal(self, now: Progress) -> bool:
         is_free = self._refusal_scans < _FREE_REFUSAL_SCANS
@@ -108,7 +114,8 @@ class Schedule:
         # Growth that was already there when the wait ended goes on; later growth is news.
         goes_on = before.ticks == self.watch.tick and self._scans >= _EARLY_SCANS
         source_changed = self._last is not None and before.step_kind != self._last.step_kind
-        self._gap = self._gap * 2 if goes_on and not source_changed else _FIRST_GAP
+        self._gap = self._gap * 2 if goes_on and not source_changed else 0
+        self._gap = max(self._gap, self._shortest_gap)
         self._scans += 1
         last = self._last
         if last is None or before.tensor_bytes > last.tensor_bytes or _has_grown(last, before):

@@ -9,9 +9,9 @@ from tensorblame.record.scan.heap import Walk
 from tensorblame.units import KIB, MIB
 
 _SMALLEST_TENSOR_GAIN = 64 * KIB
-# Host memory also grows in native code, where no scan helps. A cut walk is the likelier cause.
-_SMALLEST_HOST_GAIN, _SMALLEST_HOST_GAIN_IF_CUT = 64 * MIB, 16 * MIB
-_SMALLEST_HOST_GAIN_IF_QUICK = 2 * MIB  # since a whole walk is within the budget
+# Host memory also grows in native code, where no scan helps. So a dearer scan takes more growth.
+_HOST_GAIN_FOR_WHOLE, _HOST_GAIN_FOR_DENSE = 2 * MIB, 4 * MIB  # both are within the usual budget
+_HOST_GAIN_FOR_LARGER, _HOST_GAIN_FOR_LARGER_IF_CUT = 64 * MIB, 16 * MIB
 _SMALLEST_STRANDED, _STRANDED_SHARE = MIB, 0.1
 _TENSOR_OBJECT_BYTES = 600  # what PyTorch and malloc take for a tensor, besides its elements
 
@@ -20,6 +20,7 @@ class Unexplained(NamedTuple):
     tensor_bytes: int = 0
     host_bytes: int = 0
     graph_grows: bool = False
+    needs_dense_samples: bool = False
 
 
 class _Reading(NamedTuple):
@@ -31,13 +32,15 @@ class _Reading(NamedTuple):
 
 
 def _reading(walk: Walk, host: HostUsage) -> _Reading:
-    in_use, nodes = host.resident - (host.malloc_free or 0), walk.autograd_nodes
-    seen = host.cpu_tensors + nodes * NODE_BYTES
+    in_use, nodes = host.allocated, walk.autograd_nodes
+    if in_use is None:
+        in_use = host.resident - host.cpu_tensors
+    seen = nodes * NODE_BYTES
     for group in walk.groups:
         seen += group.host_bytes + group.array_bytes
         seen += sum(share.blocks for share in group.shares) * _TENSOR_OBJECT_BYTES
         seen += sum(share.bytes for share in group.shares if share.site < 0)
-    return _Reading(walk.missed, in_use, in_use - seen, nodes, walk.has_read_all)
+    return _Reading(walk.missed, in_use, in_use - seen, nodes, walk.has_all_graphs)
 
 
 def _rises(*values: int) -> bool:
@@ -54,7 +57,14 @@ class GrowthWatch:
 
     def look(self, walk: Walk, host: HostUsage, *, remember: bool) -> Unexplained:
         now = _reading(walk, host)
-        found = Unexplained(self._tensors(walk, now), self._host(walk, now), self._graph_grows(now))
+        gain = self._host_gain(now)
+        smallest = _HOST_GAIN_FOR_LARGER_IF_CUT if walk.is_cut_anywhere else _HOST_GAIN_FOR_LARGER
+        found = Unexplained(
+            self._tensors(walk, now),
+            gain if gain >= (_HOST_GAIN_FOR_WHOLE if walk.is_quick else smallest) else 0,
+            self._graph_grows(now),
+            walk.is_sparse and gain >= _HOST_GAIN_FOR_DENSE,
+        )
         if remember:
             self._graph_grew = found.graph_grows
             self._earlier.append(now)
@@ -82,12 +92,10 @@ class GrowthWatch:
         gain = sum(now.missed[site] - first[site] for site in rising)
         return sum(now.missed[site] for site in rising) if gain >= _SMALLEST_TENSOR_GAIN else 0
 
-    def _host(self, walk: Walk, now: _Reading) -> int:
+    def _host_gain(self, now: _Reading) -> int:
         if len(self._earlier) < 2 or self._lowest is None:
             return 0
         gain = now.host_unseen - self._lowest.host_unseen
         is_main_part = gain * 2 > now.host_in_use - self._lowest.host_in_use
         goes_on = _rises(*(reading.host_unseen for reading in (*self._earlier, now)))
-        smallest = _SMALLEST_HOST_GAIN_IF_CUT if walk.is_cut_anywhere else _SMALLEST_HOST_GAIN
-        smallest = _SMALLEST_HOST_GAIN_IF_QUICK if walk.is_quick else smallest
-        return gain if goes_on and is_main_part and gain >= smallest else 0
+        return gain if goes_on and is_main_part else 0

@@ -42,7 +42,9 @@ def _items(container: Any, most: int) -> list[object] | None:
 def _contents(container: object, most: int = _MOST_ITEMS) -> Iterator[object]:
     """What is not itself a container, at any depth."""
     pending, seen = _items(container, most) or [], {id(container)}
-    while pending and len(seen) < most:
+    for _ in range(most):
+        if not pending:
+            return
         item = pending.pop()
         if id(item) not in seen:
             seen.add(id(item))
