@@ -91,29 +91,52 @@ def exit_in(seconds: int, status: int, /) -> None:
 
 # Decoding
 
-def is_on_network(fd: int, /) -> bool: ...
-def recorded() -> tuple[bool, tuple[Any, ...]]:
-    """Whether the recording still runs, and what `decode` would give for all of it so far."""
-
-def decode(
-    read: Callable[[int], bytes], commit: int, most_events: int, /
-) -> tuple[
-    int,  # a trace.slots.Outcome
-    bool,  # whether it got as far as a reading of the clock
+Tables: TypeAlias = tuple[
     list[str],
     list[tuple[int, int, int, int]],  # frames: caller, file, function, line
     # sites: stack, space, module, kernel, stream, then the totals in the order of model.trace.Site
-    list[tuple[int, ...]],
+    list[tuple[Any, ...]],
     # spaces: the fields of model.trace.Peak, and those of model.trace.Refusal; or None if unused
     list[tuple[tuple[int, int, int], tuple[int, int, int, int, int]] | None],
-    # samples: step, nanoseconds, host bytes, kind, loop, tensor bytes ever, end of its changes
-    list[tuple[int, int, int, int, int, int, int]],
+    # samples: step, nanoseconds, host bytes, kind, loop, tensor bytes ever, end of its changes, and
+    # each space with its peak
+    list[tuple[int, int, int, int, int, int, int, list[tuple[int, int]]]],
     list[tuple[int, int, int]],  # changes: site, live bytes, live blocks
     list[tuple[int, bytes]],  # notes: key, content
-    bytes,  # the latest events, as trace.events reads them
-]:
-    """`read` gives the slot's bytes in order, as a file's does. Raises OverflowError, whose text is
-    the limit, if the slot holds too much of something."""
+]
+
+def is_on_network(fd: int, /) -> bool: ...
+def recorded() -> tuple[bool, Tables]:
+    """Whether the recording still runs, and the tables of all of it so far."""
+
+def decode(
+    read: Callable[[int], bytes], commit: int, most_events: int, /
+) -> tuple[int, bool, Tables, bytes, int, int, tuple[int, int, int, tuple[int, int] | None] | None]:
+    """Return the fields of formats.tbt.slots.Decoded. `read` gives the slot's bytes in order, as a
+    file's does. Raises OverflowError, whose text is the limit, if the slot holds too much of
+    something."""
+
+def list_lifetimes(
+    read: Callable[[int], bytes],
+    length: int,
+    first_listed: int,
+    checksum: int,
+    table_of_site: bytes,
+    most_rows: int,
+    /,
+) -> (
+    tuple[
+        bool,  # whether all the records could be read
+        int,  # their checksum, which goes on from the one given
+        int,  # the count of moments
+        bytes,  # the marks of src/format/lifetimes.h
+        list[bytes],  # shapes, in 64-bit numbers: the dtype's string, then the sizes
+        list[tuple[int, dict[str, bytes]]],  # tables: number, columns of model.blocks.BlockTable
+    ]
+    | None
+):
+    """List the blocks that are live in the records from the offset `first_listed` on. Each goes in
+    the table whose 16-bit number its site has. None if there are too many."""
 
 # Scanning
 

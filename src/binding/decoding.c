@@ -1,6 +1,7 @@
 /* A decoded trace as Python lists. */
 #include "binding/binding.h"
 
+#include "binding/python_reader.h"
 #include "format/decoder.h"
 #include "recorder/recorder.h"
 
@@ -45,12 +46,22 @@ static PyObject *space_at(const struct state *state, size_t index) {
                          U64(refusal->size), U64(refusal->reserved_bytes), U64(refusal->time_ns));
 }
 
+/* Pairs of a space and its bytes, for those that are known. */
+static PyObject *peaks_as_list(const struct ledger *ledger, const struct step_peaks *peaks) {
+    PyObject *list = PyList_New(0);
+    for (size_t i = 0; list && i < ledger->tensor_space_count; i++)
+        if (peaks->bytes[i] != UNKNOWN_PEAK &&
+            !append_new(list, Py_BuildValue("IK", ledger->tensor_spaces[i], U64(peaks->bytes[i]))))
+            Py_CLEAR(list);
+    return list;
+}
+
 static PyObject *sample_at(const struct state *state, size_t index) {
     const struct sample *sample = &state->history.samples.at[index];
     const struct step *step = &sample->step;
-    return Py_BuildValue("KKKiIKK", U64(step->number), U64(step->time_ns), U64(step->host_bytes),
+    return Py_BuildValue("KKKiIKKN", U64(step->number), U64(step->time_ns), U64(step->host_bytes),
                          (int)step->kind, step->loop, U64(sample->tensor_bytes_ever),
-                         U64(sample->changes_end));
+                         U64(sample->changes_end), peaks_as_list(&state->ledger, &sample->peaks));
 }
 
 static PyObject *change_at(const struct state *state, size_t index) {
@@ -75,39 +86,39 @@ static PyObject *events_as_bytes(const struct event_log *log) {
     return bytes;
 }
 
-static PyObject *state_as_tuple(const struct state *state, const struct event_log *log,
-                                struct decoding result) {
-    if (result.outcome == DECODED_NO_MEMORY)
-        return PyErr_NoMemory();
-    if (result.outcome == DECODED_PAST_LIMIT)
-        return PyErr_Format(PyExc_OverflowError, "%s", result.limit);
-    return Py_BuildValue("iNNNNNNNNN", (int)result.outcome, PyBool_FromLong(result.reached_clock),
-                         list_of(state, interner_count(&state->strings), string_at),
+static PyObject *tables_as_tuple(const struct state *state) {
+    return Py_BuildValue("NNNNNNN", list_of(state, interner_count(&state->strings), string_at),
                          list_of(state, interner_count(&state->frames), frame_at),
                          list_of(state, state->ledger.sites.count, site_at),
                          list_of(state, SPACE_COUNT, space_at),
                          list_of(state, state->history.samples.count, sample_at),
                          list_of(state, state->history.changes.count, change_at),
-                         list_of(state, state->notes.count, note_at), events_as_bytes(log));
+                         list_of(state, state->notes.count, note_at));
 }
 
-struct python_reader {
-    PyObject *read;
-    PyThreadState *thread; /* decoding runs without the GIL */
-};
+static PyObject *peak_step_as_tuple(const struct decoding *result) {
+    const struct excerpt *step = &result->peak_step;
+    if (PyErr_Occurred())
+        return NULL;
+    if (step->length == 0)
+        Py_RETURN_NONE;
+    PyObject *checksums =
+        result->is_peak_step_attached
+            ? Py_BuildValue("KK", U64(step->checksum_before), U64(step->checksum_after))
+            : Py_NewRef(Py_None);
+    return Py_BuildValue("KKKN", U64(step->offset), U64(step->length), U64(step->step_offset),
+                         checksums);
+}
 
-/* A failure leaves its exception set. */
-static size_t read_from_python(void *context, uint8_t *bytes, size_t size) {
-    struct python_reader *reader = context;
-    PyEval_RestoreThread(reader->thread);
-    PyObject *piece = PyObject_CallFunction(reader->read, "n", (Py_ssize_t)size);
-    char *content;
-    Py_ssize_t length = 0;
-    if (piece && PyBytes_AsStringAndSize(piece, &content, &length) == 0)
-        memcpy(bytes, content, Py_MIN((size_t)length, size));
-    Py_XDECREF(piece);
-    reader->thread = PyEval_SaveThread();
-    return Py_MIN((size_t)length, size);
+static PyObject *decoding_as_tuple(const struct state *state, const struct event_log *log,
+                                   const struct decoding *result) {
+    if (result->outcome == DECODED_NO_MEMORY)
+        return PyErr_NoMemory();
+    if (result->outcome == DECODED_PAST_LIMIT)
+        return PyErr_Format(PyExc_OverflowError, "%s", result->limit);
+    return Py_BuildValue("iNNNKKN", (int)result->outcome, PyBool_FromLong(result->reached_clock),
+                         tables_as_tuple(state), events_as_bytes(log), U64(result->events_offset),
+                         U64(result->length), peak_step_as_tuple(result));
 }
 
 static PyObject *decode(PyObject *module, PyObject *args) {
@@ -119,11 +130,10 @@ static PyObject *decode(PyObject *module, PyObject *args) {
     struct state *state = calloc(1, sizeof *state);
     struct decoding result = {.outcome = DECODED_NO_MEMORY};
     if (state) {
-        reader.thread = PyEval_SaveThread();
-        result = decode_slot(state, &log, (struct slot_reader){read_from_python, &reader}, commit);
-        PyEval_RestoreThread(reader.thread);
+        result = decode_slot(state, &log, python_reader_begin(&reader), commit);
+        python_reader_end(&reader);
     }
-    PyObject *tuple = PyErr_Occurred() ? NULL : state_as_tuple(state, &log, result);
+    PyObject *tuple = PyErr_Occurred() ? NULL : decoding_as_tuple(state, &log, &result);
     if (state)
         state_release(state);
     free(state);
@@ -134,8 +144,7 @@ static PyObject *decode(PyObject *module, PyObject *args) {
 static PyObject *recorded(PyObject *module, PyObject *unused) {
     struct state *copy = calloc(1, sizeof *copy);
     enum copied copied = copy ? recorder_copy_totals(copy) : COPIED_NOTHING;
-    struct decoding result = {.outcome = copied ? DECODED_WHOLE : DECODED_NO_MEMORY};
-    PyObject *tuple = state_as_tuple(copy, &(struct event_log){0}, result);
+    PyObject *tuple = copied ? tables_as_tuple(copy) : PyErr_NoMemory();
     if (copy)
         state_release(copy);
     free(copy);

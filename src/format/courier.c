@@ -17,12 +17,16 @@ static void deliver(struct courier *courier, struct batch *batch) {
     const uint8_t *bytes = batch->bytes.at;
     for (size_t i = 0; i < batch->parcels.count && !courier->error; i++) {
         const struct parcel *parcel = &batch->parcels.at[i];
-        int error = storage_write(courier->storage, bytes, parcel->length, parcel->offset);
+        int error =
+            parcel->source
+                ? storage_copy(courier->storage, parcel->source, parcel->length, parcel->offset)
+                : storage_write(courier->storage, bytes, parcel->length, parcel->offset);
         if (!error && parcel->length)
             courier->file_size = MAX(courier->file_size, parcel->offset + parcel->length);
         courier->error =
             error ? error : storage_write(courier->storage, parcel->header, TRACE_HEADER_SIZE, 0);
-        bytes += parcel->length;
+        if (!parcel->source)
+            bytes += parcel->length;
     }
     batch->parcels.count = batch->bytes.count = 0;
 }
@@ -74,7 +78,7 @@ int courier_add(struct courier *courier, uint64_t offset, const void *bytes, siz
         return courier->error;
     struct parcel *last =
         batch->parcels.count ? &batch->parcels.at[batch->parcels.count - 1] : NULL;
-    bool continues = last && last->offset + last->length == offset;
+    bool continues = last && !last->source && last->offset + last->length == offset;
     if (!ARRAY_RESERVE(batch->bytes, batch->bytes.count + length + 1) ||
         !(continues || ARRAY_PUSH(batch->parcels, (struct parcel){.offset = offset})))
         return ENOMEM;
@@ -84,6 +88,13 @@ int courier_add(struct courier *courier, uint64_t offset, const void *bytes, siz
     last->length += length;
     memcpy(last->header, header, TRACE_HEADER_SIZE);
     return 0;
+}
+
+int courier_add_copy(struct courier *courier, uint64_t source, size_t length, uint64_t offset,
+                     const struct trace_header *header) {
+    struct parcel parcel = {.offset = offset, .length = length, .source = source};
+    memcpy(parcel.header, header, TRACE_HEADER_SIZE);
+    return ARRAY_PUSH(courier->waiting.parcels, parcel) ? 0 : ENOMEM;
 }
 
 int courier_drain(struct courier *courier) {

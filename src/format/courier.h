@@ -16,6 +16,7 @@
 struct parcel {
     uint64_t offset;
     size_t length;
+    uint64_t source; /* where the file has the bytes already; 0 if they are in the batch */
     uint8_t header[TRACE_HEADER_SIZE];
 };
 
@@ -41,11 +42,14 @@ struct courier {
     pthread_t thread;
 };
 
-/* Takes a zeroed courier, and borrows the storage. These two return 0 or an errno. */
+/* Takes a zeroed courier, and borrows the storage. These three return 0 or an errno. */
 int courier_start(struct courier *courier, struct storage *storage, spinlock *lock,
                   void (*collect)(void *context), void *context);
 int courier_add(struct courier *courier, uint64_t offset, const void *bytes, size_t length,
                 const struct trace_header *header);
+/* As storage_copy, once all that was added before is in the file. */
+int courier_add_copy(struct courier *courier, uint64_t source, size_t length, uint64_t offset,
+                     const struct trace_header *header);
 
 /* Writes what is waiting on this thread. The storage is then the caller's until it lets go of the
  * lock. Returns `error`. It may be called on a courier that has stopped, or never started. */

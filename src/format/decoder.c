@@ -1,7 +1,5 @@
 #include "format/decoder.h"
 
-#include "format/format.h"
-
 /* Each lies above what state/state.c lets a recording reach, so the cost of any trace is bounded
  * by these and by its length. */
 static const struct limit {
@@ -13,17 +11,15 @@ static const struct limit {
 struct decoder {
     struct state *state;
     struct event_log *log;
-    struct slot_reader reader;
-    ARRAY(uint8_t) buffer;
-    const uint8_t *next, *end; /* what is left of the buffer */
-    uint64_t length, unread;   /* of the slot: how much has been read, and how much has not */
-    bool has_no_memory;
+    struct slot_input input;
+    struct decoding result;
     uint64_t addresses[POOL_COUNT];
-    uint64_t checksum, kernel_start_ns, clock_ns;
-    bool malformed; /* once set, the numbers read mean nothing and must not be used */
-    bool ran_out;   /* of bytes, inside a record */
-    bool reached_clock;
-    const char *limit; /* the one that was passed */
+    uint64_t kernel_start_ns, clock_ns;
+    bool in_checkpoint;
+    bool is_step_whole; /* the one that has not ended; a checkpoint may have taken its start */
+    struct step_start {
+        uint64_t offset, time_ns;
+    } step, first_whole_step;
     /* For each space, a list of the sites that have changed since its last refusal. */
     uint32_t first_moved[SPACE_COUNT]; /* 1 more than a site's id, or 0 */
     ARRAY(struct moved {
@@ -33,63 +29,15 @@ struct decoder {
     moved;
 };
 
-static __attribute__((cold)) void run_out(struct decoder *decoder) {
-    decoder->ran_out |= !decoder->malformed;
-    decoder->malformed = true;
-}
-
-/* Reads on until `wanted` bytes are at hand, or the slot has ended. It moves the buffer. */
-static __attribute__((noinline)) void read_more(struct decoder *decoder, size_t wanted) {
-    enum { PIECE = 256 * 1024 };
-    size_t kept = (size_t)(decoder->end - decoder->next);
-    memmove(decoder->buffer.at, decoder->next, kept);
-    while (kept < wanted && decoder->unread > 0) {
-        size_t size = decoder->unread < PIECE ? decoder->unread : PIECE, count = 0;
-        if (ARRAY_RESERVE(decoder->buffer, kept + size))
-            count = decoder->reader.read(decoder->reader.context, decoder->buffer.at + kept, size);
-        else
-            decoder->has_no_memory = true;
-        decoder->unread = count ? decoder->unread - count : 0;
-        decoder->length += count;
-        kept += count;
-    }
-    decoder->next = decoder->buffer.at;
-    decoder->end = decoder->buffer.at + kept;
-}
-
-/* Returns how many bytes are at hand, which is fewer than `wanted` only at the end of the slot. */
-static size_t have_bytes(struct decoder *decoder, size_t wanted) {
-    if ((size_t)(decoder->end - decoder->next) < wanted && decoder->unread > 0)
-        read_more(decoder, wanted);
-    return (size_t)(decoder->end - decoder->next);
-}
-
 static void check_limit(struct decoder *decoder, size_t total, struct limit limit) {
-    if (!decoder->malformed && total > limit.most) {
-        decoder->limit = limit.text;
-        decoder->malformed = true;
+    if (!decoder->input.malformed && total > limit.most) {
+        decoder->result.limit = limit.text;
+        decoder->input.malformed = true;
     }
-}
-
-static __attribute__((noinline)) size_t number_near_end(struct decoder *decoder, uint64_t *value) {
-    uint8_t padded[LONGEST_NUMBER] = {0};
-    size_t left = have_bytes(decoder, LONGEST_NUMBER);
-    left = left < LONGEST_NUMBER ? left : LONGEST_NUMBER;
-    memcpy(padded, decoder->next, left);
-    size_t length = number_decode(padded, value);
-    return length <= left ? length : 0;
 }
 
 static inline uint64_t number(struct decoder *decoder) {
-    uint64_t value = 0;
-    size_t length = decoder->end - decoder->next >= LONGEST_NUMBER
-                        ? number_decode(decoder->next, &value)
-                        : number_near_end(decoder, &value);
-    if (length == 0)
-        run_out(decoder);
-    decoder->next += length;
-    decoder->checksum = checksum_add(decoder->checksum, value);
-    return value;
+    return input_number(&decoder->input);
 }
 
 static bool log_event(const struct decoder *decoder, struct event event) {
@@ -113,9 +61,7 @@ static bool level_changed(struct decoder *decoder, uint32_t site) {
 }
 
 static uint32_t id_below(struct decoder *decoder, uint64_t limit) {
-    uint64_t value = number(decoder);
-    decoder->malformed |= value >= limit;
-    return value < limit ? (uint32_t)value : 0;
+    return input_check_id(&decoder->input, number(decoder), limit);
 }
 
 static uint32_t string_id(struct decoder *decoder) {
@@ -134,37 +80,47 @@ static uint64_t address(struct decoder *decoder, enum pool pool) {
     return decoder->addresses[pool] += unzigzag(number(decoder));
 }
 
-/* Valid until the next read. */
-static const uint8_t *payload(struct decoder *decoder, size_t *length) {
-    *length = number(decoder);
-    if (*length > have_bytes(decoder, *length))
-        run_out(decoder);
-    const uint8_t *start = decoder->next;
-    if (!decoder->malformed) {
-        decoder->next += *length;
-        decoder->checksum = checksum_add_bytes(decoder->checksum, start, *length);
-    }
-    return start;
+static void begin_step(struct decoder *decoder) {
+    decoder->step = (struct step_start){input_position(&decoder->input), decoder->clock_ns};
+    if (!decoder->is_step_whole)
+        decoder->first_whole_step = decoder->step;
+    decoder->is_step_whole = true;
+}
+
+/* The peak step ends here. Where a merged one begins is not known, so earlier steps come with it.
+ */
+static void locate_peak_step(struct decoder *decoder, struct step_outcome step) {
+    struct step_start start = step.is_merged ? decoder->first_whole_step : decoder->step;
+    bool is_whole = decoder->is_step_whole && (!step.is_merged || start.time_ns <= step.start_ns);
+    decoder->result.is_peak_step_attached = false;
+    decoder->result.peak_step = (struct excerpt){
+        .length = is_whole ? input_position(&decoder->input) : 0, .step_offset = start.offset};
+}
+
+/* A checkpoint of format 1 has no step peaks. In format 2 they follow, and replace these. */
+static void expect_step_peaks(struct decoder *decoder) {
+    for (size_t i = 0; i < decoder->state->ledger.tensor_space_count; i++)
+        decoder->state->history.restored_peaks.bytes[i] = UNKNOWN_PEAK;
 }
 
 /* Each function below applies one record, and returns false only if there is no memory. */
 
 /* Ids are implied by order, so a repeated definition would shift all later ones. */
 static bool check_new_id(struct decoder *decoder, uint32_t id, size_t expected) {
-    decoder->malformed |= id != expected;
+    decoder->input.malformed |= id != expected;
     return id != NO_ID;
 }
 
 static bool define(struct decoder *decoder, struct interner *table, const void *bytes,
                    size_t length) {
     size_t expected = interner_count(table);
-    return decoder->malformed ||
+    return decoder->input.malformed ||
            check_new_id(decoder, interner_add(table, bytes, length), expected);
 }
 
 static bool read_string(struct decoder *decoder) {
     size_t length;
-    const uint8_t *text = payload(decoder, &length);
+    const uint8_t *text = input_bytes(&decoder->input, &length);
     struct interner *strings = &decoder->state->strings;
     check_limit(decoder, interner_count(strings) + 1, NAMES);
     check_limit(decoder, strings->bytes.count + length, TEXT);
@@ -191,15 +147,15 @@ static bool read_site(struct decoder *decoder) {
     key.stream = (uint32_t)number(decoder);
     size_t expected = ledger->sites.count;
     check_limit(decoder, expected + 1, SITES);
-    return decoder->malformed || (ARRAY_RESERVE(decoder->moved, expected + 1) &&
-                                  check_new_id(decoder, ledger_site(ledger, &key), expected));
+    return decoder->input.malformed || (ARRAY_RESERVE(decoder->moved, expected + 1) &&
+                                        check_new_id(decoder, ledger_site(ledger, &key), expected));
 }
 
 static bool read_allocation(struct decoder *decoder, enum pool pool) {
     uint32_t site = site_id(decoder);
     uint64_t start = address(decoder, pool);
     uint64_t size = number(decoder);
-    if (decoder->malformed)
+    if (decoder->input.malformed)
         return true;
     struct ledger *ledger = &decoder->state->ledger;
     uint32_t displaced = ledger_block(ledger, pool, start).site;
@@ -210,24 +166,32 @@ static bool read_allocation(struct decoder *decoder, enum pool pool) {
 
 static bool read_free(struct decoder *decoder, enum pool pool) {
     uint64_t start = address(decoder, pool);
-    uint32_t site = decoder->malformed ? NO_ID : ledger_free(&decoder->state->ledger, pool, start);
+    uint32_t site =
+        decoder->input.malformed ? NO_ID : ledger_free(&decoder->state->ledger, pool, start);
     /* The writer records no free of a block that it does not know. */
-    decoder->malformed = site == NO_ID;
-    return decoder->malformed || level_changed(decoder, site);
+    decoder->input.malformed = site == NO_ID;
+    return decoder->input.malformed || level_changed(decoder, site);
 }
 
 static bool read_launch(struct decoder *decoder) {
     uint32_t site = site_id(decoder);
-    if (!decoder->malformed)
+    if (!decoder->input.malformed)
         decoder->state->ledger.sites.at[site].calls++;
-    return decoder->malformed || log_event(decoder, (struct event){EVENT_LAUNCH, .subject = site});
+    return decoder->input.malformed ||
+           log_event(decoder, (struct event){EVENT_LAUNCH, .subject = site});
 }
 
 static bool read_clock(struct decoder *decoder) {
     decoder->clock_ns += number(decoder);
-    decoder->reached_clock |= !decoder->malformed;
-    return decoder->malformed ||
-           log_event(decoder, (struct event){EVENT_CLOCK, .time_ns = decoder->clock_ns});
+    if (decoder->input.malformed)
+        return true;
+    decoder->result.reached_clock = true;
+    if (decoder->in_checkpoint) {
+        decoder->in_checkpoint = false;
+        decoder->result.events_offset = input_position(&decoder->input);
+        decoder->state->history.peak_step.rank = ledger_peak_rank(&decoder->state->ledger);
+    }
+    return log_event(decoder, (struct event){EVENT_CLOCK, .time_ns = decoder->clock_ns});
 }
 
 static struct step step_fields(struct decoder *decoder) {
@@ -242,17 +206,23 @@ static struct step step_fields(struct decoder *decoder) {
 
 static bool read_step(struct decoder *decoder) {
     struct step step = step_fields(decoder);
-    return decoder->malformed ||
-           (history_add_step(&decoder->state->history, &decoder->state->ledger, step) &&
-            log_event(decoder,
-                      (struct event){EVENT_STEP, .time_ns = step.time_ns, .amount = step.number}));
+    if (decoder->input.malformed)
+        return true;
+    struct history *history = &decoder->state->history;
+    if (!history_add_step(history, &decoder->state->ledger, step))
+        return false;
+    if (history->last_step.holds_peak)
+        locate_peak_step(decoder, history->last_step);
+    begin_step(decoder);
+    return log_event(decoder,
+                     (struct event){EVENT_STEP, .time_ns = step.time_ns, .amount = step.number});
 }
 
 static bool read_note(struct decoder *decoder) {
     uint32_t key = string_id(decoder);
     size_t length;
-    const uint8_t *bytes = payload(decoder, &length);
-    if (!decoder->malformed && !state_set_note(decoder->state, key, bytes, length))
+    const uint8_t *bytes = input_bytes(&decoder->input, &length);
+    if (!decoder->input.malformed && !state_set_note(decoder->state, key, bytes, length))
         return false;
     check_limit(decoder, decoder->state->notes.count, NOTES);
     return true;
@@ -263,15 +233,16 @@ static bool read_kernel_ran(struct decoder *decoder) {
     uint32_t launches_ago = id_below(decoder, NO_ID);
     uint64_t start_ns = decoder->kernel_start_ns += unzigzag(number(decoder));
     uint64_t ns = number(decoder);
-    if (!decoder->malformed)
+    if (!decoder->input.malformed)
         decoder->state->ledger.sites.at[site].total += ns;
-    return decoder->malformed ||
+    return decoder->input.malformed ||
            log_event(decoder, (struct event){EVENT_KERNEL, site, start_ns, ns, launches_ago});
 }
 
 static bool read_backward(struct decoder *decoder) {
     bool runs = decoder->state->ledger.in_backward = id_below(decoder, 2);
-    return decoder->malformed || log_event(decoder, (struct event){EVENT_BACKWARD, .amount = runs});
+    return decoder->input.malformed ||
+           log_event(decoder, (struct event){EVENT_BACKWARD, .amount = runs});
 }
 
 /* As ledger_refuse, but without a look at every site, which a few bytes must not cost. */
@@ -294,7 +265,7 @@ static bool read_refusal(struct decoder *decoder) {
     refusal.reserved_bytes = number(decoder);
     refusal.time_ns = number(decoder);
     refusal.count = number(decoder);
-    if (!decoder->malformed)
+    if (!decoder->input.malformed)
         refuse(decoder, refusal);
     return true;
 }
@@ -302,7 +273,7 @@ static bool read_refusal(struct decoder *decoder) {
 static bool read_site_totals(struct decoder *decoder) {
     struct ledger *ledger = &decoder->state->ledger;
     uint32_t id = site_id(decoder);
-    if (decoder->malformed)
+    if (decoder->input.malformed)
         return true;
     struct site site = ledger->sites.at[id];
     site.calls = number(decoder);
@@ -311,7 +282,7 @@ static bool read_site_totals(struct decoder *decoder) {
     site.at_peak.freed_by_backward = number(decoder);
     site.bytes_at_refusal = number(decoder);
     site.peak_serial = ledger->spaces[site.key.space].peak_serial;
-    if (!decoder->malformed)
+    if (!decoder->input.malformed)
         ledger->sites.at[id] = site;
     mark_moved(decoder, id);
     return true;
@@ -320,7 +291,7 @@ static bool read_site_totals(struct decoder *decoder) {
 static bool read_space_peak(struct decoder *decoder) {
     uint32_t id = id_below(decoder, SPACE_COUNT);
     uint64_t peak = number(decoder), segments = number(decoder), outside = number(decoder);
-    if (!decoder->malformed) {
+    if (!decoder->input.malformed) {
         struct space *space = &decoder->state->ledger.spaces[id];
         space->peak_bytes = peak;
         space->segments_at_peak = segments;
@@ -334,7 +305,7 @@ static bool read_change(struct decoder *decoder) {
     change.site = site_id(decoder);
     change.live_bytes = number(decoder);
     change.live_blocks = number(decoder);
-    return decoder->malformed ||
+    return decoder->input.malformed ||
            history_restore_change(&decoder->state->history, &decoder->state->ledger, change);
 }
 
@@ -342,15 +313,64 @@ static bool read_sample(struct decoder *decoder) {
     struct sample sample = {.step = step_fields(decoder)};
     sample.tensor_bytes = number(decoder);
     sample.tensor_bytes_ever = number(decoder);
-    return decoder->malformed || history_restore_sample(&decoder->state->history, sample);
+    if (decoder->input.malformed)
+        return true;
+    bool had_memory =
+        history_restore_sample(&decoder->state->history, &decoder->state->ledger, &sample);
+    expect_step_peaks(decoder);
+    return had_memory;
 }
 
+/* Every checkpoint has this record, after its blocks and before its samples. */
 static bool read_bytes_ever(struct decoder *decoder) {
     decoder->state->ledger.tensor_bytes_ever = number(decoder);
+    decoder->in_checkpoint = true;
+    decoder->is_step_whole = false;
+    expect_step_peaks(decoder);
     return true;
 }
 
-static bool read_record(struct decoder *decoder) {
+static void read_step_peaks(struct decoder *decoder, struct optional *record) {
+    const struct ledger *ledger = &decoder->state->ledger;
+    while (record->numbers_left >= 2 && !decoder->input.malformed) {
+        size_t index = ledger_tensor_space_index(ledger, input_field(&decoder->input, record));
+        uint64_t bytes = input_field(&decoder->input, record);
+        if (index < ledger->tensor_space_count && !decoder->input.malformed)
+            decoder->state->history.restored_peaks.bytes[index] = bytes;
+    }
+}
+
+static void read_peak_step(struct decoder *decoder, struct optional *record) {
+    struct excerpt excerpt;
+    excerpt.step_offset = input_field(&decoder->input, record);
+    uint64_t end_ns = input_field(&decoder->input, record);
+    excerpt.checksum_before = input_field(&decoder->input, record);
+    excerpt.checksum_after = input_field(&decoder->input, record);
+    excerpt.length = input_end_optional(&decoder->input, record);
+    excerpt.offset = input_position(&decoder->input) - excerpt.length;
+    if (!decoder->input.malformed) {
+        decoder->state->history.peak_step.end_ns = end_ns;
+        decoder->result.peak_step = excerpt;
+        decoder->result.is_peak_step_attached = true;
+    }
+}
+
+/* The kinds that describe single blocks are left to lifetimes.c. */
+static __attribute__((noinline)) bool read_optional(struct decoder *decoder) {
+    struct optional record = input_begin_optional(&decoder->input);
+    if (record.kind == OPTIONAL_PEAK_STEP) {
+        read_peak_step(decoder, &record);
+        return true;
+    }
+    if (record.kind == OPTIONAL_STEP_PEAKS)
+        read_step_peaks(decoder, &record);
+    input_end_optional(&decoder->input, &record);
+    if (record.kind == OPTIONAL_LIVE_BLOCKS)
+        begin_step(decoder);
+    return true;
+}
+
+static bool read_record(struct decoder *decoder, unsigned tag) {
     static bool (*const readers[TAG_ALLOCATE])(struct decoder *) = {
         [TAG_STRING] = read_string,
         [TAG_FRAME] = read_frame,
@@ -368,49 +388,50 @@ static bool read_record(struct decoder *decoder) {
         [TAG_SAMPLE] = read_sample,
         [TAG_BYTES_EVER] = read_bytes_ever,
     };
-    unsigned tag = *decoder->next++;
-    decoder->checksum = checksum_add(decoder->checksum, tag);
-    if (tag >= TAG_ALLOCATE && tag < TAG_ALLOCATE + POOL_KERNELS)
+    if (tag >= TAG_ALLOCATE && tag < TAG_ALLOCATE + KEYED_POOLS)
         return read_allocation(decoder, (enum pool)(tag - TAG_ALLOCATE));
-    if (tag >= TAG_FREE && tag < TAG_FREE + POOL_KERNELS)
+    if (tag >= TAG_FREE && tag < TAG_FREE + KEYED_POOLS)
         return read_free(decoder, (enum pool)(tag - TAG_FREE));
     if (tag < TAG_ALLOCATE && readers[tag])
         return readers[tag](decoder);
-    decoder->malformed = true;
+    if (tag == TAG_OPTIONAL)
+        return read_optional(decoder);
+    decoder->input.malformed = true;
     return true;
 }
 
-static enum outcome replay(struct decoder *decoder, uint64_t commit) {
-    if (!state_init(decoder->state) || !ARRAY_RESERVE(decoder->buffer, 1))
+static enum outcome replay(struct decoder *decoder, struct slot_reader reader, uint64_t commit) {
+    struct slot_input *input = &decoder->input;
+    if (!state_init(decoder->state) || !input_open(input, reader, commit & COMMIT_LENGTH_MASK))
         return DECODED_NO_MEMORY;
-    decoder->next = decoder->end = decoder->buffer.at;
-    while (!decoder->malformed && have_bytes(decoder, 1) > 0)
-        if (!read_record(decoder))
+    for (unsigned tag; input_tag(input, &tag);)
+        if (!read_record(decoder, tag))
             return DECODED_NO_MEMORY;
-    if (decoder->has_no_memory)
+    if (input->has_no_memory)
         return DECODED_NO_MEMORY;
-    uint64_t length = decoder->length;
-    if (decoder->limit)
+    if (decoder->result.limit)
         return DECODED_PAST_LIMIT;
-    if (length < (commit & COMMIT_LENGTH_MASK) && (decoder->ran_out || !decoder->malformed))
+    if (history_open_step_has_peak(&decoder->state->history, &decoder->state->ledger))
+        locate_peak_step(decoder, (struct step_outcome){0});
+    decoder->result.length = input_position(input);
+    if (input->length < (commit & COMMIT_LENGTH_MASK) && (input->ran_out || !input->malformed))
         return DECODED_CUT_OFF;
-    bool whole = !decoder->malformed && commit_word(length, decoder->checksum) == commit;
+    bool whole = !input->malformed && commit_word(input->length, input->checksum) == commit;
     return whole ? DECODED_WHOLE : DECODED_DAMAGED;
 }
 
 struct decoding decode_slot(struct state *state, struct event_log *log, struct slot_reader reader,
                             uint64_t commit) {
-    struct decoder decoder = {
-        .state = state, .log = log, .reader = reader, .unread = commit & COMMIT_LENGTH_MASK};
+    struct decoder decoder = {.state = state, .log = log, .is_step_whole = true};
     /* Addresses only tell blocks apart. Shifted and hashed in a way that no file can know, they
      * cannot be chosen to pile up in the tables. */
     state->ledger.blocks.seed = hash_mix((uintptr_t)&decoder);
     for (size_t pool = 0; pool < POOL_COUNT; pool++)
         decoder.addresses[pool] = state->ledger.blocks.seed;
-    enum outcome outcome = replay(&decoder, commit);
-    if (outcome != DECODED_NO_MEMORY)
+    decoder.result.outcome = replay(&decoder, reader, commit);
+    if (decoder.result.outcome != DECODED_NO_MEMORY)
         history_tidy(&state->history);
     ARRAY_RELEASE(decoder.moved);
-    ARRAY_RELEASE(decoder.buffer);
-    return (struct decoding){outcome, decoder.reached_clock, decoder.limit};
+    input_close(&decoder.input);
+    return decoder.result;
 }

@@ -2,9 +2,9 @@
 #pragma once
 
 #include "format/event_log.h"
+#include "format/input.h"
 #include "state/state.h"
 
-/* python/tensorblame/formats/tbt/slots.py lists these in the same order. */
 enum outcome {
     DECODED_WHOLE,
     DECODED_CUT_OFF, /* the state holds what came before the missing bytes */
@@ -17,13 +17,11 @@ struct decoding {
     enum outcome outcome;
     bool reached_clock; /* a checkpoint ends with the slot's first reading of the clock */
     const char *limit;  /* for DECODED_PAST_LIMIT, what there is too much of */
-};
-
-/* Gives the slot's bytes in order, so that it is never in memory whole. `read` stores up to `size`
- * of them and returns how many: 0 at the end of the file, or after a failure. */
-struct slot_reader {
-    size_t (*read)(void *context, uint8_t *bytes, size_t size);
-    void *context;
+    /* Offsets are in the slot. */
+    uint64_t events_offset, length; /* the end of the checkpoint, and of what could be read */
+    struct excerpt peak_step;       /* its length is 0 if the slot lacks any of that step */
+    bool is_peak_step_attached; /* if not, it begins with the slot, and has no checksums of its own
+                                 */
 };
 
 /* Takes a zeroed state, which the caller releases whatever the result. */

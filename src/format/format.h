@@ -11,7 +11,7 @@
 
 #define TRACE_MAGIC "\x89TBLAME\n"
 
-enum { TRACE_VERSION = 1, TRACE_HEADER_SIZE = 48, COMMIT_LENGTH_BITS = 40 };
+enum { TRACE_VERSION = 2, TRACE_HEADER_SIZE = 48, COMMIT_LENGTH_BITS = 40 };
 
 /* Flags. The program's ending is here, as a recording that has given up writes no more records. */
 enum trace_status { TRACE_ENDED = 1, TRACE_GAVE_UP = 2, TRACE_PROGRAM_FAILED = 4 };
@@ -19,7 +19,8 @@ enum { STATUS_BITS = 3 };
 
 struct trace_header {
     char magic[8];
-    uint64_t version;
+    uint32_t version;
+    uint32_t required_features;  /* a reader refuses a trace with a bit that it does not know */
     uint64_t slot_size;          /* from the first slot to the second; set when that is begun */
     _Atomic uint64_t progress;   /* see progress_word */
     _Atomic uint64_t commits[2]; /* each slot's length and checksum, stored as one word */
@@ -44,6 +45,24 @@ enum tag {
     TAG_CLOCK,
     TAG_ALLOCATE = 16, /* plus the pool */
     TAG_FREE = 24,     /* plus the pool */
+    TAG_OPTIONAL = 32,
+};
+
+/* The kinds of TAG_OPTIONAL. A reader skips any other, so none may change how later records read.
+ */
+enum optional_kind {
+    OPTIONAL_STEP_PEAKS = 1,
+    OPTIONAL_LIVE_BLOCKS,
+    OPTIONAL_PEAK_STEP,
+    OPTIONAL_REQUEST,
+    OPTIONAL_SHAPE,
+};
+
+/* A stretch of records that can be replayed by itself, and that ends with one whole step. */
+struct excerpt {
+    uint64_t offset, length;
+    uint64_t step_offset; /* from its own start, to that of the step or of an earlier one */
+    uint64_t checksum_before, checksum_after;
 };
 
 /* The generation's low bit picks the current slot. The complement shows up a changed bit. */

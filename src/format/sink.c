@@ -58,15 +58,11 @@ static void *map_range(struct sink *sink, uint64_t offset, size_t size) {
     return start;
 }
 
-static uint64_t position_of(const struct sink *sink) {
-    return sink->slot_start + sink->length;
-}
-
 static void send_to_courier(struct sink *sink) {
     if (sink->is_mapped || !sink->is_writing)
         return;
     size_t count = (size_t)(sink->next - sink->unsent);
-    sink_fail(sink, courier_add(&sink->courier, position_of(sink) - count, sink->unsent, count,
+    sink_fail(sink, courier_add(&sink->courier, sink_position(sink) - count, sink->unsent, count,
                                 sink->header));
     sink->unsent = sink->next;
 }
@@ -104,7 +100,7 @@ static void hold_up_to(struct sink *sink, uint64_t end) {
 
 static void slide_window(struct sink *sink) {
     leave_window(sink);
-    uint64_t position = position_of(sink);
+    uint64_t position = sink_position(sink);
     size_t offset = position % SINK_WINDOW_SIZE;
     size_t room = MIN(SINK_WINDOW_SIZE - offset, sink->limit - sink->length);
     if (position < sink->held) /* what is held is used up before more is asked for */
@@ -208,6 +204,19 @@ void sink_write(struct sink *sink, const void *bytes, size_t length) {
     }
 }
 
+void sink_copy(struct sink *sink, uint64_t source, uint64_t length) {
+    leave_window(sink);
+    uint64_t position = sink_position(sink);
+    if (sink->is_writing)
+        hold_up_to(sink, position + length);
+    if (!sink->is_writing)
+        return;
+    sink_fail(sink, sink->is_mapped
+                        ? storage_copy(&sink->storage, source, length, position)
+                        : courier_add_copy(&sink->courier, source, length, position, sink->header));
+    sink->length += length;
+}
+
 /* The second slot is placed anew each time that it is begun, while no reader needs it. */
 static void begin_slot(struct sink *sink, unsigned slot) {
     leave_window(sink);
@@ -299,7 +308,7 @@ void sink_trim(struct sink *sink) {
     leave_window(sink);
     sink_flush(sink);
     if (sink->is_writing)
-        sink_fail(sink, truncate_to(sink, position_of(sink)));
+        sink_fail(sink, truncate_to(sink, sink_position(sink)));
 }
 
 /* A private header may promise what could not be written, so only the file's status changes. */

@@ -50,6 +50,16 @@ static inline bool sink_has_room(const struct sink *sink, uint64_t length) {
 /* Past the limit this fails with ENOBUFS. Readers see nothing until a commit. */
 void sink_write(struct sink *sink, const void *bytes, size_t length);
 
+/* Appends bytes of the slot that is still current, which begin at `source` in the file, to the slot
+ * that has been begun. They pass through no memory of the sink's. Check first that there is room.
+ */
+void sink_copy(struct sink *sink, uint64_t source, uint64_t length);
+
+/* Where in the file the next byte goes. */
+static inline uint64_t sink_position(const struct sink *sink) {
+    return sink->slot_start + sink->length;
+}
+
 /* For bytes that were put at `next` directly. */
 static inline void sink_advance(struct sink *sink, size_t length) {
     sink->next += length;

@@ -106,6 +106,22 @@ int storage_write(struct storage *storage, const void *bytes, size_t length, uin
     return 0;
 }
 
+int storage_copy(struct storage *storage, uint64_t source, uint64_t length, uint64_t offset) {
+    static uint8_t piece[64 * 1024]; /* too large for the stack of any thread that may allocate */
+    int error = 0;
+    for (uint64_t done = 0; done < length && !error;) {
+        ssize_t count = pread(storage_fd(storage), piece, MIN(length - done, sizeof piece),
+                              (off_t)(source + done));
+        if (count > 0) {
+            error = storage_write(storage, piece, (size_t)count, offset + done);
+            done += (uint64_t)count;
+        } else if (count == 0 || errno != EINTR) {
+            error = count ? errno : EIO;
+        }
+    }
+    return error;
+}
+
 int storage_allocate(struct storage *storage, uint64_t start, uint64_t end) {
     int error = end > largest_file() ? EFBIG : EINTR;
     while (error == EINTR)

@@ -40,6 +40,8 @@ int storage_fd(struct storage *storage);
 void storage_lock(struct storage *storage);
 
 int storage_write(struct storage *storage, const void *bytes, size_t length, uint64_t offset);
+/* Within the file, between ranges that do not overlap. EIO if the file has been cut short. */
+int storage_copy(struct storage *storage, uint64_t source, uint64_t length, uint64_t offset);
 int storage_allocate(struct storage *storage, uint64_t start, uint64_t end);
 int storage_truncate(struct storage *storage, uint64_t size);
 

@@ -18,6 +18,9 @@ bool totals_copy(struct state *copy, const struct state *state) {
           ARRAY_RESERVE(copy->history.kept_in, state->ledger.sites.count)))
         return false;
     memcpy(copy->ledger.spaces, state->ledger.spaces, sizeof copy->ledger.spaces);
+    memcpy(copy->ledger.tensor_spaces, state->ledger.tensor_spaces,
+           sizeof copy->ledger.tensor_spaces);
+    copy->ledger.tensor_space_count = state->ledger.tensor_space_count;
     history_tidy(&copy->history);
     for (size_t i = 0; i < state->notes.count; i++) {
         const struct note *note = &state->notes.at[i];

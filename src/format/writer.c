@@ -2,8 +2,20 @@
 
 #include <errno.h>
 #include <string.h>
+#include <sys/param.h>
 
 enum { MOST_FIELDS = 8, LONGEST_RECORD = 1 + MOST_FIELDS * LONGEST_NUMBER };
+
+/* In parts of a slot's limit. */
+enum {
+    PARTS = 32,
+    LIST_GAP_PARTS = 1,       /* at least, from one list of live blocks to the next */
+    LARGEST_LIST_PARTS = 2,   /* at USUAL_LISTED_BLOCK bytes each; it may take twice that */
+    STEP_PARTS = 8,           /* each step begins with this much room */
+    EVENT_PARTS = 12,         /* the peak step must leave this much */
+    LARGEST_STATE_PARTS = 16, /* for a slot to end early */
+};
+enum { USUAL_LISTED_BLOCK = 12, LIST_GAP_FACTOR = 3 };
 
 /* Returns the record's length. */
 static inline __attribute__((always_inline)) size_t encode(struct sink *sink, uint8_t *place,
@@ -42,6 +54,23 @@ put_in_place(struct writer *writer, unsigned tag, const uint64_t *fields, size_t
 static void put_bytes(struct writer *writer, const void *bytes, size_t length) {
     writer->sink.checksum = checksum_add_bytes(writer->sink.checksum, bytes, length);
     sink_write(&writer->sink, bytes, length);
+}
+
+/* The numbers of an optional record follow PUT(TAG_OPTIONAL, kind, count), and its last is the
+ * length of the attached bytes. */
+static void put_numbers(struct writer *writer, const uint64_t *numbers, size_t count) {
+    uint8_t encoded[LONGEST_RECORD], *end = encoded;
+    for (size_t i = 0; i < count; i++) {
+        end = number_encode(end, numbers[i]);
+        writer->sink.checksum = checksum_add(writer->sink.checksum, numbers[i]);
+    }
+    sink_write(&writer->sink, encoded, (size_t)(end - encoded));
+}
+
+#define PUT_NUMBERS(writer, ...) put_numbers(writer, FIELDS(__VA_ARGS__))
+
+static uint64_t parts_of_slot(const struct sink *sink, unsigned parts) {
+    return sink->limit / PARTS * parts;
 }
 
 static uint64_t relative_address(struct writer *writer, enum pool pool, uint64_t address) {
@@ -101,8 +130,8 @@ static void put_blocks(struct writer *writer, const struct ledger *ledger, bool 
         const struct block_entry *entry = &ledger->blocks.slots.at[i];
         struct block block = entry->key ? blocks_unpack(&ledger->blocks, entry) : NO_BLOCK;
         if (block.site != NO_ID && ledger_was_live_at_peak(ledger, block) == live_at_peak)
-            put_allocation(writer, block.site, (enum pool)((entry->key >> POOL_SHIFT) - 1),
-                           entry->key & ADDRESS_MASK, block.size);
+            put_allocation(writer, block.site, pool_of_key(entry->key), entry->key & ADDRESS_MASK,
+                           block.size);
     }
 }
 
@@ -129,6 +158,14 @@ static void put_ledger(struct writer *writer, const struct ledger *ledger) {
     PUT(writer, TAG_BACKWARD, ledger->in_backward);
 }
 
+static void put_step_peaks(struct writer *writer, const struct step_peaks *peaks) {
+    const struct ledger *ledger = &writer->state->ledger;
+    PUT(writer, TAG_OPTIONAL, OPTIONAL_STEP_PEAKS, 2 * ledger->tensor_space_count);
+    for (size_t i = 0; i < ledger->tensor_space_count; i++)
+        PUT_NUMBERS(writer, ledger->tensor_spaces[i], peaks->bytes[i]);
+    PUT_NUMBERS(writer, 0);
+}
+
 static void put_history(struct writer *writer, const struct history *history) {
     size_t next = 0;
     for (size_t i = 0; i < history->samples.count; i++) {
@@ -137,10 +174,32 @@ static void put_history(struct writer *writer, const struct history *history) {
             const struct change *change = &history->changes.at[next];
             PUT(writer, TAG_CHANGE, change->site, change->live_bytes, change->live_blocks);
         }
+        put_step_peaks(writer, &sample->peaks);
         const struct step *step = &sample->step;
         PUT(writer, TAG_SAMPLE, step->number, step->time_ns, step->host_bytes, step->kind,
             step->loop, sample->tensor_bytes, sample->tensor_bytes_ever);
     }
+    struct step_peaks open = {0};
+    history_open_peaks(&writer->state->ledger, &open);
+    put_step_peaks(writer, &open);
+}
+
+/* Gives the step up if the run has had a higher peak since, or if it leaves too little room. */
+static void put_peak_step(struct writer *writer) {
+    struct sink *sink = &writer->sink;
+    struct excerpt *kept = &writer->peak.kept;
+    const struct history *history = &writer->state->history;
+    if (history_open_step_has_peak(history, &writer->state->ledger) ||
+        writer->peak.kept_end_ns != history->peak_step.end_ns ||
+        !sink_has_room(sink, LONGEST_RECORD + kept->length + parts_of_slot(sink, EVENT_PARTS)))
+        kept->length = 0;
+    if (kept->length == 0)
+        return;
+    PUT(writer, TAG_OPTIONAL, OPTIONAL_PEAK_STEP, 4, kept->step_offset, writer->peak.kept_end_ns,
+        kept->checksum_before, kept->checksum_after, kept->length);
+    uint64_t source = kept->offset;
+    kept->offset = sink_position(sink);
+    sink_copy(sink, source, kept->length);
 }
 
 static void forget_definitions(struct writer *writer) {
@@ -164,11 +223,13 @@ static void put_state(struct writer *writer) {
     for (size_t i = 0; i < state->notes.count; i++)
         put_note(writer, state->notes.at[i].key, state->notes.at[i].bytes,
                  state->notes.at[i].length);
+    put_peak_step(writer);
     PUT(writer, TAG_CLOCK, writer->clock_ns);
 }
 
 /* Into a slot that has just been begun. */
 static void put_checkpoint(struct writer *writer) {
+    writer->peak.has_list = writer->peak.slot_runs_to_limit = false;
     put_state(writer);
     commit(writer);
     sink_publish(&writer->sink);
@@ -180,6 +241,13 @@ static void require_room_for_events(struct sink *sink) {
         sink_fail(sink, ENOBUFS);
 }
 
+static void switch_slot(struct writer *writer) {
+    sink_switch_slot(&writer->sink);
+    put_checkpoint(writer);
+    require_room_for_events(&writer->sink);
+}
+
+/* Without the peak step. */
 static uint64_t checkpoint_size(const struct writer *writer) {
     static struct writer counter; /* too large for the stack of any thread that may allocate */
     counter.state = writer->state;
@@ -194,6 +262,7 @@ bool writer_start_over(struct writer *writer) {
     struct sink *sink = &writer->sink;
     if (!sink_lacks_space(sink))
         return false;
+    writer->peak.kept.length = 0;
     uint64_t size = checkpoint_size(writer);
     /* By way of the second slot if there is room, so that the file is whole at every moment. */
     if (!(sink->published_generation & 1) && sink_resume(sink, 1, size))
@@ -211,9 +280,7 @@ static bool begin_record(struct writer *writer, size_t payload) {
     if (!writer->sink.is_writing)
         return false;
     if (!sink_has_room(&writer->sink, pending_size(writer) + LONGEST_RECORD + payload)) {
-        sink_switch_slot(&writer->sink);
-        put_checkpoint(writer);
-        require_room_for_events(&writer->sink);
+        switch_slot(writer);
         return false;
     }
     put_definitions(writer);
@@ -237,8 +304,76 @@ static inline bool is_ready(const struct writer *writer, size_t sites) {
     (is_ready(writer, sites) ? put_in_place(writer, tag, FIELDS(__VA_ARGS__))                      \
                              : put_event(writer, tag, FIELDS(__VA_ARGS__)))
 
+static void put_live_blocks(struct writer *writer) {
+    const struct ledger *ledger = &writer->state->ledger;
+    struct peak_keeper *peak = &writer->peak;
+    peak->latest_list =
+        (struct block_list){sink_position(&writer->sink), writer->sink.checksum, writer->clock_ns};
+    if (!peak->has_list)
+        peak->first_list = peak->latest_list;
+    peak->has_list = true;
+    PUT(writer, TAG_OPTIONAL, OPTIONAL_LIVE_BLOCKS, 2 + KEYED_POOLS + 4 * ledger->blocks.used,
+        writer->clock_ns, ledger->in_backward);
+    put_numbers(writer, writer->addresses, KEYED_POOLS);
+    for (size_t i = 0; i < ledger->blocks.slots.count; i++) {
+        const struct block_entry *entry = &ledger->blocks.slots.at[i];
+        if (entry->key) {
+            struct block block = blocks_unpack(&ledger->blocks, entry);
+            enum pool pool = pool_of_key(entry->key);
+            PUT_NUMBERS(writer, pool, zigzag((entry->key & ADDRESS_MASK) - writer->addresses[pool]),
+                        block.site, block.size);
+        }
+    }
+    PUT_NUMBERS(writer, 0);
+    commit(writer);
+}
+
+/* Not if the state is so large that the next slot would have little more room than this one. */
+static __attribute__((cold, noinline)) void end_slot_early(struct writer *writer) {
+    writer->peak.slot_runs_to_limit = true;
+    if (checkpoint_size(writer) <= parts_of_slot(&writer->sink, LARGEST_STATE_PARTS))
+        switch_slot(writer);
+}
+
+/* Sees to it that the step which begins now could be kept. Lists are so far apart that they are a
+ * small part of the work, also where the table of blocks is large and nearly empty. */
+static void prepare_for_step(struct writer *writer) {
+    struct sink *sink = &writer->sink;
+    struct peak_keeper *peak = &writer->peak;
+    const struct block_table *blocks = &writer->state->ledger.blocks;
+    uint64_t list_size = blocks->used * USUAL_LISTED_BLOCK;
+    if (list_size > parts_of_slot(sink, LARGEST_LIST_PARTS))
+        return;
+    if (!peak->slot_runs_to_limit && !sink_has_room(sink, parts_of_slot(sink, STEP_PARTS)))
+        end_slot_early(writer);
+    uint64_t gap = sink_position(sink) - peak->latest_list.offset;
+    bool is_due = !peak->has_list || (gap >= parts_of_slot(sink, LIST_GAP_PARTS) &&
+                                      gap >= MAX(LIST_GAP_FACTOR * list_size, blocks->slots.count));
+    if (is_due && sink->is_writing && sink_has_room(sink, 2 * (list_size + LONGEST_RECORD)))
+        put_live_blocks(writer);
+}
+
+/* Call it once the step's own record is written. Where a merged step begins is not known, so all
+ * since the slot's first list is kept. */
+static void keep_step(struct writer *writer, const struct history *history) {
+    struct peak_keeper *peak = &writer->peak;
+    bool is_merged = history->last_step.is_merged;
+    const struct block_list *list = is_merged ? &peak->first_list : &peak->latest_list;
+    bool is_whole = peak->has_list && (!is_merged || list->time_ns <= history->last_step.start_ns);
+    peak->kept_end_ns = history->peak_step.end_ns;
+    peak->kept =
+        (struct excerpt){.offset = list->offset,
+                         .length = is_whole ? sink_position(&writer->sink) - list->offset : 0,
+                         .step_offset = is_merged ? 0 : peak->step_offset - list->offset,
+                         .checksum_before = list->checksum,
+                         .checksum_after = writer->sink.checksum};
+}
+
 void writer_init(struct writer *writer, const struct state *state) {
     writer->state = state;
+    writer->peak.has_list = true;
+    writer->peak.first_list.offset = writer->peak.latest_list.offset = TRACE_HEADER_SIZE;
+    writer->peak.step_offset = TRACE_HEADER_SIZE;
     forget_definitions(writer);
 }
 
@@ -277,6 +412,12 @@ void writer_backward_changed(struct writer *writer) {
 void writer_stepped(struct writer *writer, const struct step *step) {
     put_event(writer, TAG_STEP,
               FIELDS(step->number, step->time_ns, step->host_bytes, step->kind, step->loop));
+    if (!writer->sink.is_writing)
+        return;
+    if (writer->state->history.last_step.holds_peak)
+        keep_step(writer, &writer->state->history);
+    prepare_for_step(writer);
+    writer->peak.step_offset = sink_position(&writer->sink);
 }
 
 void writer_refused(struct writer *writer, const struct refusal *refusal) {

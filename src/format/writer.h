@@ -9,19 +9,38 @@
 #include "format/sink.h"
 #include "state/state.h"
 
+/* Carries the step that holds the run's peak from slot to slot, at no cost to an event.
+ *
+ * Now and then a step's end is followed by a list of the live blocks, from which records can be
+ * replayed with no checkpoint. The bytes from the latest list to the end of the peak step are
+ * copied into each later checkpoint. A slot ends early, with a step, so that the next step is not
+ * split. Offsets are in the file.
+ */
+struct peak_keeper {
+    struct excerpt kept; /* its length is 0 if the step is lost */
+    uint64_t kept_end_ns;
+    bool has_list; /* in this slot. A recording begins with no blocks, which is as good. */
+    struct block_list {
+        uint64_t offset, checksum, time_ns;
+    } first_list, latest_list;
+    uint64_t step_offset; /* of the step that has not ended */
+    bool slot_runs_to_limit;
+};
+
 struct writer {
     struct sink sink;
     const struct state *state;          /* borrowed */
     size_t strings, frames, sites;      /* how many the current slot defines */
     uint64_t addresses[POOL_COUNT];     /* the last one written, which the next is relative to */
     uint64_t kernel_start_ns, clock_ns; /* likewise */
+    struct peak_keeper peak;
 };
 
 /* Takes a zeroed writer, which writes nothing unless its sink is opened. */
 void writer_init(struct writer *writer, const struct state *state);
 
-/* After a failure, makes the file one checkpoint, if it was only of the wrong size. Returns whether
- * the writing goes on. */
+/* After a failure, makes the file one checkpoint, if it was only of the wrong size. That loses
+ * all events, also the peak step's. Returns whether the writing goes on. */
 bool writer_start_over(struct writer *writer);
 
 void writer_allocated(struct writer *writer, uint32_t site, enum pool pool, uint64_t address,

@@ -1,6 +1,7 @@
 #include "state/history.h"
 
 #include <string.h>
+#include <sys/param.h>
 
 enum {
     MOST_SAMPLES = 1024,
@@ -8,8 +9,13 @@ enum {
     FINEST_DETAIL = 128,       /* a gap between samples spans at most this fraction of its age */
 };
 
+static void merge_peaks(struct step_peaks *into, const struct step_peaks *other, size_t spaces) {
+    for (size_t i = 0; i < spaces; i++)
+        into->bytes[i] = MAX(into->bytes[i], other->bytes[i]);
+}
+
 /* Of two neighbours the one with less memory stays, because the floor is what shows a leak. */
-static void drop_close_samples(struct history *history, uint64_t detail) {
+static void drop_close_samples(struct history *history, uint64_t detail, size_t spaces) {
     struct sample *samples = history->samples.at;
     size_t count = history->samples.count, kept = 1, next = 1;
     uint64_t newest = samples[count - 1].step.number;
@@ -17,7 +23,13 @@ static void drop_close_samples(struct history *history, uint64_t detail) {
         uint64_t far_end = samples[next + 2].step.number;
         bool merge = far_end - samples[kept - 1].step.number <= (newest - far_end) / detail;
         bool second = merge && samples[next + 1].tensor_bytes <= samples[next].tensor_bytes;
-        samples[kept++] = samples[next + second];
+        if (merge) {
+            struct sample *dropped = &samples[next + !second];
+            merge_peaks(&dropped[1].peaks, &dropped->peaks, spaces);
+        }
+        if (kept != next + second)
+            samples[kept] = samples[next + second];
+        kept++;
         next += 1 + merge;
     }
     while (next < count)
@@ -43,11 +55,11 @@ void history_tidy(struct history *history) {
     history->changes.count = history->tidy_changes = kept;
 }
 
-static void thin(struct history *history) {
+static void thin(struct history *history, size_t spaces) {
     size_t wanted = history->samples.count * 3 / 4;
     for (uint64_t detail = FINEST_DETAIL; detail > 0 && history->samples.count > wanted;
          detail /= 2)
-        drop_close_samples(history, detail);
+        drop_close_samples(history, detail, spaces);
     history_tidy(history);
     /* If too little could go, the next try waits, or every step would make one. */
     size_t next_try = history->changes.count + MOST_CHANGES / 8;
@@ -69,23 +81,49 @@ bool history_restore_change(struct history *history, struct ledger *ledger, stru
     return reserve_sites(history, ledger) && add_change(history, change);
 }
 
-bool history_restore_sample(struct history *history, struct sample sample) {
-    size_t count = history->samples.count;
+bool history_restore_sample(struct history *history, const struct ledger *ledger,
+                            const struct sample *sample) {
+    size_t count = history->samples.count, spaces = ledger->tensor_space_count;
+    struct step_peaks *earlier = &history->restored_peaks;
     while (history->samples.count > 0 &&
-           history->samples.at[history->samples.count - 1].step.number >= sample.step.number)
-        history->samples.count--;
+           history->samples.at[history->samples.count - 1].step.number >= sample->step.number)
+        merge_peaks(earlier, &history->samples.at[--history->samples.count].peaks, spaces);
     bool replaced = history->samples.count < count;
-    sample.changes_end = history->changes.count;
-    if (!ARRAY_PUSH(history->samples, sample))
+    if (!ARRAY_RESERVE(history->samples, history->samples.count + 1))
         return false;
+    struct sample *added = &history->samples.at[history->samples.count++];
+    *added = *sample;
+    added->changes_end = history->changes.count;
+    merge_peaks(&added->peaks, earlier, spaces);
+    *earlier = (struct step_peaks){0};
     size_t bytes = ARRAY_BYTES(history->samples) + ARRAY_BYTES(history->changes);
     history->most_bytes = bytes > history->most_bytes ? bytes : history->most_bytes;
     if (history->samples.count >= MOST_SAMPLES ||
         history->changes.count >= MOST_CHANGES + history->extra_changes)
-        thin(history);
+        thin(history, spaces);
     else if (replaced && history->changes.count > 2 * history->tidy_changes)
         history_tidy(history); /* not each time, as it goes through all changes */
     return true;
+}
+
+void history_open_peaks(const struct ledger *ledger, struct step_peaks *peaks) {
+    for (size_t i = 0; i < ledger->tensor_space_count; i++)
+        peaks->bytes[i] = ledger->spaces[ledger->tensor_spaces[i]].step_peak_bytes;
+}
+
+/* Call it before the step's sample is added. */
+static void judge_step(struct history *history, const struct ledger *ledger, struct step step) {
+    size_t before = history->samples.count;
+    while (before > 0 && history->samples.at[before - 1].step.number >= step.number)
+        before--;
+    struct step_outcome *outcome = &history->last_step;
+    outcome->is_merged = before < history->samples.count;
+    outcome->start_ns = before ? history->samples.at[before - 1].step.time_ns : 0;
+    uint64_t rank = ledger_peak_rank(ledger);
+    outcome->holds_peak = rank != history->peak_step.rank ||
+                          (outcome->is_merged && history->peak_step.end_ns > outcome->start_ns);
+    if (outcome->holds_peak)
+        history->peak_step = (struct peak_step){rank, step.time_ns};
 }
 
 bool history_add_step(struct history *history, struct ledger *ledger, struct step step) {
@@ -101,10 +139,13 @@ bool history_add_step(struct history *history, struct ledger *ledger, struct ste
             return false;
     }
     ledger->changed.count = 0;
-    return history_restore_sample(history,
-                                  (struct sample){.step = step,
-                                                  .tensor_bytes = ledger->tensor_bytes,
-                                                  .tensor_bytes_ever = ledger->tensor_bytes_ever});
+    struct sample sample = {.step = step,
+                            .tensor_bytes = ledger->tensor_bytes,
+                            .tensor_bytes_ever = ledger->tensor_bytes_ever};
+    history_open_peaks(ledger, &sample.peaks);
+    ledger_begin_step(ledger);
+    judge_step(history, ledger, step);
+    return history_restore_sample(history, ledger, &sample);
 }
 
 void history_release(struct history *history) {

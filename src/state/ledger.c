@@ -2,6 +2,20 @@
 
 #include <string.h>
 
+size_t ledger_tensor_space_index(const struct ledger *ledger, uint64_t space) {
+    size_t index = 0;
+    while (index < ledger->tensor_space_count && ledger->tensor_spaces[index] != space)
+        index++;
+    return index;
+}
+
+static void list_if_tensor_space(struct ledger *ledger, uint32_t space) {
+    size_t count = ledger->tensor_space_count;
+    if (space_holds_tensors(space) && count < MOST_TENSOR_SPACES &&
+        ledger_tensor_space_index(ledger, space) == count)
+        ledger->tensor_spaces[ledger->tensor_space_count++] = space;
+}
+
 static uint32_t add_site(struct ledger *ledger, uint64_t key, struct site site) {
     /* Room in `changed` is taken now so that marking a site can never fail. */
     size_t total = ledger->sites.count + 1;
@@ -13,6 +27,7 @@ static uint32_t add_site(struct ledger *ledger, uint64_t key, struct site site) 
         return NO_ID;
     entry->id = (uint32_t)ledger->sites.count++;
     ledger->sites.at[entry->id] = site;
+    list_if_tensor_space(ledger, site.key.space);
     return entry->id;
 }
 
@@ -102,9 +117,12 @@ bool ledger_allocate(struct ledger *ledger, uint32_t id, enum pool pool, uint64_
     struct site *site = &ledger->sites.at[id];
     site->calls++;
     site->total += size;
-    const struct space *space = adjust(ledger, id, size, 1);
-    if (space->live_bytes > space->peak_bytes)
-        raise_peak(ledger, site->key.space);
+    struct space *space = adjust(ledger, id, size, 1);
+    if (space->live_bytes > space->step_peak_bytes) {
+        space->step_peak_bytes = space->live_bytes;
+        if (space->live_bytes > space->peak_bytes)
+            raise_peak(ledger, site->key.space);
+    }
     if (pool <= POOL_CUDA_TENSORS)
         ledger->tensor_bytes_ever += size;
     return true;
@@ -126,6 +144,25 @@ void ledger_refuse(struct ledger *ledger, struct refusal refusal) {
     for (size_t id = 0; id < ledger->sites.count; id++)
         if (ledger->sites.at[id].key.space == space)
             ledger->sites.at[id].bytes_at_refusal = ledger->sites.at[id].live_bytes;
+}
+
+void ledger_begin_step(struct ledger *ledger) {
+    for (size_t i = 0; i < ledger->tensor_space_count; i++) {
+        struct space *space = &ledger->spaces[ledger->tensor_spaces[i]];
+        space->step_peak_bytes = space->live_bytes;
+    }
+}
+
+uint64_t ledger_peak_rank(const struct ledger *ledger) {
+    uint64_t highest = 0;
+    for (size_t i = 0; i < ledger->tensor_space_count; i++) {
+        uint32_t id = ledger->tensor_spaces[i];
+        uint64_t rank = ledger->spaces[id].peak_bytes;
+        if (rank && id / DEVICES_PER_POOL == POOL_CUDA_TENSORS)
+            rank |= UINT64_C(1) << 63;
+        highest = rank > highest ? rank : highest;
+    }
+    return highest;
 }
 
 void ledger_release(struct ledger *ledger) {

@@ -3,7 +3,7 @@
 
 #include "state/blocks.h"
 
-/* These values are part of the trace format. The first five each have keys of their own. */
+/* These values are part of the trace format. */
 enum pool {
     POOL_CPU_TENSORS,
     POOL_CUDA_TENSORS,
@@ -17,9 +17,11 @@ enum pool {
 };
 
 enum {
+    KEYED_POOLS = POOL_KERNELS, /* the first so many each have keys of their own */
     UNKNOWN_DEVICE = 255,
     DEVICES_PER_POOL = 256,
     SPACE_COUNT = POOL_COUNT * DEVICES_PER_POOL,
+    MOST_TENSOR_SPACES = 17, /* whose steps have peaks: the CPU and 16 GPUs */
 };
 
 /* A space is one pool on one device. */
@@ -60,6 +62,7 @@ struct refusal {
 
 struct space {
     uint64_t live_bytes, peak_bytes;
+    uint64_t step_peak_bytes; /* since ledger_begin_step; never above `peak_bytes` */
     uint64_t segments_at_peak, outside_at_peak; /* driver memory when CUDA tensors peaked */
     uint32_t peak_serial;
     struct refusal refusal;
@@ -71,6 +74,8 @@ struct ledger {
     ARRAY(struct site) sites;
     id_array changed; /* sites whose live blocks changed since the last sample */
     struct space spaces[SPACE_COUNT];
+    uint32_t tensor_spaces[MOST_TENSOR_SPACES]; /* in the order of their first sites */
+    size_t tensor_space_count;
     uint64_t tensor_bytes, tensor_bytes_ever;
     bool in_backward;
 };
@@ -80,6 +85,10 @@ enum { POOL_SHIFT = 61 };
 
 static inline uint64_t block_key(enum pool pool, uint64_t address) {
     return (uint64_t)(pool + 1) << POOL_SHIFT | (address & ADDRESS_MASK);
+}
+
+static inline enum pool pool_of_key(uint64_t key) {
+    return (enum pool)((key >> POOL_SHIFT) - 1);
 }
 
 static inline struct block ledger_block(const struct ledger *ledger, enum pool pool,
@@ -104,6 +113,16 @@ void ledger_mark_changed(struct ledger *ledger, uint32_t site);
 
 /* Also notes what each site of that space has live. */
 void ledger_refuse(struct ledger *ledger, struct refusal refusal);
+
+/* The space's place in `tensor_spaces`, or `tensor_space_count` if it has none. */
+size_t ledger_tensor_space_index(const struct ledger *ledger, uint64_t space);
+
+/* Starts the step peak of each of `tensor_spaces` afresh, at what is live now. */
+void ledger_begin_step(struct ledger *ledger);
+
+/* A number that rises whenever the run has a new peak, and is 0 before any tensor. The run's peak
+ * is that of its fullest GPU, or of the CPU while no GPU has held a tensor. */
+uint64_t ledger_peak_rank(const struct ledger *ledger);
 
 struct site_at_peak ledger_site_at_peak(const struct ledger *ledger, const struct site *site);
 bool ledger_was_live_at_peak(const struct ledger *ledger, struct block block);

@@ -6,7 +6,7 @@
  *   ./a.out -max_total_time=300 -timeout=5 CORPUS
  */
 #include "format/decoder.h"
-#include "format/format.h"
+#include "format/lifetimes.h"
 
 #include <stdlib.h>
 
@@ -57,6 +57,28 @@ static size_t read_input(void *context, uint8_t *bytes, size_t size) {
     return size;
 }
 
+static void check_lifetimes(const uint8_t *bytes, size_t length, const struct state *state) {
+    static struct lifetimes list;
+    static const uint16_t table_of_site[] = {0, 1, 1, 0, 1, 0, 0, 1};
+    struct lifetimes_request request = {
+        .reader = {read_input, &(struct input){bytes, bytes + length}},
+        .length = length,
+        .first_listed_offset = length / 2,
+        .table_of_site = table_of_site,
+        .site_count = state->ledger.sites.count < 8 ? state->ledger.sites.count : 8,
+        .most_rows = 250};
+    bool is_listed = lifetimes_read(&list, &request) <= LISTED_UNTIL_DAMAGE;
+    for (size_t table = 0; is_listed && table < 2; table++)
+        for (size_t i = 0; i < list.tables[table].rows.count; i++) {
+            const struct lifetime *row = &list.tables[table].rows.at[i];
+            require(row->site == NO_ID || (row->site < request.site_count &&
+                                           row->born < row->freed && row->freed <= list.moments &&
+                                           row->shape < (int32_t)interner_count(&list.shapes)));
+        }
+    lifetimes_release(&list);
+    memset(&list, 0, sizeof list);
+}
+
 __attribute__((visibility("default"))) int LLVMFuzzerTestOneInput(const uint8_t *bytes,
                                                                   size_t length) {
     static struct state state;
@@ -64,6 +86,7 @@ __attribute__((visibility("default"))) int LLVMFuzzerTestOneInput(const uint8_t 
     struct slot_reader reader = {read_input, &(struct input){bytes, bytes + length}};
     if (decode_slot(&state, &log, reader, length).outcome != DECODED_NO_MEMORY)
         check_references(&state, &log);
+    check_lifetimes(bytes, length, &state);
     state_release(&state);
     ARRAY_RELEASE(log.ring);
     return 0;

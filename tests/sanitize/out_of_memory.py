@@ -50,6 +50,7 @@ def record():
 
 def decode():
     core.decode(io.BytesIO(slot).read, len(slot), 9)
+    core.list_lifetimes(io.BytesIO(slot).read, len(slot), 0, 0, bytes(16), 1000)
 
 
 def attempt(action, *arguments):

@@ -21,7 +21,7 @@ import tensorblame
 from fuzz.fuzzing import with_flipped_bytes
 from integration.record.test_holders import HOLDERS, SIZE
 from programs import leaks
-from support import MIB, made_up_traces, record, traced
+from support import MIB, made_up_traces, record, stop_scanning, traced
 from tensorblame.extension import core
 from tensorblame.formats.tbt.header import read_header
 from tensorblame.formats.tbt.reader import read_trace_and_events
@@ -54,10 +54,22 @@ def wrap_around():
         except RuntimeError:
             torch.empty(1)
 
+    def early_peak():
+        stop_scanning()
+        torch.empty(MIB)
+        for _ in range(300):
+            core.mark_step()
+            core.note("filler", bytes(2000))
+
+    with tempfile.NamedTemporaryFile() as file:
+        traced(early_peak, path=file.name, cap=MIB // 2)
+        assert read_header(file.fileno(), file.name).generation >= 2
+        assert read_trace_and_events(file.name, 0, "peak step")[0].blocks
     with tempfile.NamedTemporaryFile() as file:
         trace = traced(program, path=file.name, cap=MIB // 4)
         assert read_header(file.fileno(), file.name).generation >= 2
-        assert read_trace_and_events(file.name, 100)[1]
+        read, events = read_trace_and_events(file.name, 100, "latest")
+        assert events and read.blocks
     assert calls_in(trace) > 45_000 and trace.refusals
 
 

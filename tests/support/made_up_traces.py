@@ -12,8 +12,11 @@ GOLDEN = 0x9E3779B97F4A7C15
 _TAGS = "STRING FRAME SITE LAUNCH STEP NOTE REFUSAL SITE_TOTALS SPACE_PEAK CHANGE SAMPLE BYTES_EVER"
 _TAGS += " BACKWARD KERNEL_RAN CLOCK"
 Tag = IntEnum(
-    "Tag", {name: n for n, name in enumerate(_TAGS.split(), 1)} | {"ALLOCATE": 16, "FREE": 24}
+    "Tag",
+    {name: n for n, name in enumerate(_TAGS.split(), 1)}
+    | {"ALLOCATE": 16, "FREE": 24, "OPTIONAL": 32},
 )
+Kind = IntEnum("Kind", "STEP_PEAKS LIVE_BLOCKS PEAK_STEP REQUEST SHAPE")
 
 
 def zigzag(difference):
@@ -39,6 +42,10 @@ class Records:
         for value in (tag, *numbers, *payload):
             checksum = ((checksum << 32 | checksum >> 32) + value) * GOLDEN & WORD
         self._checksum = checksum
+
+    def optional(self, kind, *numbers, attached=b""):
+        self.put(Tag.OPTIONAL, kind, len(numbers), *numbers, len(attached))
+        self.content += attached
 
     def string(self, text):
         if text not in self._strings:
@@ -74,7 +81,7 @@ def odd_records(generator):
     names = [records.string(name) for name in NAMES]
     frames, sites = generator.randint(1, 6), generator.randint(FEWEST_SITES, 8)
     for caller in range(frames):
-        records.put(Tag.FRAME, generator.randint(0, caller), pick(names), pick(names), caller)
+        records.put(Tag.FRAME, generator.randint(0, caller), pick(names), pick(names), caller + 1)
     for module in range(sites):
         stack, stream = generator.randint(0, frames), pick([0, 1, 8, WORD])
         records.put(Tag.SITE, stack, pick(SPACES), module, pick(names), stream)
@@ -108,6 +115,18 @@ def odd_records(generator):
             records.put(tag, pick(SPACES), *numbers(3))
         elif tag in (Tag.BYTES_EVER, Tag.CLOCK, Tag.BACKWARD):
             records.put(tag, pick([0, 1] if tag == Tag.BACKWARD else NUMBERS))
+        elif tag == Tag.OPTIONAL:
+            subject = pick([0, 1]), pick([0, 0, 2])
+            fields = {
+                Kind.STEP_PEAKS: [pick(SPACES), *numbers(1)],
+                Kind.REQUEST: [*subject, *numbers(2)],
+                Kind.SHAPE: [*subject, pick([*names, WORD]), pick([0, 3, 99]), *numbers(3)],
+            }
+            kind_of_record = pick([*Kind, 99])
+            attached = generator.randbytes(pick([0, 0, 9]))
+            records.optional(
+                kind_of_record, *fields.get(kind_of_record, numbers(9)), attached=attached
+            )
     return records
 
 

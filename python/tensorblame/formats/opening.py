@@ -5,6 +5,7 @@ import os
 
 from tensorblame.formats.snapshot.pickle_data import is_pickle
 from tensorblame.formats.snapshot.reader import read_snapshot
+from tensorblame.model.blocks import Stretch
 from tensorblame.model.trace import Trace
 
 
@@ -20,10 +21,11 @@ def is_snapshot(path: str) -> bool:
     return is_pickle(beginning_of(path, 2))
 
 
-def open_run(path: str) -> Trace:
+def open_run(path: str, blocks: Stretch | None = None) -> Trace:
+    """`blocks` asks for the block tables too, which take time and memory for each block."""
     if is_snapshot(path):
-        return read_snapshot(path)
+        return read_snapshot(path, blocks)
     # Only now, as a snapshot needs neither Linux nor the C core.
     from tensorblame.formats.tbt.reader import read_trace
 
-    return read_trace(path)
+    return read_trace(path, blocks)

@@ -6,6 +6,7 @@ from enum import IntEnum
 from functools import cached_property
 from typing import Literal
 
+from tensorblame.model.blocks import BlockTable
 from tensorblame.model.frame_roles import FrameRole, roles_of
 from tensorblame.model.limits import Limit
 from tensorblame.model.origin import is_users
@@ -137,6 +138,9 @@ class Sample:
     loop: Frame | None
     tensor_bytes_ever: int
     changes: list[tuple[int, int, int]]  # site, live bytes, live blocks
+    # By device, the most tensor bytes since the sample before, so also in any merged steps.
+    # Empty for what format 1 has only in its checkpoint.
+    peaks: dict[str, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -169,6 +173,10 @@ class Trace:
     sources: Sources
     damage: list[Limit]
     knows: Capabilities = OF_RECORDING
+    # Whether the file has every event of the step in which `peak_space` peaked.
+    has_peak_step: bool = False
+    # Of the stretch that the reader was asked for. None if there was none, or it cannot be given.
+    blocks: dict[Space, BlockTable] | None = None
 
     @property
     def steps(self) -> int:
@@ -187,6 +195,12 @@ class Trace:
 
     def peak_bytes(self, space: Space) -> int:
         return self.peaks[space].bytes if space in self.peaks else 0
+
+    @property
+    def peak_space(self) -> Space | None:
+        """Where the run's peak is: the fullest GPU, or the CPU if no GPU held a tensor."""
+        spaces = (space for space in self.peaks if space.holds_tensors and self.peak_bytes(space))
+        return max(spaces, key=lambda space: (space.pool, self.peak_bytes(space)), default=None)
 
     @cached_property
     def _users_files(self) -> dict[str, bool]:

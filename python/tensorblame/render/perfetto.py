@@ -6,6 +6,7 @@ import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cache
+from itertools import pairwise
 from typing import BinaryIO
 
 from tensorblame.analysis.devices import demangle
@@ -48,8 +49,19 @@ def _thread(thread: int, name: str) -> Row:
     return {"ph": "M", "tid": thread, "name": "thread_name", "args": {"name": name}}
 
 
+def _peak_step(trace: Trace, events_from_ns: float, most: int) -> Iterator[Row]:
+    """Its levels, as far as the latest events lack them. It may have `most` moments."""
+    for space, blocks in (trace.blocks or {}).items():
+        moments = blocks.moments
+        if space.pool not in _COUNTERS or moments.count > most:
+            continue
+        for moment, (before, count) in enumerate(pairwise(blocks.levels())):
+            if count != before and (time_ns := moments.time_ns(moment)) < events_from_ns:
+                yield _level(space, time_ns, count)
+
+
 def _memory(trace: Trace, events: list[Event], events_from_ns: float) -> Iterator[Row]:
-    """Before the events begin, there are only the totals at the ends of steps."""
+    """Before the events begin, it has the totals at the ends of steps."""
     timeline = Timeline(trace)
     for space in dict.fromkeys(site.space for site in trace.sites if site.space.pool in _COUNTERS):
         for sample, count in zip(trace.samples, timeline.total(space), strict=True):
@@ -57,10 +69,9 @@ def _memory(trace: Trace, events: list[Event], events_from_ns: float) -> Iterato
                 yield _level(space, sample.time_ns, count)
     for sample in trace.samples:
         yield _counter("host resident", sample.time_ns, sample.host_bytes)
-    space_of = cache(space_numbered)
     for event in events:
         if event.kind == EventKind.LEVEL:
-            yield _level(space_of(event.subject), event.time_ns, event.amount)
+            yield _level(space_numbered(event.subject), event.time_ns, event.amount)
     for device, refusal in trace.refusals.items():
         name, details = f"{device} refused a request", {"bytes": refusal.size}
         yield {"ph": "i", "s": "p", "name": name, "ts": refusal.time_ns / 1e3, "args": details}
@@ -138,12 +149,13 @@ def _kernels(trace: Trace, events: list[Event], process: int) -> Iterator[Row]:
         thread += lanes
 
 
-def _rows(trace: Trace, events: list[Event], process: int) -> Iterator[Row]:
+def _rows(trace: Trace, events: list[Event], process: int, most_events: int) -> Iterator[Row]:
     rank = "" if trace.info.rank is None else f", rank {trace.info.rank}"
     name = f"{os.path.basename(trace.info.program) or 'python'}{rank}"
     yield {"ph": "M", "name": "process_name", "args": {"name": name}}
     times = (event.time_ns for event in events if event.kind != EventKind.KERNEL)
     events_from_ns = next(times, float("inf"))
+    yield from _peak_step(trace, events_from_ns, most_events)
     yield from _memory(trace, events, events_from_ns)
     yield from _steps(trace, events, events_from_ns)
     yield from _backward_passes(events)
@@ -154,11 +166,12 @@ def write_perfetto(paths: Sequence[str], file: BinaryIO) -> list[str]:
     """Each trace becomes one process. Returns remarks for the user."""
     remarks, separator, zero = [], b"", 0.0
     encode = json.JSONEncoder(separators=(",", ":")).encode
+    most_events = _MOST_EVENTS // max(len(paths), 1)
     file.write(_BEGINNING)
     for process, path in enumerate(paths, 1):
         if is_snapshot(path):
             raise TensorblameError(f"a timeline needs a trace, and {path} is a PyTorch snapshot")
-        trace, packed = read_trace_and_events(path, _MOST_EVENTS // len(paths))
+        trace, packed = read_trace_and_events(path, most_events, "peak step")
         events = list(timed_events(packed))
         steps = [event for event in events if event.kind == EventKind.STEP]
         if trace.samples and not (steps and steps[0].time_ns <= trace.samples[0].time_ns):
@@ -171,7 +184,7 @@ def write_perfetto(paths: Sequence[str], file: BinaryIO) -> list[str]:
         if process == 1:
             zero = started - _ROOM_FOR_EARLIER_RANKS * (len(paths) > 1)
         offset_us = round(max(started - zero, 0) * 1e6)
-        for row in _rows(trace, events, process):
+        for row in _rows(trace, events, process, most_events):
             if isinstance(time_us := row.get("ts"), float):
                 row["ts"] = time_us + offset_us
             file.write(separator + encode({"pid": process, **row}).encode())

@@ -153,8 +153,13 @@ def test_a_changed_byte_never_goes_unnoticed(tmp_path, content):
 
 
 def test_a_newer_format_names_both_versions(tmp_path, content):
-    with pytest.raises(tensorblame.TensorblameError, match=r"format 2.*reads format 1\. Upgrade"):
-        report_from(tmp_path, content[:8] + struct.pack("<I", 2) + content[12:])
+    with pytest.raises(tensorblame.TensorblameError, match=r"format 3.*formats 1 to 2\. Upgrade"):
+        report_from(tmp_path, content[:8] + struct.pack("<I", 3) + content[12:])
+
+
+def test_a_required_feature_that_is_not_known_is_refused(tmp_path, content):
+    with pytest.raises(tensorblame.TensorblameError, match=r"features .*\(0x4\).* Upgrade"):
+        report_from(tmp_path, content[:12] + struct.pack("<I", 4) + content[16:])
 
 
 def test_source_that_has_changed_is_not_quoted(tmp_path):

@@ -84,7 +84,7 @@ def content(request, tmp_path_factory):
     path = tmp_path_factory.mktemp("trace") / "run.tbt"
     wraps = ("wrapped" in request.param) + ("twice" in request.param)
     with bare_recording(path):
-        grow(50 + 40 * wraps, filler=wraps and 2500)
+        grow((50, 65, 95)[wraps], filler=wraps and 2500)
         unclosed = path.read_bytes()  # what a kill would leave
     with open(path) as file:
         assert read_header(file.fileno(), "").generation == wraps
@@ -142,7 +142,7 @@ def test_a_changed_byte_anywhere(content, read):
             try:
                 trace = read(changed)
             except TensorblameError:
-                assert place < 16  # the magic or the version
+                assert place < 16  # the magic, the version or the required features
                 continue
             warnings += bool(trace.damage)
             if not trace.damage:

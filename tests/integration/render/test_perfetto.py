@@ -127,6 +127,27 @@ def test_steps_before_the_kept_events_come_from_the_totals(tmp_path):
     assert max(count for _, count in levels) - levels[0][1] == pytest.approx(3e6, rel=0.01)
 
 
+def test_the_peak_step_is_shown_long_after_its_events_were_dropped(tmp_path):
+    def spike():
+        stop_scanning()
+        for step in range(3000):
+            for _ in range(20):
+                torch.empty(9 * MIB if step == 100 else 1, dtype=torch.uint8)
+            core.mark_step()
+
+    trace = traced(spike, path=tmp_path / "run.tbt", cap=MIB // 2)
+    file = io.BytesIO()
+    assert write_perfetto([str(tmp_path / "run.tbt")], file)
+    rows = [
+        row for row in json.loads(file.getvalue())["traceEvents"] if row["name"] == "cpu tensors"
+    ]
+    peak = trace.peak_bytes(trace.peak_space)
+    times_ns = [row["ts"] * 1000 for row in rows if row["args"]["bytes"] == peak]
+    assert len(times_ns) == 20
+    assert all(s.time_ns < times_ns[0] for s in trace.samples if s.step <= 99)
+    assert all(s.time_ns > times_ns[-1] for s in trace.samples if s.step >= 102)
+
+
 def test_traces_are_lined_up_by_the_clock(tmp_path):
     paths, moments = [str(tmp_path / name) for name in ("first.tbt", "second.tbt")], []
     for path in paths:

@@ -2,20 +2,21 @@
 
 import gc
 import os
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
-from itertools import accumulate
+from dataclasses import replace
+from itertools import accumulate, pairwise
 
 from tensorblame.errors import TensorblameError
 from tensorblame.formats.snapshot.layout import DeviceDump, Dump, Settings, dump_from
 from tensorblame.formats.snapshot.pickle_data import BadSnapshot, decode
-from tensorblame.formats.snapshot.replay import BEFORE_EVENTS, History, Life, replay
+from tensorblame.formats.snapshot.replay import History, replay
 from tensorblame.formats.snapshot.segments import Contradiction
 from tensorblame.formats.snapshot.stacks import origin_rules
 from tensorblame.formats.snapshot.steps import StepEnd, step_ends
 from tensorblame.model.block_map import Block, bounded
+from tensorblame.model.blocks import BEFORE, BlockTable, StepMoment, Stretch
 from tensorblame.model.limits import Limit
 from tensorblame.model.run_info import DeviceUsage, Failure, RunInfo
 from tensorblame.model.sources import Sources
@@ -26,6 +27,7 @@ from tensorblame.model.trace import (
     Refusal,
     Sample,
     Site,
+    Space,
     Trace,
     tensor_space,
 )
@@ -37,68 +39,69 @@ _DEVICES_SEARCHED_FOR_STEPS = 4
 _BEFORE_RECORDING = Frame("<before recording>", "", 0, None)
 
 
-@dataclass
 class _Device:
-    name: str
-    history: History
-    first_site: int
-    lives: dict[Frame, list[Life]] = field(default_factory=dict)  # in the order of their sites
+    """Its sites are numbered from `first_site` on."""
 
-    def __post_init__(self) -> None:
-        events = self.history.events
+    def __init__(self, name: str, history: History, first_site: int) -> None:
+        self.name, self.history, self.blocks = name, history, history.blocks
+        events = history.events
         self.refusals = [moment for moment, event in enumerate(events) if event.action == "oom"]
-        self.knows_frees = any(e.action == "free_requested" and e.stack.function for e in events)
+        self.peak_moment, self.peak_bytes = self.blocks.peak()
+        self._sites: dict[Frame, int] = {}
         has_stacks = any(event.stack.function for event in events)
-        for life in self.history.lives:
-            is_known = life.stack and (
-                life.stack.function or (has_stacks and life.born != BEFORE_EVENTS)
-            )
-            stack = life.stack if life.stack and is_known else _BEFORE_RECORDING
-            self.lives.setdefault(stack, []).append(life)
+        for block, stack in enumerate(history.stacks):
+            if not (
+                stack and (stack.function or (has_stacks and self.blocks.born[block] != BEFORE))
+            ):
+                stack = _BEFORE_RECORDING
+            self.blocks.site[block] = self._sites.setdefault(stack, first_site + len(self._sites))
         if self.refusals:
-            self.lives.setdefault(events[self.refusals[-1]].stack, [])
+            self._sites.setdefault(events[self.refusals[-1]].stack, first_site + len(self._sites))
 
-    def _is_freed_by_backward(self, life: Life) -> bool:
-        events = self.history.events
-        is_freed = self.knows_frees and 0 <= life.freed < len(events)
-        return is_freed and not events[life.freed].stack.function
+    def _freed_by_backward(self, blocks: list[int]) -> list[int]:
+        """Autograd's threads have no Python stack, which shows if other frees have theirs."""
+        events, freed = self.history.events, self.blocks.freed
+        if not any(event.action == "free_requested" and event.stack.function for event in events):
+            return []
+        gone = (block for block in blocks if freed[block] < len(events))
+        return [block for block in gone if not events[freed[block]].stack.function]
 
-    def site(self, stack: Frame) -> Site:
-        history, lives = self.history, self.lives[stack]
-        at_end = [life.size for life in lives if life.freed == len(history.events)]
-        at_peak = [life for life in lives if life.is_live_after(history.peak_moment)]
-        return Site(
-            stack=stack,
-            space=tensor_space(self.name),
-            module="",
-            kernel="",
-            stream=None,
-            live_bytes=sum(at_end),
-            live_blocks=len(at_end),
-            calls=len(lives),
-            total=sum(life.size for life in lives),
-            bytes_at_peak=sum(life.size for life in at_peak),
-            freed_by_backward=sum(
-                life.size for life in filter(self._is_freed_by_backward, at_peak)
-            ),
-            bytes_at_refusal=sum(
-                life.size for at in self.refusals[-1:] for life in lives if life.is_live_after(at)
-            ),
-        )
+    def sites(self) -> Iterator[Site]:
+        blocks = self.blocks
+        at_end = blocks.live_after(blocks.moments.count - 1)
+        at_peak = blocks.live_after(self.peak_moment)
+        at_refusal = blocks.live_after(self.refusals[-1]) if self.refusals else []
+        totals = [  # in the order of Site's fields
+            blocks.bytes_by_site(at_end),
+            Counter(blocks.site[block] for block in at_end),
+            Counter(blocks.site),
+            blocks.bytes_by_site(range(len(blocks))),
+            blocks.bytes_by_site(at_peak),
+            blocks.bytes_by_site(self._freed_by_backward(at_peak)),
+            blocks.bytes_by_site(at_refusal),
+        ]
+        space = tensor_space(self.name)
+        for stack, site in self._sites.items():
+            yield Site(stack, space, "", "", None, *(total[site] for total in totals))
 
     def peak(self) -> Peak:
-        history = self.history
-        return Peak(history.peak_bytes, history.segments_after(history.peak_moment).reserved, 0)
+        return Peak(self.peak_bytes, self.history.segments_after(self.peak_moment).reserved, 0)
+
+    def has_peak_step(self) -> bool:
+        """The events may begin inside their first step, unless no block is older than they are."""
+        is_first = self.blocks.moments.step_around(self.peak_moment).start == 0
+        return not is_first or BEFORE not in self.blocks.born
 
     def usage_after(self, moment: int) -> DeviceUsage:
         """The size of the device is not in a snapshot, so it is 0."""
+        blocks = self.blocks
+        columns = blocks.address, blocks.size, blocks.site, blocks.born, blocks.freed
         taken = {
-            life.address: Block(life.size, "live", site)
-            if life.is_live_after(moment)
-            else Block(life.size, "pending")
-            for site, lives in enumerate(self.lives.values(), self.first_site)
-            for life in lives
-            if life.born <= moment < life.released
+            address: Block(count, "live", site) if moment < freed else Block(count, "pending")
+            for address, count, site, born, freed, released in zip(
+                *columns, blocks.released, strict=True
+            )
+            if born <= moment < released
         }
         segments = self.history.segments_after(moment)
         usage = DeviceUsage(
@@ -118,7 +121,7 @@ class _Device:
         moment = self.refusals[-1]
         event, usage = self.history.events[moment], self.usage_after(moment)
         usage.free, usage.total = event.address, usage.reserved + event.address
-        site = self.first_site + list(self.lives).index(event.stack)
+        site = self._sites[event.stack]
         return Refusal(
             site, usage.refusals, event.size, usage.reserved, event.time_us * 1000
         ), usage
@@ -139,52 +142,92 @@ def _coverage(device: _Device) -> Iterator[Limit]:
     history = device.history
     if not history.events:
         yield Limit("no-history", device.name)
-    elif old := sum(life.size for life in history.lives if life.born == BEFORE_EVENTS):
+    elif old := sum(
+        device.blocks.size[block] for block, born in enumerate(device.blocks.born) if born == BEFORE
+    ):
         yield Limit("history-begins-late", device.name, old)
     if not history.has_exact_sizes:
         yield Limit("sizes-rounded", device.name)
 
 
-def _samples(devices: list[_Device], lead: _Device, ends: list[StepEnd]) -> list[Sample]:
-    """The steps end among the events of `lead`, and other devices follow by the clock."""
-    stride = -(-len(ends) // _MOST_SAMPLES) or 1
-    steps = range(len(ends), 0, -stride)[::-1]
-    ends = [ends[step - 1] for step in steps]
+def _mark_steps(devices: list[_Device], lead: _Device, ends: list[StepEnd]) -> list[int]:
+    """Give each device's table its steps, and return the microseconds at which they end.
+
+    They end among the events of `lead`, and other devices follow by the clock.
+    """
     times = list(accumulate((lead.history.events[end.moment].time_us for end in ends), max))
-    changes: list[list[tuple[int, int, int]]] = [[] for _ in ends]
+    for device in devices:
+        if device is lead:
+            last_moments = [end.moment for end in ends]
+        else:
+            clock = list(accumulate((event.time_us for event in device.history.events), max))
+            last_moments = [bisect_right(clock, time_us) - 1 for time_us in times]
+        steps = [StepMoment(moment, number) for number, moment in enumerate(last_moments, 1)]
+        device.blocks = replace(
+            device.blocks, moments=replace(device.blocks.moments, step_ends=steps)
+        )
+    return times
+
+
+def _add_to_samples(samples: list[Sample], device: _Device, allocated: Counter[int]) -> None:
+    """Fill in the device's changes and peaks, and add its births to the bytes of each sample."""
+    blocks = device.blocks
+    last_moments = [blocks.moments.step_ends[sample.step - 1].moment for sample in samples]
+    levels = blocks.levels()
+    for sample, (before, last) in zip(samples, pairwise([BEFORE, *last_moments]), strict=True):
+        sample.peaks[device.name] = max(levels[min(before, last) + 1 : last + 2])
+
+    differences: dict[tuple[int, int], list[int]] = defaultdict(lambda: [0, 0])
+    for site, count, born, freed in zip(
+        blocks.site, blocks.size, blocks.born, blocks.freed, strict=True
+    ):
+        first, last = bisect_left(last_moments, born), bisect_left(last_moments, freed)
+        allocated[first] += count
+        if first != last:
+            for index, sign in ((first, 1), (last, -1)):
+                differences[site, index][0] += sign * count
+                differences[site, index][1] += sign
+    live_bytes = live_blocks = 0  # each site's differences add up to nothing
+    for (site, index), (more_bytes, more_blocks) in sorted(differences.items()):
+        live_bytes, live_blocks = live_bytes + more_bytes, live_blocks + more_blocks
+        if (more_bytes or more_blocks) and index < len(samples):
+            samples[index].changes.append((site, live_bytes, live_blocks))
+
+
+def _samples(devices: list[_Device], ends: list[StepEnd], times_us: list[int]) -> list[Sample]:
+    stride = -(-len(ends) // _MOST_SAMPLES) or 1
+    samples = [
+        Sample(index + 1, times_us[index] * 1000, 0, ends[index].kind, ends[index].loop, 0, [])
+        for index in range(len(ends) - 1, -1, -stride)[::-1]
+    ]
     allocated: Counter[int] = Counter()
     for device in devices:
-        events = device.history.events
-        # The first sample that sees each moment. The last two are never, and BEFORE_EVENTS.
-        if device is lead:
-            moments = [end.moment for end in ends]
-            sample_of = [bisect_left(moments, moment) for moment in range(len(events))]
-        else:
-            clock = accumulate((event.time_us for event in events), max)
-            sample_of = [bisect_left(times, time_us) for time_us in clock]
-        sample_of += [len(ends), 0]
-        for site, lives in enumerate(device.lives.values(), device.first_site):
-            differences: dict[int, list[int]] = defaultdict(lambda: [0, 0])
-            for life in lives:
-                allocated[sample_of[life.born]] += life.size
-                for sample, sign in ((sample_of[life.born], 1), (sample_of[life.freed], -1)):
-                    differences[sample][0] += sign * life.size
-                    differences[sample][1] += sign
-            live_bytes = live_blocks = 0
-            for sample, (more_bytes, more_blocks) in sorted(differences.items()):
-                live_bytes, live_blocks = live_bytes + more_bytes, live_blocks + more_blocks
-                if (more_bytes or more_blocks) and sample < len(ends):
-                    changes[sample].append((site, live_bytes, live_blocks))
-    ever = accumulate(allocated[index] for index in range(len(ends)))
+        _add_to_samples(samples, device, allocated)
+    ever = accumulate(allocated[index] for index in range(len(samples)))
     return [
-        Sample(step, time_us * 1000, 0, end.kind, end.loop, total, own)
-        for step, time_us, end, total, own in zip(steps, times, ends, ever, changes, strict=True)
+        replace(sample, tensor_bytes_ever=total)
+        for sample, total in zip(samples, ever, strict=True)
     ]
+
+
+def _with_blocks(trace: Trace, devices: list[_Device], stretch: Stretch | None) -> Trace:
+    """Each device has moments of its own, so the peak step is given only for the fullest."""
+    by_space = {tensor_space(device.name): device for device in devices}
+    tables: dict[Space, BlockTable] | None = None
+    if stretch == "latest":
+        tables = {space: device.blocks for space, device in by_space.items()}
+    space = trace.peak_space
+    if not (space and by_space[space].has_peak_step()):
+        return replace(trace, blocks=tables)
+    if stretch == "peak step":
+        blocks, moment = by_space[space].blocks, by_space[space].peak_moment
+        tables = {space: blocks.within(blocks.moments.step_around(moment))}
+    return replace(trace, has_peak_step=True, blocks=tables)
 
 
 def _add_device(trace: Trace, device: _Device) -> None:
     info, name = trace.info, device.name
-    trace.sites.extend(map(device.site, device.lives))
+    trace.sites.extend(device.sites())
     trace.peaks[tensor_space(name)] = device.peak()
     info.usage[name] = device.usage_after(len(device.history.events) - 1)
     if device.refusals:
@@ -194,7 +237,7 @@ def _add_device(trace: Trace, device: _Device) -> None:
         info.limits += _coverage(device)
 
 
-def _trace(dump: Dump, program: str) -> Trace:
+def _trace(dump: Dump, program: str, blocks: Stretch | None) -> Trace:
     trace = Trace(
         info=RunInfo(program=program, origins=origin_rules(dump.files)),
         ended="unknown",
@@ -221,7 +264,9 @@ def _trace(dump: Dump, program: str) -> Trace:
             (device, step_ends(device.history.events, dump.optimizer_steps))
             for device in busiest[:_DEVICES_SEARCHED_FOR_STEPS]
         ]
-        trace.samples.extend(_samples(devices, *max(found, key=lambda pair: len(pair[1]))))
+        lead, ends = max(found, key=lambda pair: len(pair[1]))
+        trace.samples.extend(_samples(devices, ends, _mark_steps(devices, lead, ends)))
+    trace = _with_blocks(trace, devices, blocks)
     if any(not trace.goes_on_after(refusal) for refusal in trace.refusals.values()):
         return replace(trace, ended="error")
     return trace
@@ -237,15 +282,17 @@ def _dump(path: str) -> Dump:
         return dump_from(decode(file.read(file_size)), file_size)
 
 
-def read_snapshot(path: str) -> Trace:
+def read_snapshot(path: str, blocks: Stretch | None = None) -> Trace:
     was_collecting = gc.isenabled()
     gc.disable()  # it would walk millions of new objects again and again, and find no garbage
     try:
-        return _trace(_dump(path), os.path.basename(path))
+        return _trace(_dump(path), os.path.basename(path), blocks)
     except OSError as error:
         raise TensorblameError(f"cannot read {path}: {error.strerror}") from None
     except BadSnapshot as error:
         reason = str(error)
+    except OverflowError:
+        reason = "a block lies past the end of the address space"
     except MemoryError:
         reason = "there is not enough memory for it"
     finally:

@@ -4,39 +4,22 @@ The events are the end of a ring buffer, and only the final state is complete. S
 from the last to the first, which gives the state at their start, and are then played forwards.
 """
 
-from dataclasses import dataclass
-from itertools import accumulate
+from array import array
 from typing import NamedTuple
 
 from tensorblame.formats.snapshot.layout import DeviceDump, Event, Settings
 from tensorblame.formats.snapshot.segments import Contradiction, Segments, Sizer
+from tensorblame.model.blocks import BEFORE, NO_STREAM, BlockTable, Moments
 from tensorblame.model.trace import Frame
 
-BEFORE_EVENTS = -1
-
-
-@dataclass(slots=True)
-class Life:
-    """Moments are indexes of events. What is still to happen has the number of events."""
-
-    address: int
-    size: int
-    stack: Frame | None  # None if it was made before the events, and freed among them
-    freed: int
-    released: int  # later than it is freed if another stream still uses it
-    born: int = BEFORE_EVENTS
-    requested: int = 0  # 0 if no event names it
-
-    def is_live_after(self, moment: int) -> bool:
-        return self.born <= moment < self.freed
+_LATEST_NS = (1 << 64) - 1
 
 
 class History(NamedTuple):
-    events: list[Event]
-    lives: list[Life]
+    events: list[Event]  # by moment
+    blocks: BlockTable  # with no sites or steps yet
+    stacks: list[Frame | None]  # by block; None if it is older than the events, and freed in them
     first_segments: Segments
-    peak_moment: int
-    peak_bytes: int
     has_exact_sizes: bool
 
     def segments_after(self, moment: int) -> Segments:
@@ -46,53 +29,62 @@ class History(NamedTuple):
         return segments
 
 
-def _undo(device: DeviceDump, events: list[Event], segments: Segments) -> list[Life]:
-    end = len(events)
-    lives = [
-        Life(address, size, stack, end if state == "live" else BEFORE_EVENTS, end)
-        for address, size, state, stack in device.blocks
-    ]
-    taken = {life.address: life for life in lives}
-    for moment in reversed(range(end)):
+def _add_final_blocks(device: DeviceDump, blocks: BlockTable, segments: Segments) -> None:
+    end = blocks.moments.count
+    for address, size, state, _ in device.blocks:
+        extent = segments.around(address)
+        stream = extent.stream if extent else NO_STREAM
+        blocks.add(address, size, stream, end if state == "live" else BEFORE, end)
+
+
+def _undo(
+    events: list[Event], blocks: BlockTable, stacks: list[Frame | None], segments: Segments
+) -> None:
+    """Adds the blocks that the events free, with no sizes yet, and gives all their births."""
+    freed, released = blocks.freed, blocks.released
+    taken = {address: block for block, address in enumerate(blocks.address)}
+    for moment in reversed(range(len(events))):
         event = events[moment]
-        life = taken.get(event.address)
+        block = taken.get(event.address)
         if event.action == "alloc":
-            if life is None:
+            if block is None:
                 raise Contradiction
-            life.born, life.stack, life.requested = moment, event.stack, event.size
-            life.freed = life.released if life.freed == BEFORE_EVENTS else life.freed
+            blocks.born[block], blocks.requested[block] = moment, event.size
+            stacks[block] = event.stack
+            freed[block] = released[block] if freed[block] == BEFORE else freed[block]
             del taken[event.address]
         elif not event.action.startswith("free_"):
             segments.apply(event, backwards=True)
-        elif life is None:
-            life = taken[event.address] = Life(event.address, 0, None, moment, moment)
-            life.requested = event.size
-            lives.append(life)
-        elif event.action == "free_requested" and life.freed in (BEFORE_EVENTS, life.released):
-            life.freed = moment
+        elif block is None:
+            block = blocks.add(event.address, 0, event.stream, moment, moment)
+            taken[event.address], blocks.requested[block] = block, event.size
+            stacks.append(None)
+        elif event.action == "free_requested" and freed[block] in (BEFORE, released[block]):
+            freed[block] = moment
         else:
             raise Contradiction
-    return lives
 
 
 def _find_sizes(
-    events: list[Event], lives: list[Life], segments: Segments, settings: Settings
+    events: list[Event], blocks: BlockTable, segments: Segments, settings: Settings
 ) -> bool:
     """Whether the sizes worked out are those of the final state, for the blocks that it has."""
     sizer = Sizer(segments, settings)
     agreements = []
 
-    def take(life: Life) -> None:
-        if life.size and life.born != BEFORE_EVENTS:
-            agreements.append(life.size == sizer.size_at(life.address, life.requested))
-        life.size = life.size or sizer.size_at(life.address, life.requested)
-        sizer.take(life.address, life.size)
+    def take(block: int) -> None:
+        address, size = blocks.address[block], blocks.size[block]
+        if not size:
+            size = blocks.size[block] = sizer.size_at(address, blocks.requested[block])
+        elif blocks.born[block] != BEFORE:
+            agreements.append(size == sizer.size_at(address, blocks.requested[block]))
+        sizer.take(address, size)
 
-    old = [life for life in lives if life.born == BEFORE_EVENTS]
-    for life in sorted(old, key=lambda life: -life.address):
-        take(life)
-    births = {life.born: life for life in lives}
-    releases = {life.released: life for life in lives}
+    old = [block for block, born in enumerate(blocks.born) if born == BEFORE]
+    for block in sorted(old, key=lambda block: -blocks.address[block]):
+        take(block)
+    births = {born: block for block, born in enumerate(blocks.born)}
+    releases = set(blocks.released)
     for moment, event in enumerate(events):
         if moment in births:
             take(births[moment])
@@ -103,19 +95,13 @@ def _find_sizes(
     return all(agreements)
 
 
-def _peak(lives: list[Life], event_count: int) -> tuple[int, int]:
-    """The first moment with the most live bytes, and those bytes."""
-    differences = [0] * (event_count + 2)
-    for life in lives:
-        differences[life.born + 1] += life.size
-        differences[life.freed + 1] -= life.size
-    totals = list(accumulate(differences))
-    return totals.index(max(totals)) - 1, max(totals)
-
-
 def replay(device: DeviceDump, events: list[Event], settings: Settings) -> History:
     """Raises Contradiction if some events are missing, or the segments overlap."""
+    times_ns = array("Q", (min(event.time_us * 1000, _LATEST_NS) for event in events))
+    blocks = BlockTable(Moments(len(events), range(len(events)), times_ns))
+    stacks: list[Frame | None] = [block.stack for block in device.blocks]
     segments = Segments(device.extents)
-    lives = _undo(device, events, segments)
-    is_exact = _find_sizes(events, lives, Segments(segments), settings)
-    return History(events, lives, segments, *_peak(lives, len(events)), is_exact)
+    _add_final_blocks(device, blocks, segments)
+    _undo(events, blocks, stacks, segments)
+    is_exact = _find_sizes(events, blocks, Segments(segments), settings)
+    return History(events, blocks, stacks, segments, is_exact)

@@ -8,8 +8,9 @@ from typing import NamedTuple
 from tensorblame.errors import TensorblameError
 
 MAGIC = b"\x89TBLAME\n"
-VERSION = 1
-_LAYOUT = struct.Struct("<8sQQIIQQ")
+VERSION = 2
+_FIRST_VERSION = 1
+_LAYOUT = struct.Struct("<8sIIQIIQQ")
 _LENGTH_MASK = (1 << 40) - 1
 
 
@@ -40,6 +41,20 @@ def is_trace(fd: int) -> bool:
     return os.pread(fd, len(MAGIC), 0) == MAGIC
 
 
+def _check_readable(name: str, version: int, required_features: int) -> None:
+    if not _FIRST_VERSION <= version <= VERSION:
+        remedy = "Upgrade tensorblame." if version > VERSION else "The file is damaged."
+        raise TensorblameError(
+            f"{name} has trace format {version}, and this tensorblame reads formats "
+            f"{_FIRST_VERSION} to {VERSION}. {remedy}"
+        )
+    if required_features:
+        raise TensorblameError(
+            f"{name} uses features of trace format {version} ({required_features:#x}) that this "
+            "tensorblame cannot read. Upgrade tensorblame."
+        )
+
+
 def read_header(fd: int, name: str) -> Header:
     content = os.pread(fd, _LAYOUT.size, 0)
     if not content.startswith(MAGIC):
@@ -47,13 +62,8 @@ def read_header(fd: int, name: str) -> Header:
         raise TensorblameError(f"{name} is not a tensorblame trace{reason}")
     if len(content) < _LAYOUT.size:
         raise TensorblameError(f"{name} is cut off inside its header, so nothing can be read")
-    _, version, slot_size, progress, complement, *commits = _LAYOUT.unpack(content)
-    if version != VERSION:
-        remedy = "Upgrade tensorblame." if version > VERSION else "The file is damaged."
-        raise TensorblameError(
-            f"{name} has trace format {version}, and this tensorblame reads format {VERSION}. "
-            f"{remedy}"
-        )
+    _, version, features, slot_size, progress, complement, *commits = _LAYOUT.unpack(content)
+    _check_readable(name, version, features)
     generation, status = progress // 8, Status(progress % 8)
     slots = [Slot(_LAYOUT.size + index * slot_size, commit) for index, commit in enumerate(commits)]
     current, other = reversed(slots) if generation & 1 else slots

@@ -4,14 +4,18 @@ import contextlib
 import os
 import stat
 import zlib
+from dataclasses import replace
+from functools import cache, partial
 from typing import Any
 
 from tensorblame.errors import TensorblameError
 from tensorblame.extension import core
 from tensorblame.formats.tbt.header import Header, Status, read_header
+from tensorblame.formats.tbt.lifetimes import read_block_tables
 from tensorblame.formats.tbt.liveness import WRITER_KEY, Fate, Process, Writer, fate_of, is_locked
 from tensorblame.formats.tbt.notes import from_json, parse_json, read_notes
-from tensorblame.formats.tbt.slots import read_records
+from tensorblame.formats.tbt.slots import Decoded, Outcome, ReadFrom, Tables, read_records
+from tensorblame.model.blocks import BlockTable, Stretch
 from tensorblame.model.limits import Limit
 from tensorblame.model.sources import Sources
 from tensorblame.model.trace import (
@@ -35,46 +39,61 @@ _LARGEST_WRITER_NOTE = 4096
 _STOPPED_EARLY = Limit("stopped-early")
 
 
-def read_trace(path: str) -> Trace:
-    return read_trace_and_events(path, 0)[0]
+def read_trace(path: str, blocks: Stretch | None = None) -> Trace:
+    return read_trace_and_events(path, 0, blocks)[0]
 
 
-def read_trace_and_events(path: str, most_events: int) -> tuple[Trace, bytes]:
+def read_trace_and_events(
+    path: str, most_events: int, blocks: Stretch | None = None
+) -> tuple[Trace, bytes]:
     """Also gives the latest events, for events.py to unpack."""
     try:
         fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
         try:
             if not stat.S_ISREG(os.fstat(fd).st_mode):
                 raise TensorblameError(f"{path} is not a tensorblame trace: it is not a file")
-            return _read(fd, path, most_events)
+            return _read(fd, path, most_events, blocks)
         finally:
             os.close(fd)
     except OSError as error:
         raise TensorblameError(f"cannot read {path}: {error.strerror}") from None
 
 
-def _read(fd: int, name: str, most_events: int) -> tuple[Trace, bytes]:
+def _block_tables(
+    stretch: Stretch, decoded: Decoded, read_from: ReadFrom
+) -> dict[Space, BlockTable] | None:
+    spaces = [space_numbered(space) for _, space, *_ in decoded.tables.sites]
+    return read_block_tables(decoded, read_from, stretch, spaces)
+
+
+def _read(fd: int, name: str, most_events: int, blocks: Stretch | None) -> tuple[Trace, bytes]:
     try:
         was_locked = is_locked(fd)
-        records = read_records(fd, name, most_events)
-        ended = _ending(records.header) or fate_of(_writer_in(records.tables), fd, was_locked)
+        read_blocks = partial(_block_tables, blocks) if blocks else None
+        records = read_records(fd, name, most_events, read_blocks)
+        decoded = records.decoded
+        ended = _ending(records.header) or fate_of(_writer_in(decoded.tables), fd, was_locked)
         if ended == "killed":  # or has it ended since it was read?
             later = read_header(fd, name)
             ended = "running" if later.is_intact and _ending(later) else ended
         damage = [records.damage] if records.damage else []
         damage += [_STOPPED_EARLY] if Status.GAVE_UP in records.header.status else []
-        trace = _build(records.tables, ended, damage)
+        trace = _build(decoded.tables, ended, damage)
     except MemoryError:
         raise TensorblameError(f"there is not enough memory to read {name}") from None
     if ended == "unknown":
         trace.info.limits.append(Limit("may-be-running"))
-    return trace, records.events
+    if blocks == "peak step":
+        has_peak_step = decoded.blocks is not None
+    else:
+        has_peak_step = decoded.peak_step is not None and decoded.outcome != Outcome.DAMAGED
+    return replace(trace, has_peak_step=has_peak_step, blocks=decoded.blocks), decoded.events
 
 
 def read_own_recording(ended: Ending) -> Trace:
     """From the recorder's memory, so it needs no file, and no time for each event or block."""
-    is_whole, (_, _, *tables, _) = core.recorded()
-    return _build(tables, ended, [] if is_whole else [_STOPPED_EARLY])
+    is_whole, tables = core.recorded()
+    return _build(Tables(*tables), ended, [] if is_whole else [_STOPPED_EARLY])
 
 
 def fate_of_other_writer(fd: int) -> Fate | None:
@@ -84,21 +103,21 @@ def fate_of_other_writer(fd: int) -> Fate | None:
             return None
         if was_locked := is_locked(fd):
             return "running"
-        writer = _writer_in(read_records(fd, "", 0).tables)
+        writer = _writer_in(read_records(fd, "").decoded.tables)
         if not (writer and writer.process == Process.this()):
             return fate_of(writer, fd, was_locked)
     return None
 
 
-def _writer_in(tables: list[Any]) -> Writer | None:
-    strings, *_, note_rows = tables
-    for content in (content for key, content in note_rows if strings[key] == WRITER_KEY):
+def _writer_in(tables: Tables) -> Writer | None:
+    for content in (content for key, content in tables.notes if tables.strings[key] == WRITER_KEY):
         with contextlib.suppress(ValueError, RecursionError, zlib.error):
             text = zlib.decompressobj().decompress(content, _LARGEST_WRITER_NOTE)
             return from_json(Writer, parse_json(text))
     return None
 
 
+@cache
 def space_numbered(number: int) -> Space:
     pool, index = divmod(number, _DEVICES_PER_POOL)
     if pool in (Pool.CPU_TENSORS, Pool.PINNED):
@@ -114,9 +133,12 @@ def _ending(header: Header) -> Ending | None:
 
 def _samples(rows: Any, changes: Any, frames: list[Frame | None]) -> list[Sample]:
     samples, start = [], 0
-    for step, time_ns, host_bytes, kind, loop, ever, end in rows:
+    for step, time_ns, host_bytes, kind, loop, ever, end, by_space in rows:
         own = changes[start:end]
-        samples.append(Sample(step, time_ns, host_bytes, StepKind(kind), frames[loop], ever, own))
+        peaks = {space_numbered(space).device: count for space, count in sorted(by_space)}
+        samples.append(
+            Sample(step, time_ns, host_bytes, StepKind(kind), frames[loop], ever, own, peaks)
+        )
         start = end
     return samples
 
@@ -135,7 +157,7 @@ def _frames(rows: Any, strings: list[str]) -> list[Frame | None]:
     return frames
 
 
-def _build(tables: list[Any], ended: Ending, damage: list[Limit]) -> Trace:
+def _build(tables: Tables, ended: Ending, damage: list[Limit]) -> Trace:
     strings, frame_rows, site_rows, space_rows, sample_rows, changes, note_rows = tables
     contents = {strings[key]: content for key, content in note_rows}
     info, scans, unsound_notes = read_notes(contents, len(site_rows))
