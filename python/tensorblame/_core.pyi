@@ -81,6 +81,11 @@ def list_blocks(
 def files_since(first_frame: int, /) -> tuple[list[str], int]:
     """The files of the frames interned from that id on, and the next id."""
 
+# Shared values
+
+def enum_members() -> list[tuple[str, int]]:
+    """The name in C and the value of each member of the enums that the Python side has too."""
+
 # The exit status
 
 def replace_success(status: int, /) -> None:

@@ -6,7 +6,7 @@
 #include "state/ledger.h"
 
 extern PyMethodDef recording_methods[], query_methods[], driver_methods[], decoding_methods[],
-    lifetime_methods[], census_methods[], scanning_methods[], exiting_methods[];
+    lifetime_methods[], enum_methods[], census_methods[], scanning_methods[], exiting_methods[];
 
 /* Steals `item`, which may be NULL after a failure. False if an exception is set. */
 static inline bool append_new(PyObject *list, PyObject *item) {

@@ -37,7 +37,7 @@ struct driver_sink {
     uint64_t (*training_steps)(void);
 };
 
-/* Which activity records to take. record/cuda/watch.py has the same values. */
+/* Which activity records to take. */
 enum cupti_records {
     RECORDS_NONE,
     RECORDS_IN_WINDOW, /* all of memory, and those of the kernels that window.h picks */

@@ -3,7 +3,6 @@
 
 #include "base/array.h"
 
-/* python/tensorblame/model/events.py has the same kinds and layout. */
 enum event_kind {
     EVENT_CLOCK,
     EVENT_LEVEL,
@@ -13,6 +12,7 @@ enum event_kind {
     EVENT_BACKWARD
 };
 
+/* python/tensorblame/model/events.py unpacks these. */
 struct event {
     uint32_t kind;
     uint32_t subject; /* the space of a level, or the site of a launch or kernel */

@@ -45,8 +45,7 @@ enum { LARGEST_RECORD_DICT = 48 };
 #define CLOSED_NODE (UINT32_C(1) << 31)
 
 /* A whole walk takes every object that gc tracks, and so also finds garbage and what only C holds.
- * The others follow references from the roots, and leave out code that seldom keeps data.
- * python/tensorblame/record/scan/budget.py lists these in the same order. */
+ * The others follow references from the roots, and leave out code that seldom keeps data. */
 enum scope { SCOPE_USERS_ROOTS, SCOPE_ALL_ROOTS, SCOPE_WHOLE };
 
 /* What bounds the time and memory of a walk. */

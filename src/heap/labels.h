@@ -3,7 +3,6 @@
 
 #include "heap/paths.h"
 
-/* python/tensorblame/model/scan.py lists these in the same order. */
 enum label_kind {
     LABEL_HIDDEN, /* a reference with no name that Python could spell */
     LABEL_ATTRIBUTE,

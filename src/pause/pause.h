@@ -10,8 +10,7 @@
 
 #include "stack/cpython.h"
 
-/* The callback's one argument has these bits. python/tensorblame/record/scan/pause.py lists them
- * too. */
+/* The callback's one argument has these bits. */
 enum pause_reason {
     PAUSE_STEP = 1,
     PAUSE_NEW_MODEL = 2,

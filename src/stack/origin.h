@@ -3,7 +3,6 @@
 
 #include <stdbool.h>
 
-/* The Python side passes these values. */
 enum origin {
     ORIGIN_USER,
     ORIGIN_LIBRARY,

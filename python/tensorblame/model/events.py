@@ -5,12 +5,10 @@ from collections.abc import Iterator
 from enum import IntEnum
 from typing import NamedTuple
 
-_LAYOUT = struct.Struct("=IIQQQ")
+_LAYOUT = struct.Struct("=IIQQQ")  # `struct event` in src/format/event_log.h
 
 
 class EventKind(IntEnum):
-    """src/format/event_log.h has the same kinds and layout."""
-
     CLOCK = 0
     LEVEL = 1
     LAUNCH = 2

@@ -5,8 +5,6 @@ from enum import IntEnum
 
 
 class Origin(IntEnum):
-    """src/stack/origin.h lists these in the same order."""
-
     USER = 0
     LIBRARY = 1
     INTERNAL = 2  # a library whose loops are never the program's steps

@@ -39,7 +39,7 @@ PARAMETER, GRADIENT = 1, 2
 
 
 class EdgeKind(IntEnum):
-    """How a hop is reached. src/heap/labels.h lists these in the same order."""
+    """How a hop is reached."""
 
     HIDDEN = 0
     ATTRIBUTE = 1

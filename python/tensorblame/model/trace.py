@@ -38,8 +38,6 @@ OF_SNAPSHOT = Capabilities(
 
 
 class Pool(IntEnum):
-    """src/state/ledger.h lists these in the same order."""
-
     CPU_TENSORS = 0
     CUDA_TENSORS = 1
     DRIVER = 2
@@ -50,8 +48,6 @@ class Pool(IntEnum):
 
 
 class StepKind(IntEnum):
-    """src/state/history.h lists these in the same order."""
-
     LOOP = 0
     OPTIMIZER = 1
     MARK = 2
