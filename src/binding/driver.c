@@ -6,7 +6,7 @@
 #include "hooks/driver.h"
 
 static PyObject *hook_cuda_allocator(PyObject *module, PyObject *is_pluggable) {
-    older_forget();
+    adopted_forget();
     return PyBool_FromLong(cuda_allocator_hook(is_pluggable == Py_True));
 }
 
@@ -24,7 +24,7 @@ static PyObject *adopt_segment(PyObject *module, PyObject *args) {
     unsigned long long address, size;
     if (!PyArg_ParseTuple(args, "iKK", &device, &address, &size))
         return NULL;
-    older_adopt_segment(device, address, size);
+    adopted_add_segment(device, address, size);
     Py_RETURN_NONE;
 }
 
@@ -33,7 +33,7 @@ static PyObject *set_lump(PyObject *module, PyObject *args) {
     unsigned long long size;
     if (!PyArg_ParseTuple(args, "iiK", &pool, &device, &size) || !check_pool(pool))
         return NULL;
-    older_set_lump((enum pool)pool, device, size);
+    adopted_set_lump((enum pool)pool, device, size);
     Py_RETURN_NONE;
 }
 

@@ -26,14 +26,14 @@ static struct segment take_locked(size_t index) {
     return taken;
 }
 
-void older_adopt_segment(int device, uint64_t address, uint64_t bytes) {
+void adopted_add_segment(int device, uint64_t address, uint64_t bytes) {
     pthread_mutex_lock(&lock);
     adopt_locked((struct segment){address, address + bytes, device});
     pthread_mutex_unlock(&lock);
 }
 
 /* A plain search will do, since giving memory back is slow in the driver. */
-void older_unmapped(uint64_t address, uint64_t bytes) {
+void adopted_range_unmapped(uint64_t address, uint64_t bytes) {
     pthread_mutex_lock(&lock);
     for (size_t i = segments.count; i-- > 0;) {
         if (segments.at[i].end <= address || segments.at[i].start >= address + bytes)
@@ -46,7 +46,7 @@ void older_unmapped(uint64_t address, uint64_t bytes) {
     pthread_mutex_unlock(&lock);
 }
 
-void older_segment_freed(uint64_t address) {
+void adopted_segment_freed(uint64_t address) {
     pthread_mutex_lock(&lock);
     for (size_t i = segments.count; i-- > 0;)
         if (segments.at[i].start == address)
@@ -63,13 +63,13 @@ static void set_lump_locked(enum pool pool, uint8_t device, uint64_t bytes) {
         tensor_lumps[device] = bytes;
 }
 
-void older_set_lump(enum pool pool, int device, uint64_t bytes) {
+void adopted_set_lump(enum pool pool, int device, uint64_t bytes) {
     pthread_mutex_lock(&lock);
     set_lump_locked(pool, (uint8_t)device, bytes);
     pthread_mutex_unlock(&lock);
 }
 
-void older_tensor_freed(int device, uint64_t address, uint64_t bytes) {
+void adopted_tensor_freed(int device, uint64_t address, uint64_t bytes) {
     _Atomic uint64_t *lump = &tensor_lumps[(uint8_t)device];
     if (!atomic_load_explicit(lump, memory_order_relaxed) || recorder_find_tensor(address).size)
         return;
@@ -78,7 +78,7 @@ void older_tensor_freed(int device, uint64_t address, uint64_t bytes) {
     pthread_mutex_unlock(&lock);
 }
 
-void older_forget(void) {
+void adopted_forget(void) {
     pthread_mutex_lock(&lock);
     ARRAY_RELEASE(segments);
     for (size_t device = 0; device < DEVICES_PER_POOL; device++)

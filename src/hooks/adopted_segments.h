@@ -6,14 +6,14 @@
 #include "state/ledger.h"
 
 /* A segment may be unmapped in parts, as an expandable one is. */
-void older_adopt_segment(int device, uint64_t address, uint64_t bytes);
-void older_unmapped(uint64_t address, uint64_t bytes);
-void older_segment_freed(uint64_t address);
+void adopted_add_segment(int device, uint64_t address, uint64_t bytes);
+void adopted_range_unmapped(uint64_t address, uint64_t bytes);
+void adopted_segment_freed(uint64_t address);
 
 /* Lists blocks that are too many to adopt as one, in place of the pool's last such lump on the
  * device. `pool` is POOL_CUDA_TENSORS or POOL_SEGMENTS. */
-void older_set_lump(enum pool pool, int device, uint64_t bytes);
+void adopted_set_lump(enum pool pool, int device, uint64_t bytes);
 /* Call it before the free is recorded. A tensor that is not listed comes out of the lump. */
-void older_tensor_freed(int device, uint64_t address, uint64_t bytes);
+void adopted_tensor_freed(int device, uint64_t address, uint64_t bytes);
 
-void older_forget(void);
+void adopted_forget(void);

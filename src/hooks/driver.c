@@ -44,7 +44,7 @@ static void allocated(enum driver_memory kind, int device, uint64_t key, uint64_
 
 static void freed(enum driver_memory kind, uint64_t key) {
     if (kind == DRIVER_ADDRESS)
-        older_segment_freed(key);
+        adopted_segment_freed(key);
     recorder_freed(pools[kind], key);
 }
 
@@ -67,7 +67,8 @@ static __attribute__((constructor)) void watch_forks(void) {
 
 const char *driver_start(int cuda_major, bool launches, enum cupti_records records) {
     static const struct driver_sink sink = {
-        allocated, freed, older_unmapped, recorder_launched, recorder_kernel_ran, training_steps};
+        allocated,           freed,         adopted_range_unmapped, recorder_launched,
+        recorder_kernel_ran, training_steps};
     allocator_code = got_find_code("libc10_cuda.so");
     called_by_allocator(); /* the first backtrace loads a library, which no callback should do */
     return cupti_start(cuda_major, &sink, launches, records);

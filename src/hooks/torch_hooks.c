@@ -48,7 +48,7 @@ static void report_usage(void *address, int64_t size, size_t allocated, size_t r
     if (address && (cuda || device.type == C10_DEVICE_CPU)) {
         enum pool pool = cuda ? POOL_CUDA_TENSORS : POOL_CPU_TENSORS;
         if (size < 0 && cuda)
-            older_tensor_freed(device.index, (uintptr_t)address, (uint64_t)-size);
+            adopted_tensor_freed(device.index, (uintptr_t)address, (uint64_t)-size);
         if (size < 0)
             recorder_freed(pool, (uintptr_t)address);
         else if (cuda || recorder_find_tensor((uintptr_t)address).size != (uint64_t)size)

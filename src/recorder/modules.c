@@ -13,10 +13,10 @@ uint32_t modules_number(struct modules *modules, struct module_identity identity
     return entry ? entry->id = (uint32_t)modules->all.count : 0;
 }
 
-bool modules_is_worth_a_look(struct modules *modules, const void *model, bool moving,
-                             uint64_t operation) {
+bool modules_claim_inspection(struct modules *modules, const void *model, bool moving,
+                              uint64_t operation) {
     uint64_t key = (uintptr_t)model | moving;
-    if (key == modules->last_settled)
+    if (key == modules->last_claimed)
         return false;
     struct map_entry *entry = map_find(&modules->models, key);
     if (!entry && modules->models.used < MOST_MODELS) {
@@ -25,7 +25,7 @@ bool modules_is_worth_a_look(struct modules *modules, const void *model, bool mo
             entry->amount = operation;
     }
     if (!entry || entry->stamp)
-        modules->last_settled = key;
+        modules->last_claimed = key;
     if (!entry || entry->stamp || (moving && entry->amount == operation))
         return false;
     entry->stamp = 1;

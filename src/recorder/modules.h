@@ -12,15 +12,16 @@ struct module_identity {
 struct modules {
     struct map numbers, models;
     ARRAY(struct module_identity) all; /* number 1 comes first */
-    uint64_t last_settled;             /* a key of `models` that needs no look */
+    uint64_t last_claimed;             /* a key of `models` that needs no more inspection */
 };
 
 /* 0 once a program has made too many, as one that builds modules at every step does. */
 uint32_t modules_number(struct modules *modules, struct module_identity identity);
 
-/* True once for each of the first few models: when it first runs, or for one that is being moved,
- * once a tensor of it has arrived. `operation` numbers the thread's PyTorch calls. */
-bool modules_is_worth_a_look(struct modules *modules, const void *model, bool moving,
-                             uint64_t operation);
+/* Marks the model as seen, and returns true if Python should inspect it now. That is at most once
+ * for its first call and once for its first move, and 12 times in all. A move counts once a tensor
+ * has arrived, which shows in `operation`, the number of the thread's PyTorch call. */
+bool modules_claim_inspection(struct modules *modules, const void *model, bool moving,
+                              uint64_t operation);
 
 void modules_release(struct modules *modules);

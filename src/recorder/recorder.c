@@ -46,19 +46,19 @@ static struct recording {
     uint32_t launches;     /* their count, which numbers them */
     id_array launch_sites; /* by a launch's number, modulo RECENT_LAUNCHES */
     struct tracker tracker;
-} now;
+} recording;
 
 /* Needs the lock. Call it before the trace is written to, and the next one afterwards. */
 static void expect_bus_errors(void) {
-    if (now.writer.sink.is_mapped &&
+    if (recording.writer.sink.is_mapped &&
         atomic_load_explicit(&bus_errors_ready_thread, memory_order_relaxed) != pthread_self())
-        now.must_reblock = bus_errors_unblock();
+        recording.must_reblock = bus_errors_unblock();
 }
 
 static void restore_signal_mask(void) {
-    if (now.must_reblock)
+    if (recording.must_reblock)
         bus_errors_reblock();
-    now.must_reblock = false;
+    recording.must_reblock = false;
 }
 
 static bool enter(void) {
@@ -80,8 +80,8 @@ static void warn(const char *what, const char *cause) {
 }
 
 static void warn_of_dropped_events(void) {
-    if (now.keeps_all_events && now.writer.sink.generation > 0) {
-        now.keeps_all_events = false;
+    if (recording.keeps_all_events && recording.writer.sink.generation > 0) {
+        recording.keeps_all_events = false;
         warn("the trace keeps only the latest events", "there is too little room for all");
     }
 }
@@ -104,15 +104,15 @@ static const char *cause_of(int error) {
 
 /* The recording outlives its trace, but not a lack of memory. */
 static __attribute__((cold, noinline)) void leave_slowly(bool had_memory) {
-    struct sink *sink = &now.writer.sink;
+    struct sink *sink = &recording.writer.sink;
     int error = sink->error;
     if (!had_memory) {
         active = false;
         sink_give_up(sink, ENOMEM);
         warn("recording stopped early", cause_of(ENOMEM));
-    } else if (error && !writer_start_over(&now.writer)) {
+    } else if (error && !writer_start_over(&recording.writer)) {
         sink_give_up(sink, error);
-        now.keeps_all_events = false;
+        recording.keeps_all_events = false;
         warn("the trace stopped early", cause_of(error));
     }
     restore_signal_mask();
@@ -120,7 +120,7 @@ static __attribute__((cold, noinline)) void leave_slowly(bool had_memory) {
 }
 
 static void leave(bool had_memory) {
-    if (!had_memory || now.writer.sink.error || now.must_reblock)
+    if (!had_memory || recording.writer.sink.error || recording.must_reblock)
         leave_slowly(had_memory);
     else
         spinlock_release(&lock);
@@ -130,11 +130,11 @@ static void leave(bool had_memory) {
 static void abandon_in_child(void) {
     active = false;
     spinlock_release(&lock);
-    if (!now.open)
+    if (!recording.open)
         return;
-    storage_close(&now.writer.sink.storage);
-    host_gauge_close(&now.host);
-    memset(&now, 0, sizeof now);
+    storage_close(&recording.writer.sink.storage);
+    host_gauge_close(&recording.host);
+    memset(&recording, 0, sizeof recording);
 }
 
 static void watch_forks(void) {
@@ -142,26 +142,26 @@ static void watch_forks(void) {
 }
 
 static void release_recording(void) {
-    host_gauge_close(&now.host);
-    tracker_release(&now.tracker);
-    ARRAY_RELEASE(now.launch_sites);
-    state_release(&now.state);
-    memset(&now, 0, sizeof now);
+    host_gauge_close(&recording.host);
+    tracker_release(&recording.tracker);
+    ARRAY_RELEASE(recording.launch_sites);
+    state_release(&recording.state);
+    memset(&recording, 0, sizeof recording);
 }
 
 static int open_recording(const struct sink_request *trace) {
-    if (!state_init(&now.state))
+    if (!state_init(&recording.state))
         return ENOMEM;
-    writer_init(&now.writer, &now.state);
-    int error = trace ? sink_open(&now.writer.sink, trace, &lock) : 0;
+    writer_init(&recording.writer, &recording.state);
+    int error = trace ? sink_open(&recording.writer.sink, trace, &lock) : 0;
     if (error)
         return error;
-    now.keeps_all_events = trace && trace->cap == 0;
-    host_gauge_read(&now.host);
-    tracker_start(&now.tracker);
-    now.watch = (struct watch){.tick = UINT64_MAX, .step_kind = STEP_KIND_COUNT};
-    now.started_ns = host_time_ns();
-    active = now.open = true;
+    recording.keeps_all_events = trace && trace->cap == 0;
+    host_gauge_read(&recording.host);
+    tracker_start(&recording.tracker);
+    recording.watch = (struct watch){.tick = UINT64_MAX, .step_kind = STEP_KIND_COUNT};
+    recording.started_ns = host_time_ns();
+    active = recording.open = true;
     return 0;
 }
 
@@ -169,24 +169,24 @@ int recorder_start(const struct sink_request *trace) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, watch_forks);
     spinlock_take(&lock);
-    int error = now.open ? EALREADY : open_recording(trace);
-    if (!now.open)
+    int error = recording.open ? EALREADY : open_recording(trace);
+    if (!recording.open)
         release_recording();
     spinlock_release(&lock);
     return error;
 }
 
 int recorder_stop(bool program_failed) {
-    courier_stop(&now.writer.sink.courier);
+    courier_stop(&recording.writer.sink.courier);
     spinlock_take(&lock);
     int error = 0;
-    if (now.open) {
-        bool ran_out = !active, had_given_up = now.writer.sink.gave_up_with;
+    if (recording.open) {
+        bool ran_out = !active, had_given_up = recording.writer.sink.gave_up_with;
         active = false;
         warn_of_dropped_events();
         expect_bus_errors();
-        error =
-            sink_close(&now.writer.sink, TRACE_ENDED | (program_failed ? TRACE_PROGRAM_FAILED : 0));
+        error = sink_close(&recording.writer.sink,
+                           TRACE_ENDED | (program_failed ? TRACE_PROGRAM_FAILED : 0));
         if (error && !had_given_up)
             warn("the trace stopped early", cause_of(error));
         error = ran_out ? ENOMEM : error;
@@ -198,29 +198,29 @@ int recorder_stop(bool program_failed) {
 }
 
 bool recorder_has_courier(void) {
-    return now.writer.sink.courier.is_running;
+    return recording.writer.sink.courier.is_running;
 }
 
 void recorder_flush(void) {
     if (!enter())
         return;
-    sink_flush(&now.writer.sink);
+    sink_flush(&recording.writer.sink);
     leave(true);
 }
 
 void recorder_trace_moved(const struct placement *placement) {
     if (!enter())
         return;
-    sink_flush(&now.writer.sink);
-    now.writer.sink.storage.placement = *placement;
+    sink_flush(&recording.writer.sink);
+    recording.writer.sink.storage.placement = *placement;
     leave(true);
 }
 
 enum copied recorder_copy_totals(struct state *copy) {
     spinlock_take(&lock);
-    enum copied copied = !now.open || !totals_copy(copy, &now.state) ? COPIED_NOTHING
-                         : active                                    ? COPIED_ALL
-                                                                     : COPIED_BEGINNING;
+    enum copied copied = !recording.open || !totals_copy(copy, &recording.state) ? COPIED_NOTHING
+                         : active                                                ? COPIED_ALL
+                                                                                 : COPIED_BEGINNING;
     spinlock_release(&lock);
     return copied;
 }
@@ -229,123 +229,126 @@ enum copied recorder_copy_totals(struct state *copy) {
 
 /* Our own tables must not pass for the program's growth. */
 static uint64_t without_own_memory(uint64_t host_bytes) {
-    uint64_t own = state_bytes(&now.state) + ARRAY_BYTES(now.launch_sites);
+    uint64_t own = state_bytes(&recording.state) + ARRAY_BYTES(recording.launch_sites);
     return host_bytes > own ? host_bytes - own : 0;
 }
 
 static __attribute__((cold, noinline)) void review_trace(uint64_t time_ns) {
-    now.review_at_ns = time_ns + REVIEW_GAP_NS;
-    sink_review(&now.writer.sink);
+    recording.review_at_ns = time_ns + REVIEW_GAP_NS;
+    sink_review(&recording.writer.sink);
     warn_of_dropped_events();
 }
 
 static __attribute__((noinline)) uint64_t read_clock(void) {
-    uint64_t time_ns = host_time_ns() - now.started_ns;
-    pace_clock_read(&now.pace, time_ns);
-    if (time_ns >= now.review_at_ns)
+    uint64_t time_ns = host_time_ns() - recording.started_ns;
+    pace_clock_read(&recording.pace, time_ns);
+    if (time_ns >= recording.review_at_ns)
         review_trace(time_ns);
-    writer_clock_read(&now.writer, time_ns);
+    writer_clock_read(&recording.writer, time_ns);
     return time_ns;
 }
 
 /* Call it before the state changes, as it may write a checkpoint. */
 static void count_event(void) {
-    if (pace_count_event(&now.pace))
+    if (pace_count_event(&recording.pace))
         read_clock();
 }
 
 static __attribute__((noinline)) bool end_step(void) {
     uint64_t time_ns = read_clock();
-    if (time_ns - now.called_system_at_ns >= SYSTEM_CALL_GAP_NS) {
-        now.called_system_at_ns = time_ns;
-        host_gauge_read(&now.host);
+    if (time_ns - recording.called_system_at_ns >= SYSTEM_CALL_GAP_NS) {
+        recording.called_system_at_ns = time_ns;
+        host_gauge_read(&recording.host);
     }
-    struct step step = {.number = now.tracker.steps.count,
+    struct step step = {.number = recording.tracker.steps.count,
                         .time_ns = time_ns,
-                        .host_bytes = without_own_memory(now.host.bytes),
-                        .kind = now.tracker.steps.lead.kind,
-                        .loop = now.tracker.steps.lead.stack};
-    if (!history_add_step(&now.state.history, &now.state.ledger, step))
+                        .host_bytes = without_own_memory(recording.host.bytes),
+                        .kind = recording.tracker.steps.lead.kind,
+                        .loop = recording.tracker.steps.lead.stack};
+    if (!history_add_step(&recording.state.history, &recording.state.ledger, step))
         return false;
-    writer_stepped(&now.writer, &step);
-    bool grown = now.state.ledger.tensor_bytes >= now.watch.tensor_bytes ||
-                 step.host_bytes >= now.watch.host_bytes;
-    if ((++now.ticks >= now.watch.tick && grown) || step.kind >= now.watch.step_kind)
+    writer_stepped(&recording.writer, &step);
+    bool grown = recording.state.ledger.tensor_bytes >= recording.watch.tensor_bytes ||
+                 step.host_bytes >= recording.watch.host_bytes;
+    if ((++recording.ticks >= recording.watch.tick && grown) ||
+        step.kind >= recording.watch.step_kind)
         pause_request(PAUSE_STEP);
     return true;
 }
 
 /* The stack is NO_ID if there is no memory. Ends the step first if a loop has just gone round. */
-static struct whereabouts here(void) {
+static struct event_context current_context(void) {
     bool step_ended = false;
-    struct whereabouts where = tracker_locate(&now.tracker, &now.state, &step_ended);
+    struct event_context context =
+        tracker_locate(&recording.tracker, &recording.state, &step_ended);
     if (step_ended && !end_step())
-        where.stack = NO_ID;
-    return where;
+        context.stack = NO_ID;
+    return context;
 }
 
-static uint32_t site_in(struct whereabouts where, enum pool pool, int device) {
-    where.space = space_of(pool == POOL_DRIVER_HANDLES ? POOL_DRIVER : pool, device);
-    return sites_find(&now.tracker.sites, &now.state, where);
+static uint32_t find_site(struct event_context context, enum pool pool, int device) {
+    context.space = space_of(pool == POOL_DRIVER_HANDLES ? POOL_DRIVER : pool, device);
+    return sites_find(&recording.tracker.sites, &recording.state, context);
 }
 
 static bool add_block(uint32_t site, enum pool pool, uint64_t address, uint64_t size) {
     count_event();
-    if (site == NO_ID || !ledger_allocate(&now.state.ledger, site, pool, address, size))
+    if (site == NO_ID || !ledger_allocate(&recording.state.ledger, site, pool, address, size))
         return false;
-    writer_allocated(&now.writer, site, pool, address, size);
+    writer_allocated(&recording.writer, site, pool, address, size);
     return true;
 }
 
 static void set_backward_passes(unsigned count) {
-    now.backward_passes = count;
-    if (now.state.ledger.in_backward != (count > 0)) {
+    recording.backward_passes = count;
+    if (recording.state.ledger.in_backward != (count > 0)) {
         read_clock();
-        now.state.ledger.in_backward = count > 0;
-        writer_backward_changed(&now.writer);
+        recording.state.ledger.in_backward = count > 0;
+        writer_backward_changed(&recording.writer);
     }
 }
 
 HOT void recorder_allocated(enum pool pool, int device, uint64_t address, uint64_t size) {
     if (enter())
-        leave(add_block(site_in(here(), pool, device), pool, address, size));
+        leave(add_block(find_site(current_context(), pool, device), pool, address, size));
 }
 
 void recorder_reserved(enum pool pool, int device, uint64_t key, uint64_t size) {
     if (enter())
-        leave(add_block(site_in(here(), POOL_SEGMENTS, device), pool, key, size));
+        leave(add_block(find_site(current_context(), POOL_SEGMENTS, device), pool, key, size));
 }
 
 void recorder_adopt(enum pool pool, int device, uint64_t address, uint64_t size) {
     if (!enter())
         return;
     enum pool keyed_in = pool == POOL_SEGMENTS ? POOL_DRIVER : pool;
-    struct whereabouts where = {.stack = stacks_marker(&now.state, 0, "<before recording>")};
-    leave(ledger_block(&now.state.ledger, keyed_in, address).site != NO_ID ||
-          add_block(site_in(where, pool, device), keyed_in, address, size));
+    struct event_context context = {.stack =
+                                        stacks_marker(&recording.state, 0, "<before recording>")};
+    leave(ledger_block(&recording.state.ledger, keyed_in, address).site != NO_ID ||
+          add_block(find_site(context, pool, device), keyed_in, address, size));
 }
 
 HOT void recorder_freed(enum pool pool, uint64_t address) {
     if (!enter())
         return;
     count_event();
-    if (ledger_free(&now.state.ledger, pool, address) != NO_ID)
-        writer_freed(&now.writer, pool, address);
+    if (ledger_free(&recording.state.ledger, pool, address) != NO_ID)
+        writer_freed(&recording.writer, pool, address);
     leave(true);
 }
 
 void recorder_refused(enum pool pool, int device, uint64_t size, uint64_t reserved_bytes) {
     if (!enter())
         return;
-    struct refusal refusal = {.site = site_in(here(), pool, device),
-                              .count =
-                                  now.state.ledger.spaces[space_of(pool, device)].refusal.count + 1,
-                              .size = size,
-                              .reserved_bytes = reserved_bytes};
+    struct refusal refusal = {
+        .site = find_site(current_context(), pool, device),
+        .count = recording.state.ledger.spaces[space_of(pool, device)].refusal.count + 1,
+        .size = size,
+        .reserved_bytes = reserved_bytes};
     refusal.time_ns = read_clock();
     if (refusal.site != NO_ID) {
-        ledger_refuse(&now.state.ledger, refusal);
-        writer_refused(&now.writer, &refusal);
+        ledger_refuse(&recording.state.ledger, refusal);
+        writer_refused(&recording.writer, &refusal);
         pause_request(PAUSE_REFUSAL);
     }
     leave(refusal.site != NO_ID);
@@ -353,22 +356,22 @@ void recorder_refused(enum pool pool, int device, uint64_t size, uint64_t reserv
 
 static bool add_launch(uint32_t site) {
     count_event();
-    if (site == NO_ID ||
-        (now.launch_sites.count < RECENT_LAUNCHES && !ARRAY_PUSH(now.launch_sites, site)))
+    if (site == NO_ID || (recording.launch_sites.count < RECENT_LAUNCHES &&
+                          !ARRAY_PUSH(recording.launch_sites, site)))
         return false;
-    now.launch_sites.at[now.launches++ % RECENT_LAUNCHES] = site;
-    now.state.ledger.sites.at[site].calls++;
-    writer_launched(&now.writer, site);
+    recording.launch_sites.at[recording.launches++ % RECENT_LAUNCHES] = site;
+    recording.state.ledger.sites.at[site].calls++;
+    writer_launched(&recording.writer, site);
     return true;
 }
 
 HOT uint32_t recorder_launched(int device, const char *kernel) {
     if (!enter())
         return NO_ID;
-    struct whereabouts where = here();
-    where.kernel = kernel;
-    uint32_t launch = now.launches;
-    bool added = add_launch(site_in(where, POOL_KERNELS, device));
+    struct event_context context = current_context();
+    context.kernel = kernel;
+    uint32_t launch = recording.launches;
+    bool added = add_launch(find_site(context, POOL_KERNELS, device));
     leave(added);
     return added ? launch : NO_ID;
 }
@@ -377,20 +380,20 @@ void recorder_kernel_ran(uint32_t launch, const char *kernel, int device, uint32
                          uint64_t start_ns, uint64_t end_ns) {
     if (!enter())
         return;
-    struct ledger *ledger = &now.state.ledger;
-    uint32_t ago = now.launches - launch;
-    ago = launch != NO_ID && ago <= now.launch_sites.count ? ago : 0;
+    struct ledger *ledger = &recording.state.ledger;
+    uint32_t ago = recording.launches - launch;
+    ago = launch != NO_ID && ago <= recording.launch_sites.count ? ago : 0;
     struct site_key key = {0};
     if (ago)
-        key = ledger->sites.at[now.launch_sites.at[launch % RECENT_LAUNCHES]].key;
+        key = ledger->sites.at[recording.launch_sites.at[launch % RECENT_LAUNCHES]].key;
     key.space = space_of(POOL_KERNELS, device);
-    key.kernel = state_name(&now.state, kernel);
+    key.kernel = state_name(&recording.state, kernel);
     key.stream = stream + 1; /* 0 is for launches, whose stream has no number yet */
-    uint32_t site = state_site(&now.state, key);
+    uint32_t site = state_site(&recording.state, key);
     if (site != NO_ID) {
         uint64_t ns = end_ns > start_ns ? end_ns - start_ns : 0;
         ledger->sites.at[site].total += ns;
-        writer_kernel_ran(&now.writer, site, ago, start_ns - now.started_ns, ns);
+        writer_kernel_ran(&recording.writer, site, ago, start_ns - recording.started_ns, ns);
     }
     leave(site != NO_ID);
 }
@@ -400,12 +403,12 @@ void recorder_backward_begins(void) {
     if (!thread)
         return;
     if (enter()) {
-        uint32_t stack = here().stack;
-        set_backward_passes(now.backward_passes + 1);
+        uint32_t stack = current_context().stack;
+        set_backward_passes(recording.backward_passes + 1);
         /* A pass begun inside another keeps the outer stack, or stacks would nest without end. */
         if (stack != NO_ID && thread->role != ROLE_AUTOGRAD)
-            now.tracker.backward_stack = stack;
-        now.tracker.steps.backward_ran = true;
+            recording.tracker.backward_stack = stack;
+        recording.tracker.steps.backward_ran = true;
         leave(stack != NO_ID);
     }
     thread->backward_depth++;
@@ -418,14 +421,14 @@ void recorder_backward_ends(void) {
     thread->backward_depth--;
     if (!enter())
         return;
-    if (now.backward_passes > 0) /* or it began before the recording */
-        set_backward_passes(now.backward_passes - 1);
+    if (recording.backward_passes > 0) /* or it began before the recording */
+        set_backward_passes(recording.backward_passes - 1);
     leave(true);
 }
 
 void recorder_mark_step(void) {
     if (enter())
-        leave(!steps_mark(&now.tracker.steps) || end_step());
+        leave(!steps_mark(&recording.tracker.steps) || end_step());
 }
 
 void recorder_optimizer_step(const void *optimizer) {
@@ -433,24 +436,24 @@ void recorder_optimizer_step(const void *optimizer) {
     const struct thread *thread = threads_this();
     if (!thread || thread->backward_depth > 0 || thread->role == ROLE_AUTOGRAD || !enter())
         return;
-    struct optimizer_call call = {optimizer, here().stack};
-    leave(call.stack != NO_ID && (!steps_optimizer(&now.tracker.steps, call) || end_step()));
+    struct optimizer_call call = {optimizer, current_context().stack};
+    leave(call.stack != NO_ID && (!steps_optimizer(&recording.tracker.steps, call) || end_step()));
 }
 
 void recorder_note(const char *key, const void *bytes, size_t length) {
     if (!enter())
         return;
-    uint32_t id = interner_add(&now.state.strings, key, strlen(key));
-    bool kept = id != NO_ID && state_set_note(&now.state, id, bytes, length);
+    uint32_t id = interner_add(&recording.state.strings, key, strlen(key));
+    bool kept = id != NO_ID && state_set_note(&recording.state, id, bytes, length);
     if (kept)
-        writer_noted(&now.writer, id, bytes, length);
+        writer_noted(&recording.writer, id, bytes, length);
     leave(kept);
 }
 
 void recorder_watch(struct watch watch) {
     if (!enter())
         return;
-    now.watch = watch;
+    recording.watch = watch;
     leave(true);
 }
 
@@ -458,13 +461,13 @@ struct progress recorder_progress(void) {
     if (!enter())
         return (struct progress){0};
     struct progress progress = {.recording = true,
-                                .ticks = now.ticks,
-                                .steps = now.tracker.steps.count,
-                                .step_kind = now.tracker.steps.lead.kind,
-                                .loop = now.tracker.steps.lead.stack,
-                                .time_ns = host_time_ns() - now.started_ns,
-                                .tensor_bytes = now.state.ledger.tensor_bytes,
-                                .host_bytes = without_own_memory(host_gauge_read(&now.host))};
+                                .ticks = recording.ticks,
+                                .steps = recording.tracker.steps.count,
+                                .step_kind = recording.tracker.steps.lead.kind,
+                                .loop = recording.tracker.steps.lead.stack,
+                                .time_ns = host_time_ns() - recording.started_ns,
+                                .tensor_bytes = recording.state.ledger.tensor_bytes,
+                                .host_bytes = without_own_memory(host_gauge_read(&recording.host))};
     leave(true);
     return progress;
 }
@@ -474,9 +477,9 @@ struct found_block recorder_find_tensor(uint64_t address) {
     struct found_block found = {NO_ID, 0};
     if (!enter())
         return found;
-    struct block block = ledger_block(&now.state.ledger, POOL_CUDA_TENSORS, address);
+    struct block block = ledger_block(&recording.state.ledger, POOL_CUDA_TENSORS, address);
     if (block.site == NO_ID)
-        block = ledger_block(&now.state.ledger, POOL_CPU_TENSORS, address);
+        block = ledger_block(&recording.state.ledger, POOL_CPU_TENSORS, address);
     found = (struct found_block){block.site, block.size};
     leave(true);
     return found;
@@ -485,9 +488,9 @@ struct found_block recorder_find_tensor(uint64_t address) {
 bool recorder_module(uint32_t number, struct module_identity *identity) {
     if (!enter())
         return false;
-    bool exists = number > 0 && number <= now.tracker.sites.modules.all.count;
+    bool exists = number > 0 && number <= recording.tracker.sites.modules.all.count;
     if (exists)
-        *identity = now.tracker.sites.modules.all.at[number - 1];
+        *identity = recording.tracker.sites.modules.all.at[number - 1];
     leave(true);
     return exists;
 }
@@ -495,7 +498,7 @@ bool recorder_module(uint32_t number, struct module_identity *identity) {
 bool recorder_read(void (*read)(const struct state *state, void *context), void *context) {
     if (!enter())
         return false;
-    read(&now.state, context);
+    read(&recording.state, context);
     leave(true);
     return true;
 }

@@ -19,16 +19,16 @@ static __attribute__((noinline)) uint32_t look_up(struct sites *sites, struct st
     return cached->site;
 }
 
-uint32_t sites_find(struct sites *sites, struct state *state, struct whereabouts where) {
-    uint64_t place = (uint64_t)(where.space + 1) << 32 | where.stack;
-    uint64_t hash = (place << 20) + (uintptr_t)where.module.module + (uintptr_t)where.kernel;
+uint32_t sites_find(struct sites *sites, struct state *state, struct event_context context) {
+    uint64_t place = (uint64_t)(context.space + 1) << 32 | context.stack;
+    uint64_t hash = (place << 20) + (uintptr_t)context.module.module + (uintptr_t)context.kernel;
     struct cached_site *cached = &sites->cache[hash_index(hash, SITE_CACHE_BITS)];
-    if (__builtin_expect(cached->place == place && cached->module.module == where.module.module &&
-                             cached->module.type == where.module.type &&
-                             cached->kernel == where.kernel &&
-                             (!where.kernel || has_name(state, cached->site, where.kernel)),
+    if (__builtin_expect(cached->place == place && cached->module.module == context.module.module &&
+                             cached->module.type == context.module.type &&
+                             cached->kernel == context.kernel &&
+                             (!context.kernel || has_name(state, cached->site, context.kernel)),
                          1))
         return cached->site;
-    *cached = (struct cached_site){place, where.module, where.kernel, NO_ID};
+    *cached = (struct cached_site){place, context.module, context.kernel, NO_ID};
     return look_up(sites, state, cached);
 }

@@ -7,7 +7,8 @@
 
 enum { SITE_CACHE_BITS = 12 };
 
-struct whereabouts {
+/* All that decides the site of an event. */
+struct event_context {
     uint32_t stack, space;
     struct module_identity module; /* zeroed if there is none */
     const char *kernel;            /* borrowed; NULL for memory */
@@ -24,4 +25,4 @@ struct sites {
 };
 
 /* Adds the site if it is new. NO_ID if there is no memory. */
-uint32_t sites_find(struct sites *sites, struct state *state, struct whereabouts where);
+uint32_t sites_find(struct sites *sites, struct state *state, struct event_context context);

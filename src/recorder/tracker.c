@@ -9,7 +9,7 @@ void tracker_start(struct tracker *tracker) {
 }
 
 /* Where the thread stood in an earlier recording would pass for a loop going round. */
-static __attribute__((noinline, cold)) void begin_afresh(struct thread *thread, uint32_t serial) {
+static __attribute__((noinline, cold)) void reset_thread(struct thread *thread, uint32_t serial) {
     thread->recording = serial;
     thread->call = (struct call_memory){0};
     thread->stack.depth = 0;
@@ -23,10 +23,10 @@ static __attribute__((noinline, cold)) bool become_parallel_worker(const struct 
     return stacks_capture(state, &thread->stack, tracker->parallel_stack, move);
 }
 
-static bool capture(struct tracker *tracker, struct state *state, struct thread *thread,
-                    struct move *move) {
+static bool capture_stack(struct tracker *tracker, struct state *state, struct thread *thread,
+                          struct move *move) {
     if (thread->recording != tracker->serial)
-        begin_afresh(thread, tracker->serial);
+        reset_thread(thread, tracker->serial);
     uint32_t base = thread->role == ROLE_OTHER      ? 0
                     : thread->role == ROLE_AUTOGRAD ? tracker->backward_stack
                                                     : tracker->parallel_stack;
@@ -41,10 +41,10 @@ static bool capture(struct tracker *tracker, struct state *state, struct thread 
 }
 
 /* True if a step has ended. */
-static bool follow(struct tracker *tracker, struct thread *thread, const struct move *move) {
+static bool detect_step(struct tracker *tracker, struct thread *thread, const struct move *move) {
     uint64_t operation = threads_operations(thread->stack.python);
     if (move->model && !(move->traits & TRAIT_IN_CONSTRUCTOR) &&
-        modules_is_worth_a_look(&tracker->sites.modules, move->model, !move->module, operation))
+        modules_claim_inspection(&tracker->sites.modules, move->model, !move->module, operation))
         pause_request(PAUSE_NEW_MODEL);
     steps_count_work(&tracker->steps, move);
     struct lap lap;
@@ -52,18 +52,19 @@ static bool follow(struct tracker *tracker, struct thread *thread, const struct 
            steps_lap(&tracker->steps, move, &lap);
 }
 
-struct whereabouts tracker_locate(struct tracker *tracker, struct state *state, bool *step_ended) {
+struct event_context tracker_locate(struct tracker *tracker, struct state *state,
+                                    bool *step_ended) {
     struct thread *thread = threads_this();
     struct move move;
-    if (!thread || !capture(tracker, state, thread, &move))
-        return (struct whereabouts){.stack = NO_ID};
+    if (!thread || !capture_stack(tracker, state, thread, &move))
+        return (struct event_context){.stack = NO_ID};
     if (thread->role == ROLE_OTHER && thread->backward_depth == 0)
-        *step_ended = follow(tracker, thread, &move);
-    struct whereabouts where = {.stack = move.stack};
+        *step_ended = detect_step(tracker, thread, &move);
+    struct event_context context = {.stack = move.stack};
     /* Replicas are new objects at every call, so they go unnumbered. */
     if (move.module && !(move.traits & TRAIT_IN_PARALLEL_WORKER))
-        where.module = (struct module_identity){move.module, move.module->ob_type};
-    return where;
+        context.module = (struct module_identity){move.module, move.module->ob_type};
+    return context;
 }
 
 void tracker_release(struct tracker *tracker) {

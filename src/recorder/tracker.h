@@ -19,6 +19,6 @@ void tracker_start(struct tracker *tracker);
 
 /* Where the calling thread is; the stack is NO_ID if there is no memory. Sets `step_ended` if the
  * thread has just begun a new step. */
-struct whereabouts tracker_locate(struct tracker *tracker, struct state *state, bool *step_ended);
+struct event_context tracker_locate(struct tracker *tracker, struct state *state, bool *step_ended);
 
 void tracker_release(struct tracker *tracker);

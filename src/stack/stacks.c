@@ -111,14 +111,14 @@ describe(struct state *state, const struct level *caller, size_t depth, void *fr
 
 static inline const struct level *level_after(struct state *state, const struct level *caller,
                                               size_t depth, const struct chain_link *link,
-                                              uint32_t now) {
+                                              uint32_t current_epoch) {
     uint64_t hash = link->mark + ((uint64_t)caller->stack << 24);
     struct cached_level *cached = &cache[hash_index(hash, CACHE_BITS)];
     if (__builtin_expect(cached->mark != link->mark || cached->caller != caller->stack ||
-                             cached->epoch != now || cached->depth != depth,
+                             cached->epoch != current_epoch || cached->depth != depth,
                          0)) {
         struct level level = describe(state, caller, depth, link->frame);
-        *cached = (struct cached_level){link->mark, caller->stack, now, depth, level};
+        *cached = (struct cached_level){link->mark, caller->stack, current_epoch, depth, level};
     }
     return &cached->level;
 }
@@ -135,14 +135,14 @@ static __attribute__((noinline)) size_t first_of_deep_chain(const struct chain *
 
 /* Returns the first link whose level must be looked up, and the depth before it. */
 static inline size_t first_to_look_up(struct state *state, struct thread_stack *thread,
-                                      uint32_t base, uint32_t now, size_t *depth) {
+                                      uint32_t base, uint32_t current_epoch, size_t *depth) {
     thread->python = PyGILState_GetThisThreadState();
     size_t kept = chain_update(&thread->chain, cpython_innermost_frame(thread->python));
     size_t first = thread->chain.length > MOST_FRAMES ? first_of_deep_chain(&thread->chain) : 0;
     if (first)
         base = stacks_marker(state, base, "<deeper frames left out>");
-    if (first || thread->epoch != now || thread->levels[0].stack != base) {
-        thread->epoch = now;
+    if (first || thread->epoch != current_epoch || thread->levels[0].stack != base) {
+        thread->epoch = current_epoch;
         thread->levels[0].stack = base;
         *depth = 0;
         return first ? first : 1;
@@ -153,14 +153,15 @@ static inline size_t first_to_look_up(struct state *state, struct thread_stack *
 
 bool stacks_capture(struct state *state, struct thread_stack *thread, uint32_t base,
                     struct move *move) {
-    uint32_t now = atomic_load_explicit(&epoch, memory_order_relaxed);
-    size_t depth, link = first_to_look_up(state, thread, base, now, &depth), fork = depth;
+    uint32_t current_epoch = atomic_load_explicit(&epoch, memory_order_relaxed);
+    size_t depth, link = first_to_look_up(state, thread, base, current_epoch, &depth), fork = depth;
     struct level *levels = thread->levels;
     move->left_code = NULL;
     move->left_offset = 0;
     for (; link <= thread->chain.length; link++) {
         const struct chain_link *next = &thread->chain.links[link];
-        const struct level *level = level_after(state, &levels[depth], depth + 1, next, now);
+        const struct level *level =
+            level_after(state, &levels[depth], depth + 1, next, current_epoch);
         if (level->code && depth < MOST_FRAMES) {
             struct level *place = &levels[depth + 1];
             if (fork == depth && depth < thread->depth) {

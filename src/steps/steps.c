@@ -125,9 +125,10 @@ static bool encloses_lead(const struct steps *steps, const struct move *move,
     size_t at = lap->level;
     if (lap->repeated || at >= steps->lead_depth)
         return false;
-    const struct level *lead = steps->lead_levels, *now = move->levels;
-    return (at == 0 || lead[at - 1].stack == now[at - 1].stack) && lead[at].code == now[at].code &&
-           now[at].offset <= lead[at].offset && lead[at].offset <= lap->from;
+    const struct level *lead = steps->lead_levels, *current = move->levels;
+    return (at == 0 || lead[at - 1].stack == current[at - 1].stack) &&
+           lead[at].code == current[at].code && current[at].offset <= lead[at].offset &&
+           lead[at].offset <= lap->from;
 }
 
 static __attribute__((noinline)) bool tick_among_loops(struct steps *steps,
