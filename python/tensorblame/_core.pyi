@@ -2,10 +2,13 @@ from collections.abc import Callable
 from types import GetSetDescriptorType
 from typing import Any, TypeAlias
 
-# Recording. All but the first four do nothing while no recording runs.
+# Recording. All but the first five do nothing while no recording runs.
 
 def set_origins(rules: list[tuple[bytes, int]], /) -> None:
     """Set (path prefix, origin) rules; the first match wins."""
+
+def set_landmarks(rows: list[tuple[str, str, str]], /) -> None:
+    """Set the frames of PyTorch that the recorder follows: a role, part of a path, a function."""
 
 def hook_torch(run_backward: object, grad: object, /) -> str | None:
     """Hook the loaded PyTorch for good. Returns what could not be hooked, if anything."""

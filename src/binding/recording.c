@@ -6,6 +6,7 @@
 #include "hooks/torch_hooks.h"
 #include "pause/pause.h"
 #include "recorder/recorder.h"
+#include "stack/landmarks.h"
 #include "stack/origin.h"
 #include "stack/stacks.h"
 
@@ -20,6 +21,20 @@ static PyObject *set_origins(PyObject *module, PyObject *rules) {
             return NULL;
         if (!origin_add_rule(prefix, (enum origin)origin))
             return PyErr_NoMemory();
+    }
+    return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
+}
+
+static PyObject *set_landmarks(PyObject *module, PyObject *rows) {
+    if (recorder_progress().recording)
+        return PyErr_Format(PyExc_RuntimeError, "landmarks cannot change during a recording");
+    landmarks_clear();
+    for (Py_ssize_t i = 0; i < PyList_Size(rows); i++) {
+        const char *role, *file, *function;
+        if (!PyArg_ParseTuple(PyList_GET_ITEM(rows, i), "sss", &role, &file, &function))
+            return NULL;
+        if (!landmarks_add(role, file, function))
+            return PyErr_Format(PyExc_ValueError, "cannot follow %s as a %s", function, role);
     }
     return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
 }
@@ -165,6 +180,7 @@ static PyObject *call_between_pauses(PyObject *module, PyObject *const *args, Py
 
 PyMethodDef recording_methods[] = {
     {"set_origins", set_origins, METH_O, NULL},
+    {"set_landmarks", set_landmarks, METH_O, NULL},
     {"start", start, METH_VARARGS, NULL},
     {"flush", flush, METH_NOARGS, NULL},
     {"trace_moved", trace_moved, METH_VARARGS, NULL},

@@ -1,5 +1,6 @@
 #include "stack/stacks.h"
 
+#include "stack/landmarks.h"
 #include "stack/origin.h"
 
 #include <limits.h>
@@ -47,19 +48,6 @@ void stacks_install(void) {
     }
 }
 
-/* The functions of PyTorch that say something about what runs under them. */
-static const struct landmark {
-    const char *file, *function;
-    uint32_t traits;
-} landmarks[] = {
-    {"/nn/modules/module.py", "_wrapped_call_impl", TRAIT_MODULE_CALL | TRAIT_IN_MODULE},
-    {"/nn/modules/module.py", "to", TRAIT_MODULE_MOVE},
-    {"/nn/modules/module.py", "cuda", TRAIT_MODULE_MOVE},
-    {"/nn/parallel/data_parallel.py", "forward", TRAIT_PARALLEL_CALL},
-    {"/nn/parallel/data_parallel.py", "data_parallel", TRAIT_PARALLEL_CALL},
-    {"/nn/parallel/parallel_apply.py", "_worker", TRAIT_IN_PARALLEL_WORKER},
-};
-
 static uint32_t traits_of(const char *file, const char *function) {
     enum origin origin = origin_of(file);
     uint32_t traits = origin == ORIGIN_USER ? 0 : TRAIT_LIBRARY;
@@ -67,10 +55,7 @@ static uint32_t traits_of(const char *file, const char *function) {
         traits |= TRAIT_IN_CONSTRUCTOR | TRAIT_INTERNAL;
     if (origin != ORIGIN_INTERNAL)
         return traits;
-    for (size_t i = 0; i < Py_ARRAY_LENGTH(landmarks); i++)
-        if (strcmp(function, landmarks[i].function) == 0 && strstr(file, landmarks[i].file))
-            traits |= landmarks[i].traits;
-    return traits | TRAIT_INTERNAL;
+    return traits | landmarks_traits(file, function) | TRAIT_INTERNAL;
 }
 
 static uint32_t intern_frame(struct state *state, uint32_t caller, const char *file,

@@ -15,7 +15,10 @@ FrameRole = Literal[
     "optimizer",
     "optimizer set-up",
     "data loader",
+    "parallel call",
+    "parallel worker",
     "module entry",
+    "module move",
     "module call",
     "forward method",
     "functional",
@@ -44,7 +47,11 @@ _TABLE: list[tuple[FrameRole, str, tuple[str, ...]]] = [
     ("optimizer", "/torch/optim/", ()),
     ("optimizer set-up", "/torch/optim/", ("_init_group",)),
     ("data loader", "/torch/utils/data/", ()),
-    ("module entry", "", ("_wrapped_call_impl",)),
+    ("parallel call", "/nn/parallel/data_parallel.py", ("forward", "data_parallel")),
+    ("parallel worker", "/nn/parallel/parallel_apply.py", ("_worker",)),
+    # The recorder takes the first argument of these two for an nn.Module.
+    ("module entry", "/nn/modules/module.py", ("_wrapped_call_impl",)),
+    ("module move", "/nn/modules/module.py", ("to", "cuda")),
     ("module call", "", ("_call_impl",)),
     ("forward method", "", ("forward",)),
     ("functional", "/torch/nn/functional", ()),
@@ -54,6 +61,14 @@ _TABLE: list[tuple[FrameRole, str, tuple[str, ...]]] = [
     ("set-up", "", ("from_pretrained",)),
     ("load function", "", ("load", "load_file")),
     ("unpickling", "/torch/serialization", ()),
+]
+
+# The frames that the recorder looks out for: a role, part of the file's path, and one function.
+LANDMARKS: list[tuple[str, str, str]] = [
+    (role, file_part, function)
+    for role, file_part, functions in _TABLE
+    if role in ("module entry", "module move", "parallel call", "parallel worker")
+    for function in functions
 ]
 
 

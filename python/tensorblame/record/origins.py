@@ -9,6 +9,7 @@ import sysconfig
 import tempfile
 
 from tensorblame.extension import core
+from tensorblame.model.frame_roles import LANDMARKS
 from tensorblame.model.origin import Origin
 
 # These parts of torch wrap or launch the user's own loop, rather than run inside it.
@@ -66,4 +67,5 @@ def apply_origin_rules(users_path: str | None = None) -> list[tuple[str, int]]:
     rules += [(prefix, Origin.INTERNAL) for prefix in _internal_prefixes()]
     rules += [(prefix, Origin.LIBRARY) for prefix in library_prefixes()]
     core.set_origins([(text.encode("utf-8", "surrogatepass"), origin) for text, origin in rules])
+    core.set_landmarks(LANDMARKS)
     return rules
