@@ -12,11 +12,13 @@
 
 enum { LARGEST_VALUE = 255 };
 
+// NOLINTBEGIN(bugprone-macro-parentheses): `type` is a tag
 #define NAMES_OF(type, members)                                                                    \
     static const char *type##_name(int value) {                                                    \
         switch ((enum type)value) { members }                                                      \
         return NULL;                                                                               \
     }
+// NOLINTEND(bugprone-macro-parentheses)
 #define SHARED(member)                                                                             \
     case member:                                                                                   \
         return #member;

@@ -71,18 +71,24 @@ int courier_start(struct courier *courier, struct storage *storage, spinlock *lo
     return error;
 }
 
+/* Whether bytes for that offset can join the batch's last parcel. */
+static bool ends_at(const struct batch *batch, uint64_t offset) {
+    if (batch->parcels.count == 0)
+        return false;
+    const struct parcel *last = &batch->parcels.at[batch->parcels.count - 1];
+    return !last->source && last->offset + last->length == offset;
+}
+
 int courier_add(struct courier *courier, uint64_t offset, const void *bytes, size_t length,
                 const struct trace_header *header) {
     struct batch *batch = &courier->waiting;
     if (batch->bytes.count + length > MOST_WAITING && courier_drain(courier))
         return courier->error;
-    struct parcel *last =
-        batch->parcels.count ? &batch->parcels.at[batch->parcels.count - 1] : NULL;
-    bool continues = last && !last->source && last->offset + last->length == offset;
+    bool continues = ends_at(batch, offset);
     if (!ARRAY_RESERVE(batch->bytes, batch->bytes.count + length + 1) ||
         !(continues || ARRAY_PUSH(batch->parcels, (struct parcel){.offset = offset})))
         return ENOMEM;
-    last = &batch->parcels.at[batch->parcels.count - 1];
+    struct parcel *last = &batch->parcels.at[batch->parcels.count - 1];
     memcpy(batch->bytes.at + batch->bytes.count, bytes, length);
     batch->bytes.count += length;
     last->length += length;

@@ -110,7 +110,7 @@ static void slide_window(struct sink *sink) {
         sink->window = map_range(sink, position - offset, SINK_WINDOW_SIZE);
         sink_fail(sink, sink->window ? 0 : errno);
     }
-    if (sink->is_writing) {
+    if (sink->is_writing && sink->window) {
         sink->next = sink->unsent = sink->window + offset;
         sink->room = room;
     }
