@@ -24,7 +24,13 @@ CORE_TESTS := tests/integration/api/test_api.py \
 # Most modules of PyTorch and the tools are never imported, so each is compiled when it first is.
 PIP := $(BIN)/python -m pip install --quiet --no-compile
 unexport PYTHONDONTWRITEBYTECODE
-PYTEST := $(BIN)/python -m pytest -n $(WORKERS) --maxprocesses 4 --dist loadfile
+# Files go out in order, so the unit tests come last. By default the slow files of few tests would.
+PYTEST := $(BIN)/python -m pytest -n $(WORKERS) --maxprocesses 4 --dist loadfile --no-loadscope-reorder
+
+# msgspec for each CPython, since a machine with a GPU may have neither it nor a network.
+GPU_PACKAGES := build/gpu-packages
+GPU_PATH = $(CURDIR)/python:$(CURDIR)/$(GPU_PACKAGES)/$(shell $(PYTHON) -c \
+	'import sysconfig; print(sysconfig.get_python_version())')$${PYTHONPATH:+:$$PYTHONPATH}
 
 ifdef TORCH
 # Pip cannot know that transformers 5 refuses a PyTorch before 2.6.
@@ -40,7 +46,8 @@ C_FILES := $(shell find src tests -name '*.[ch]' -o -name '*.cpp')
 C_FLAGS = -std=c11 -D_GNU_SOURCE=1 -Isrc -Wall -Wextra -Wshadow -Wno-unused-parameter -Werror \
 	-isystem $(shell $(BIN)/python -c 'import sysconfig; print(sysconfig.get_path("include"))')
 
-.PHONY: demo test test-unit test-core test-install matrix sanitize lint bench test-gpu test-gpu-simulated clean
+.PHONY: demo test test-unit test-core test-install matrix sanitize lint bench gpu-packages test-gpu \
+	test-gpu-simulated clean
 
 demo: $(VENV)/.core $(VENV)/.torch
 	$(BIN)/tensorblame run -o $(VENV)/demo.tbt examples/leaky_training.py
@@ -87,11 +94,21 @@ lint: $(VENV)/.core $(VENV)/.tools
 bench: $(VENV)/.core $(VENV)/.tools $(VENV)/.memray
 	$(BIN)/python benchmarks/run_all.py
 
+gpu-packages: | $(BIN)/python
+	rm -rf $(GPU_PACKAGES)
+	for version in 3.10 3.11 3.12 3.13 3.14; do \
+		$(PIP) --only-binary :all: --python-version $$version --target $(GPU_PACKAGES)/$$version \
+			msgspec || exit 1; \
+	done
+
 # For a machine with a GPU and no network: it uses the torch and pytest that PYTHON already has.
 test-gpu:
+	@PYTHONPATH=$(GPU_PATH) $(PYTHON) -c 'import msgspec' 2>/dev/null || { echo "$(PYTHON) lacks" \
+		"msgspec. Run 'make gpu-packages' where there is a network, and bring $(GPU_PACKAGES)." >&2; \
+		exit 1; }
 	@$(PYTHON) -c 'import sys, torch; torch.cuda.is_available() or sys.exit("There is no GPU here.")'
 	$(PYTHON) setup.py --quiet build_ext --inplace --parallel 8
-	PYTHONPATH=$(CURDIR)/python$${PYTHONPATH:+:$$PYTHONPATH} $(PYTHON) tests/gpu/run.py "$(OUT)"
+	PYTHONPATH=$(GPU_PATH) $(PYTHON) tests/gpu/run.py "$(OUT)"
 
 # The same, on a machine like the usual rented one, so that no GPU is spent on a broken test.
 test-gpu-simulated: $(VENV)/.core $(VENV)/.tools

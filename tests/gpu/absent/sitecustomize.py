@@ -2,4 +2,4 @@
 
 import sys
 
-sys.modules.update(dict.fromkeys(["plotly", "nbclient", "IPython", "memray"]))
+sys.modules.update(dict.fromkeys(["plotly", "nbclient", "IPython", "memray", "wcwidth"]))
