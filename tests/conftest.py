@@ -1,9 +1,35 @@
 import functools
+import gc
 import json
+import sys
 
 import pytest
 
 pytest.register_assert_rewrite("support", "programs.leaks", "programs.real_models")
+
+
+def pytest_collection_modifyitems(items):
+    """Each scan of pytest's own heap is slower once transformers is in it. So the tests that import
+    it follow all others, except those in the folders that scan no heap in this process."""
+
+    def turn(item):
+        if item.path.parent.name in ("safety", "unit"):
+            return 2
+        return 1 if item.get_closest_marker("imports_libraries") else 0
+
+    items.sort(key=turn)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def frozen_imports():
+    """Most tests collect garbage first, and would spend most of that time on torch's modules.
+    Scans still walk what is frozen."""
+    if "torch" in sys.modules:
+        import torch._dynamo  # noqa: F401  (as the first optimizer would)
+    gc.collect()
+    gc.freeze()
+    yield
+    gc.unfreeze()
 
 
 @pytest.fixture(scope="session")

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 import tensorblame
-from programs import leaks, real_models
+from programs import leaks
 from support import MIB, device, only_problem, problems, record, source_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:Attempting to run cuBLAS")
@@ -16,12 +16,6 @@ pytestmark = pytest.mark.filterwarnings("ignore:Attempting to run cuBLAS")
 @pytest.mark.parametrize("name", leaks.LEAKS)
 def test_leak_is_named_and_its_fix_is_clean(name):
     leaks.check(name, "cuda")
-
-
-@pytest.mark.parametrize("name", real_models.PLANTED)
-def test_planted_leak(name):
-    pytest.importorskip({"resnet18": "torchvision", "gpt2": "transformers"}[name])
-    real_models.check_planted(name, "cuda")
 
 
 def test_growth_outside_pytorch_has_its_line():

@@ -8,9 +8,8 @@ pytestmark = pytest.mark.simulator
 
 
 def test_the_last_error_is_blamed_and_the_fix_makes_room(tmp_path):
-    from support.kernel import (
-        open_notebook,
-    )  # a run on a GPU leaves this test out, and has no nbclient
+    # A run on a GPU leaves this test out, and has no nbclient.
+    from support.kernel import open_notebook
 
     with open_notebook(tmp_path) as notebook:
         notebook.run("""

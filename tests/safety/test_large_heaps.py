@@ -1,7 +1,5 @@
 """A scan of a large heap, or with little free memory, costs little and still tells the truth."""
 
-import json
-
 import pytest
 
 from programs.safety import large_heaps
@@ -11,10 +9,9 @@ JOB = PROGRAMS / "safety/large_heap_job.py"
 
 
 @pytest.fixture
-def report_on(launch_recorded, tmp_path):
+def report_on(json_report_on):
     def report_on(data, leak, steps=24, flags=()):
-        launch_recorded(JOB, data, leak, steps, flags=("--json", "report.json", *flags))
-        return json.loads((tmp_path / "report.json").read_text())
+        return json_report_on(JOB, data, leak, steps, flags=flags)
 
     return report_on
 

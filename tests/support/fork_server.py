@@ -14,6 +14,7 @@ import sys
 import torch
 
 import tensorblame.api
+import tensorblame.cli.main
 import tensorblame.record.attachment  # noqa: F401
 
 

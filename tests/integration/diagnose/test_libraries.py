@@ -10,6 +10,8 @@ from programs import real_models
 from programs.leaks import batch, network, train
 from support import problems, record
 
+pytestmark = pytest.mark.imports_libraries
+
 
 @pytest.mark.parametrize("name", real_models.PLANTED)
 def test_planted_leak(name):

@@ -1,5 +1,6 @@
 """Jobs of several processes, under their real launchers, with gloo on the loopback interface."""
 
+import functools
 import json
 import os
 import socket
@@ -10,11 +11,12 @@ import pytest
 import torch
 
 from programs.job import ranks
-from support import MIB, PROGRAMS, cli, environment, python, script
+from support import MIB, PROGRAMS, cli, environment, script
 from tensorblame.formats.tbt.reader import read_trace
 from tensorblame.record.system.host import read_workers
 
-ENVIRONMENT = environment(GLOO_SOCKET_IFNAME="lo", CUDA_VISIBLE_DEVICES="", OMP_NUM_THREADS="1")
+VARIABLES = {"GLOO_SOCKET_IFNAME": "lo", "CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": "1"}
+ENVIRONMENT = environment(**VARIABLES)
 
 
 def free_port():
@@ -23,10 +25,9 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def torchrun(*arguments, cwd):
+def torchrun(launch, *arguments):
     options = ["--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={free_port()}"]
-    done = python("-m", "torch.distributed.run", *options, *arguments, cwd=cwd, env=ENVIRONMENT)
-    assert done.returncode == 0, done.stderr
+    done = launch("-m", "torch.distributed.run", *options, *arguments, **VARIABLES)
     assert "gave up" not in done.stderr
     return done
 
@@ -41,9 +42,9 @@ def names(folder, pattern="*.tbt"):
     return sorted(path.name for path in folder.glob(pattern))
 
 
-def test_a_leak_on_one_rank_under_torchrun(tmp_path):
+def test_a_leak_on_one_rank_under_torchrun(launch, tmp_path):
     flags = ["-o", "run.tbt", "--json", "run.json", "--html", "run.html", "--no-kernels"]
-    done = torchrun("-m", "tensorblame", "run", *flags, ranks.leak_on_rank_1, cwd=tmp_path)
+    done = torchrun(launch, "-m", "tensorblame", "run", *flags, ranks.leak_on_rank_1)
     assert names(tmp_path, "run*") == [
         f"run.rank{rank}.{extension}" for rank in (0, 1) for extension in ("html", "json", "tbt")
     ]
@@ -65,12 +66,12 @@ WRAPPERS = ("ddp", "fsdp") if torch.__version__ >= "2.9" else ("ddp",)
 
 
 @pytest.fixture(scope="module")
-def profiled(tmp_path_factory):
+def profiled(launcher, tmp_path_factory):
     """One job with a profile() block for each test, as starting a job is slow."""
     folder = tmp_path_factory.mktemp("job")
     for name in (*WRAPPERS, "children"):
         (folder / name).mkdir()
-    return folder, torchrun(ranks.profile_blocks, cwd=folder)
+    return folder, torchrun(functools.partial(launcher.run, folder), ranks.profile_blocks)
 
 
 def test_profile_in_healthy_ddp_and_fsdp_scripts_and_their_children(profiled):
@@ -91,9 +92,9 @@ def test_profile_in_healthy_ddp_and_fsdp_scripts_and_their_children(profiled):
     assert {read_trace(str(folder / "children" / name)).info.rank for name in expected} == {None}
 
 
-def test_a_restart_keeps_the_failed_attempt_and_a_new_job_replaces_it(tmp_path):
+def test_a_restart_keeps_the_failed_attempt_and_a_new_job_replaces_it(launch, tmp_path):
     command = ["-m", "tensorblame", "run", "-o", "run.tbt"]
-    torchrun("--max-restarts=1", *command, PROGRAMS / "job/fails_at_first.py", cwd=tmp_path)
+    torchrun(launch, "--max-restarts=1", *command, PROGRAMS / "job/fails_at_first.py")
     files = ["run.rank0.2.tbt", "run.rank0.tbt", "run.rank1.2.tbt", "run.rank1.tbt"]
     assert names(tmp_path) == files
     report = merged(tmp_path)
@@ -101,14 +102,13 @@ def test_a_restart_keeps_the_failed_attempt_and_a_new_job_replaces_it(tmp_path):
     assert {os.path.basename(rank["file"]) for rank in report["ranks"]} == {files[0], files[2]}
     assert "an earlier attempt" in report["limits"][0]
 
-    torchrun(*command, script(tmp_path, ""), cwd=tmp_path)
+    torchrun(launch, *command, script(tmp_path, ""))
     assert names(tmp_path) == files
     assert {os.path.basename(rank["file"]) for rank in merged(tmp_path)["ranks"]} == {*files[1::2]}
 
 
-def test_spawned_ranks_that_record_before_they_have_a_process_group(tmp_path):
-    done = python(ranks.spawn, cwd=tmp_path, env=ENVIRONMENT)
-    assert done.returncode == 0, done.stderr
+def test_spawned_ranks_that_record_before_they_have_a_process_group(launch, tmp_path):
+    launch(ranks.spawn, **VARIABLES)
     assert names(tmp_path) == ["run.rank0.tbt", "run.rank1.tbt"]
     assert [finding["ranks"] for finding in merged(tmp_path)["findings"]] == [[0]]
 
