@@ -131,7 +131,7 @@ def test_running_out_names_the_request_and_the_holder(job, name):
 
 def steps(kept, count=12):
     for _ in range(count):
-        kept.append(torch.ones(MIB, PROGRAMS, device="cuda"))
+        kept.append(torch.ones(MIB, device="cuda"))
 
 
 @can_switch_off
@@ -141,8 +141,8 @@ def test_caching_switched_off_and_on_again(off_first):
         kept = []
         for step in range(24):
             torch.cuda.memory.caching_allocator_enable((step // 6 % 2 == 0) != off_first)
-            torch.empty(3 * MIB, PROGRAMS, device="cuda")
-            kept.append(torch.ones(MIB, PROGRAMS, device="cuda"))
+            torch.empty(3 * MIB, device="cuda")
+            kept.append(torch.ones(MIB, device="cuda"))
         keep_to_the_end.append(kept)
 
     keep_to_the_end, before = [], torch.cuda.memory_allocated()
