@@ -6,12 +6,15 @@ import ctypes
 import errno
 import io
 import random
+import runpy
 import sys
 import tempfile
+from pathlib import Path
 
-from support.made_up_traces import odd_records
 from tensorblame.extension import core
 
+# By its path, as the `support` package imports all of tensorblame and its dependencies.
+made_up_traces = runpy.run_path(str(Path(__file__).parents[1] / "support/made_up_traces.py"))
 library = ctypes.CDLL(core.__file__)
 growths, failing_growth = (ctypes.c_long.in_dll(library, n) for n in ("growths", "failing_growth"))
 
@@ -22,7 +25,7 @@ class Owner:
 
 owners = [Owner() for _ in range(60)]
 held = {"all": owners[:40], "some": (owners[:9], [owners[0]])}
-slot = bytes(odd_records(random.Random(1)).content)
+slot = bytes(made_up_traces["odd_records"](random.Random(1)).content)
 frame = (lambda local: sys._getframe())(owners[55])
 
 
