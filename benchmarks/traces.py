@@ -17,6 +17,7 @@ from harness import apart, row
 from training import linear_stack, training
 
 from tensorblame.extension import core
+from tensorblame.formats.tbt.header import read_header
 from tensorblame.formats.tbt.reader import read_trace
 from tensorblame.record.detail import DEFAULT_CAP, Detail
 from tensorblame.record.recording import Recording
@@ -69,10 +70,12 @@ def fill_to_cap(path: str) -> int:
     """A leaking run that stops just before the slot is begun anew, when there is most to read."""
     recording = session.start(Owner.PROFILE, Recording(path))
     train, kept = training(linear_stack, 1, "cpu"), []
-    while os.path.getsize(path) < 0.49 * DEFAULT_CAP:
-        train()
-        kept.append(torch.ones(1 << 14))
-        churn(10_000)
+    with open(path, "rb") as file:
+        # A slot has half the cap, and ends with the step in which it is three quarters full.
+        while read_header(file.fileno(), path).current.length < 0.37 * DEFAULT_CAP:
+            train()
+            kept.append(torch.ones(1 << 14))
+            churn(10_000)
     return sum(2 * site.calls - site.live_blocks for site in recording.stop().sites)
 
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 import corpus
+from tensorblame.analysis.composition import workspace_bytes
 from tensorblame.model.sources import Sources
 from tensorblame.report import report_on
 
@@ -56,3 +57,14 @@ def test_one_cause_has_one_fingerprint_and_no_other_has_it():
     first = {name: fingerprints(corpus.load(name))[0] for name in corpus.NAMES if "leak_" in name}
     assert len(set(first.values())) == len(first)
     assert fingerprints(corpus.load("cuda_logged_metric"))[0] == first["leak_logged_metric"]
+
+
+def test_a_workspace_that_a_replica_takes_late_is_pytorchs_own():
+    trace = corpus.load("cuda_replicas_kept_by_hook")
+    site, size = next(
+        (site, size)
+        for site, size in trace.scans[-1].unheld
+        if "replica" in trace.sites[site].roles
+    )
+    trace.scans[0].unheld = [*(dict(trace.scans[0].unheld) | {site: size // 2}).items()]
+    assert workspace_bytes(trace)[site] == size

@@ -10,7 +10,7 @@ from tensorblame.analysis.lines import allocations, fold_layers
 from tensorblame.model.diagnosis import Composition, ModuleBytes
 from tensorblame.model.frame_roles import FrameRole
 from tensorblame.model.scan import GRADIENT, PARAMETER
-from tensorblame.model.trace import Site, Trace, tensor_space
+from tensorblame.model.trace import Pool, Site, Trace, tensor_space
 
 PARAMETERS, GRADIENTS, OPTIMIZER = "parameters", "gradients", "optimizer state"
 ACTIVATIONS, INPUTS, TEMPORARIES = "saved activations", "inputs", "temporaries"
@@ -61,6 +61,14 @@ def _is_renewed(site: Site) -> bool:
     return bool(site.stack and site.stack.function) and site.calls > 2 * site.live_blocks
 
 
+def _is_one_for_each_thread(site: Site, threads: int) -> bool:
+    """DataParallel's threads race for library handles, so a late step may take another workspace.
+
+    Each handle has at most two.
+    """
+    return "replica" in site.roles and site.live_blocks <= 2 * threads
+
+
 def workspace_bytes(trace: Trace) -> dict[int, int]:
     """PyTorch's own memory has no Python holder and, once taken, stays the same at every scan."""
     history: dict[int, list[int]] = {}
@@ -68,10 +76,12 @@ def workspace_bytes(trace: Trace) -> dict[int, int]:
         unheld = dict(scan.unheld)
         for site in unheld.keys() | history.keys():
             history.setdefault(site, []).append(unheld.get(site, 0))
+    threads = sum(space.pool is Pool.CUDA_TENSORS for space in trace.peaks)
     return {
-        site: min(amounts)
+        site: amounts[-1]
         for site, amounts in history.items()
-        if (len(amounts) > 1 or trace.scans[-1].moment == "exit") and amounts[-1] == min(amounts)
+        if len(amounts) > 1 or trace.scans[-1].moment == "exit"
+        if amounts[-1] == min(amounts) or _is_one_for_each_thread(trace.sites[site], threads)
     }
 
 
