@@ -1,16 +1,18 @@
 #include "format/totals.h"
 
-static bool copy_pages(struct pages *copy, const struct pages *pages, size_t size) {
-    if (!pages_reserve(copy, size + 1))
+static bool copy_items(struct pages *copy, size_t *copied, const void *items, size_t count,
+                       size_t item_size) {
+    if (!pages_reserve(copy, count * item_size + 1))
         return false;
-    if (size)
-        memcpy(copy->start, pages->start, size);
+    if (count)
+        memcpy(copy->start, items, count * item_size);
+    *copied = count;
     return true;
 }
 
 #define COPY(member)                                                                               \
-    (copy->member.count = state->member.count,                                                     \
-     copy_pages(&copy->member.pages, &state->member.pages, ARRAY_BYTES(state->member)))
+    copy_items(&copy->member.pages, &copy->member.count, state->member.at, state->member.count,    \
+               sizeof *state->member.at)
 
 bool totals_copy(struct state *copy, const struct state *state) {
     if (!(COPY(strings.bytes) && COPY(strings.ends) && COPY(frames.bytes) && COPY(frames.ends) &&

@@ -115,6 +115,9 @@ static int protection_at(const struct dl_phdr_info *info, const void *address) {
     return 0;
 }
 
+/* Some linkers put symbols on a page with code, which other threads may be running meanwhile. So
+ * such a page stays executable for the one store. */
+/* NOLINTBEGIN(clang-analyzer-security.MmapWriteExec) */
 static bool write_symbol(const struct dl_phdr_info *info, Elf64_Sym *symbol, void *replacement) {
     void *page = (void *)page_of((uintptr_t)&symbol->st_value);
     int protection = protection_at(info, symbol);
@@ -124,6 +127,7 @@ static bool write_symbol(const struct dl_phdr_info *info, Elf64_Sym *symbol, voi
     mprotect(page, 1, protection);
     return true;
 }
+/* NOLINTEND(clang-analyzer-security.MmapWriteExec) */
 
 /* The index of the first symbol that may have the name, or 0. A link ends a chain if it is odd. */
 static uint32_t find_chain(const struct library *library, const char *name,
