@@ -32,6 +32,17 @@ def frozen_imports():
     gc.unfreeze()
 
 
+@pytest.fixture(scope="session", autouse=True)
+def room_for_pytests_heap():
+    """What earlier tests left in this process must not decide whether a scan can be whole. Programs
+    that are launched keep the real limits."""
+    with pytest.MonkeyPatch.context() as patch:
+        if "torch" in sys.modules:
+            patch.setattr("tensorblame.record.scan.scanner.IN_STEP", 2_000_000)
+            patch.setattr("tensorblame.record.scan.budget._ALLOWED_BYTES", 400 << 20)
+        yield
+
+
 @pytest.fixture(scope="session")
 def launcher(tmp_path_factory):
     from support.launcher import Launcher  # only once its asserts are set to be rewritten
