@@ -133,7 +133,7 @@ def test_retained():
     ("wrap", "depth", "rows"),
     [
         (lambda model: model, 40, 16384),
-        (nn.DataParallel, 40, 32768),
+        (nn.DataParallel, 40, 16384 * torch.cuda.device_count()),
         (lambda model: model, 7, 57344),
     ],
     ids=["forward", "replica", "backward"],

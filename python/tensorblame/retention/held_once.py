@@ -16,7 +16,7 @@ from tensorblame.units import MIB
 _SMALLEST = MIB
 _SERIOUS_SHARE = 0.1  # of the device's peak
 
-# A graph counts as a deleted model's if over one part in this many of its bytes are weights.
+# A graph counts as a deleted model's if its weights are material, or over one part in this many.
 _DELETED_MODEL_SHARE = 200
 
 
@@ -63,8 +63,9 @@ def _suspicion(run: RunIndex, path: Path) -> tuple[int, Subject] | None:
         return level, "cell results"
     if path.leaf.autograd_nodes and path.hops[0].via is not EdgeKind.NATIVE:
         # No model holds these parameters, or the scan would have found them there first.
-        if path.leaf.parameter_bytes * _DELETED_MODEL_SHARE > path.leaf.block_bytes:
-            is_weights = path.leaf.parameter_bytes * 2 > path.leaf.block_bytes
+        weights = path.leaf.parameter_bytes
+        if weights >= _SMALLEST or weights * _DELETED_MODEL_SHARE > path.leaf.block_bytes:
+            is_weights = weights * 2 > path.leaf.block_bytes
             return reference_level(path), "deleted weights" if is_weights else "deleted graph"
         if _is_finished_work(run, path):
             return reference_level(path), "old graph"
