@@ -216,6 +216,8 @@ def _view(case: _Case) -> Advice | None:
 
 def _container_fix(case: _Case) -> Fix:
     holder = case.holder
+    if holder.gains_threads:
+        return (case.remedy("end-threads", holder.root.text),)
     if (queue := holder.path.first_level("queue")) is not None:
         return case.at(queue, "bound-queue")
     if holder.piles_up:

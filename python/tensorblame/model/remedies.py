@@ -45,6 +45,7 @@ Action = Literal[
     "clone-view",
     "copy-view",
     "release-too",
+    "end-threads",
     "bound-queue",
     "reduce-comprehension",
     "reduce-items",

@@ -97,6 +97,8 @@ SENTENCES: dict[Action, str] = {
     "clone-view": f"{_VIEW} Store {{stored}}clone().",
     "copy-view": f"{_VIEW} Store {{stored}}copy().",
     "release-too": "{other} grows as well, so also {released}.",
+    "end-threads": "Ever more threads or calls of {other}() are running, and each keeps its "
+    "{target}. Stop and join each thread when its work is done.",
     "bound-queue": "{target} fills faster than it is drained. Give it a maxsize, so that the "
     "producer waits.",
     "reduce-comprehension": "A comprehension or a call such as list() is collecting the results of "

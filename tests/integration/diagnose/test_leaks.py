@@ -2,6 +2,8 @@
 
 import inspect
 import itertools
+import queue
+import threading
 
 import numpy as np
 import pytest
@@ -124,6 +126,30 @@ def test_an_average_updated_in_place_with_autograd_on():
     finding = problems(record(program))[0]
     assert (finding.kind, finding.holder[:11]) == ("graph-retained", "average[*].")
     assert "under torch.no_grad()" in finding.fix
+
+
+def test_a_bound_does_not_excuse_ever_more_threads():
+    done = threading.Event()
+
+    def prefetch(is_full):
+        ready = queue.Queue(maxsize=2)
+        for _ in range(ready.maxsize):
+            ready.put(torch.ones(MIB // 4))
+        is_full.set()
+        done.wait()
+
+    def program():
+        model = leaks.network("cpu")
+        optimizer = torch.optim.SGD(model.parameters(), lr=0)
+        for _ in range(leaks.STEPS):
+            leaks.train(model, optimizer, "cpu")
+            threading.Thread(target=prefetch, args=[is_full := threading.Event()]).start()
+            is_full.wait()
+        done.set()
+
+    finding = only_problem(record(program))
+    assert (finding.holder, finding.bytes_per_step) == ("ready.queue[*]", 2 * MIB)
+    assert "Stop and join each thread" in finding.fix
 
 
 def test_itertools_cycle_is_named():

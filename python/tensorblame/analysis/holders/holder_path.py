@@ -1,6 +1,6 @@
 """A holder as a report presents it: a path, and the reference on it that should go."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from tensorblame.analysis.holders.paths import Key, Path, paths_of, spell_cycle, spell_trail
@@ -28,6 +28,7 @@ class HolderPath:
     piles_up: bool = False  # whether that level is the items of a container
     items_per_step: float | None = None
     scan: Scan | None = None  # that found it
+    gains_threads: bool = False  # more run its function than at the earlier scan
 
     @property
     def cause(self) -> Key:
@@ -53,6 +54,8 @@ class HolderPath:
     @property
     def bound(self) -> int | None:
         """The most items that the container takes. A queue or a cache wraps the real one."""
+        if self.gains_threads:  # each has a container of its own
+            return None
         around = self.path.hops[max(self.level - 3, 0) : self.level] if self.piles_up else []
         owners = [hop for hop in around[:-1] if hop.role in ("queue", "cache")] + around[-1:]
         return next((hop.bound for hop in owners if hop.bound), None)
@@ -125,6 +128,13 @@ def reference_level(path: Path) -> int:
 
 
 def growing_holder(path: Path, view: ScanView, earlier: ScanView | None) -> HolderPath:
+    root, before = path.groups[0], earlier.groups.get(path.key[:1]) if earlier else None
+    is_frame = root.hop.via is EdgeKind.FRAME
+    gains_threads = is_frame and before is not None and root.members > before.members + 1
+    return replace(_growing_reference(path, view, earlier), gains_threads=gains_threads)
+
+
+def _growing_reference(path: Path, view: ScanView, earlier: ScanView | None) -> HolderPath:
     """Finds where on the path the members multiply, by comparing with an earlier scan."""
     fan_outs = path.fan_outs()
     if earlier and path.key[:2] in earlier.groups:
