@@ -112,6 +112,20 @@ def list_blocks(
 def files_since(first_frame: int, /) -> tuple[list[str], int]:
     """The files of the frames interned from that id on, and the next id."""
 
+# For the callbacks of training frameworks
+
+def ignore_loops(code: CodeType | None, /) -> None:
+    """Until the next call, count no loop as steps that runs in or under a frame of that code."""
+
+def take_peak() -> tuple[int, bytes] | None:
+    """The fullest device's peak since the last call, and the sites in it, packed for
+    sum_by_category. None at the first call in a recording, or the first after stop_metering."""
+
+def stop_metering() -> None: ...
+def sum_by_category(sites: bytes, rules: list[bytes], /) -> tuple[list[int], int]:
+    """The bytes by the number of their category, and those of sites that have no rules.
+    analysis.category_rules makes the rules."""
+
 # Shared values
 
 def enum_members() -> list[tuple[str, int]]:

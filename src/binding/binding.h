@@ -7,7 +7,7 @@
 
 extern PyMethodDef recording_methods[], query_methods[], driver_methods[], decoding_methods[],
     lifetime_methods[], enum_methods[], census_methods[], scanning_methods[], exiting_methods[],
-    shape_methods[], host_sampling_methods[], replaying_methods[];
+    shape_methods[], host_sampling_methods[], replaying_methods[], metering_methods[];
 
 /* The dtype and a list of the sizes. NULL if an exception is or gets set. */
 PyObject *shape_as_tuple(const struct shape *shape);

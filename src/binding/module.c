@@ -22,6 +22,7 @@ PyMODINIT_FUNC PyInit__core(void) {
                    PyModule_AddFunctions(module, shape_methods) < 0 ||
                    PyModule_AddFunctions(module, host_sampling_methods) < 0 ||
                    PyModule_AddFunctions(module, replaying_methods) < 0 ||
+                   PyModule_AddFunctions(module, metering_methods) < 0 ||
                    PyModule_AddFunctions(module, enum_methods) < 0 ||
                    PyModule_AddFunctions(module, census_methods) < 0 ||
                    PyModule_AddFunctions(module, scanning_methods) < 0))

@@ -2,6 +2,7 @@
 
 #include "hooks/c10_abi.h"
 #include "hooks/got.h"
+#include "hooks/model_inputs.h"
 #include "recorder/recorder.h"
 #include "recorder/threads.h"
 
@@ -20,7 +21,8 @@ static struct node_name name_of(const void *node) {
 static uint64_t next_sequence(void) {
     uint64_t sequence = real_next_sequence();
     if (recorder_is_active())
-        recorder_node_made((struct node_name){current_thread(), sequence});
+        recorder_node_made((struct node_name){current_thread(), sequence},
+                           model_inputs_have_grad());
     return sequence;
 }
 

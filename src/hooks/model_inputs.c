@@ -96,7 +96,7 @@ static __attribute__((noinline)) void read_inputs(void) {
         return;
     struct reading reading;
     reading.call.count = reading.call.elements = reading.next.depth = reading.items = 0;
-    reading.call.has_grad = !grad_is_enabled || grad_is_enabled();
+    reading.call.has_grad = model_inputs_have_grad();
     reading.call.is_training = training_flag((PyObject *)thread->model_call.model);
     cpython_visit_locals(thread->model_call.frame, read_variable, &reading);
     recorder_model_called(&reading.call);
@@ -104,6 +104,10 @@ static __attribute__((noinline)) void read_inputs(void) {
 
 void model_inputs_install(void) {
     grad_is_enabled = (c10_is_enabled)got_find_symbol("libc10.so", C10_GRAD_IS_ENABLED);
+}
+
+bool model_inputs_have_grad(void) {
+    return !grad_is_enabled || grad_is_enabled();
 }
 
 void model_inputs_read_if_due(const PyThreadState *python) {

@@ -48,6 +48,7 @@ static struct recording {
     uint32_t launches;     /* their count, which numbers them */
     id_array launch_sites; /* by a launch's number, modulo RECENT_LAUNCHES */
     struct tracker tracker;
+    struct peak_meter meter;
 } recording;
 
 /* Needs the lock. Call it before the trace is written to, and the next one afterwards. */
@@ -146,6 +147,7 @@ static void watch_forks(void) {
 static void release_recording(void) {
     host_gauge_close(&recording.host);
     tracker_release(&recording.tracker);
+    peak_meter_release(&recording.meter);
     ARRAY_RELEASE(recording.launch_sites);
     state_release(&recording.state);
     memset(&recording, 0, sizeof recording);
@@ -321,6 +323,10 @@ static bool add_block(uint32_t site, enum pool pool, uint64_t address, uint64_t 
         return false;
     bool has_lot = pool <= POOL_CUDA_TENSORS && size >= SMALLEST_IN_LOT;
     uint32_t lot = has_lot ? find_lot(site, size, shape) : NO_ID;
+    if (__builtin_expect(recording.meter.is_on, 0) &&
+        !peak_meter_allocating(&recording.meter, &recording.state.ledger, site, pool, address,
+                               size))
+        return false;
     if (!ledger_allocate(&recording.state.ledger, site, pool, address, size, lot))
         return false;
     writer_allocated(&recording.writer, site, pool, address, size);
@@ -364,9 +370,11 @@ HOT void recorder_freed(enum pool pool, uint64_t address) {
     if (!enter())
         return;
     count_event();
+    bool had_memory = __builtin_expect(!recording.meter.is_on, 1) ||
+                      peak_meter_freeing(&recording.meter, &recording.state.ledger, pool, address);
     if (ledger_free(&recording.state.ledger, pool, address) != NO_ID)
         writer_freed(&recording.writer, pool, address);
-    leave(true);
+    leave(had_memory);
 }
 
 void recorder_refused(enum pool pool, int device, uint64_t size, uint64_t reserved_bytes) {
@@ -464,10 +472,10 @@ void recorder_backward_ends(void) {
     leave(true);
 }
 
-HOT void recorder_node_made(struct node_name name) {
+HOT void recorder_node_made(struct node_name name, bool has_grad) {
     struct thread *thread = threads_this();
     if (thread && enter())
-        leave(tracker_node_made(&recording.tracker, &recording.state, thread, name));
+        leave(tracker_node_made(&recording.tracker, &recording.state, thread, name, has_grad));
 }
 
 void recorder_replicated(const void *replica, struct module_identity original) {
@@ -527,6 +535,30 @@ void recorder_note(const char *key, const void *bytes, size_t length) {
     if (kept)
         writer_noted(&recording.writer, id, bytes, length);
     leave(kept);
+}
+
+void recorder_ignore_loops(const void *code) {
+    if (!enter())
+        return;
+    recording.tracker.steps.ignored_code = code;
+    leave(true);
+}
+
+bool recorder_take_peak(metered_sites *sites) {
+    if (!enter())
+        return false;
+    const struct ledger *ledger = &recording.state.ledger;
+    bool is_read = recording.meter.is_on && peak_meter_read(&recording.meter, ledger, sites);
+    peak_meter_begin(&recording.meter, ledger);
+    leave(true);
+    return is_read;
+}
+
+void recorder_stop_metering(void) {
+    if (!enter())
+        return;
+    peak_meter_release(&recording.meter);
+    leave(true);
 }
 
 void recorder_watch(struct watch watch) {

@@ -9,6 +9,7 @@
 #include "recorder/calls.h"
 #include "recorder/modules.h"
 #include "recorder/nodes.h"
+#include "state/peak_meter.h"
 #include "state/state.h"
 
 /* With no trace, only the totals are kept. Returns 0 or an errno. The caller serialises these two.
@@ -52,7 +53,8 @@ void recorder_adopt(enum pool pool, int device, uint64_t address, uint64_t size)
 void recorder_backward_begins(void);
 void recorder_backward_ends(void);
 
-void recorder_node_made(struct node_name name);
+/* `has_grad` is the grad mode: a custom Function makes its node in either. */
+void recorder_node_made(struct node_name name, bool has_grad);
 void recorder_replicated(const void *replica, struct module_identity original);
 
 /* Describes the call that the calling thread has just begun. */
@@ -65,6 +67,14 @@ bool recorder_call_at_refusal(struct call *latest, struct call *earlier);
 void recorder_mark_step(void);
 void recorder_optimizer_step(const void *optimizer);
 void recorder_note(const char *key, const void *bytes, size_t length);
+
+/* No loop in or under a frame of that code counts as steps, until the next call. It may be NULL. */
+void recorder_ignore_loops(const void *code);
+
+/* Appends the sites at the peak since the last call. False if there was no such call since the
+ * recording began or since recorder_stop_metering, or if there is no memory. */
+bool recorder_take_peak(metered_sites *sites);
+void recorder_stop_metering(void);
 
 /* Asks for a pause at each step from `tick` on, at any where either total has risen that far above
  * its lowest since this call, and at any whose kind is `step_kind` or better. */

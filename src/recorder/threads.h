@@ -26,6 +26,8 @@ struct thread {
     struct node_name node;  /* the one that it runs, or ran last */
     struct shape requested; /* of the tensor that it is making; unknown at any other time */
     struct model_call model_call;
+    /* The model that has made a node in grad mode since the last event, or NULL. Only compared. */
+    const PyObject *model_with_grad;
     struct call_memory call;
     struct thread_stack stack;
     struct thread_stack node_stack; /* apart, as making a node must not tell of a loop's pass */

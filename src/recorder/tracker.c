@@ -62,6 +62,9 @@ static __attribute__((noinline)) void begin_call(struct tracker *tracker, struct
     thread->model_call =
         (struct model_call){model, thread->stack.frames[depth], thread->stack.levels[depth].code,
                             tick, calls_begin(&tracker->calls, model, tick)};
+    /* Grad mode is read after the first event. That may be inside a custom Function, such as
+     * DataParallel's scatter, which turns it off once it has made its node. */
+    thread->model_call.watched->latest.has_grad = thread->model_with_grad == model;
     threads_reader_of_inputs = thread->stack.python;
 }
 
@@ -104,6 +107,7 @@ struct event_context tracker_locate(struct tracker *tracker, struct state *state
     if (thread->role == ROLE_OTHER && thread->backward_depth == 0) {
         *step_ended = detect_step(tracker, thread, &move);
         follow_call(tracker, thread, &move, tracker->ticks + *step_ended);
+        thread->model_with_grad = NULL;
     }
     struct event_context context = {.stack = move.stack,
                                     .module = module_of(tracker, thread, &move)};
@@ -116,13 +120,16 @@ struct event_context tracker_locate(struct tracker *tracker, struct state *state
 }
 
 bool tracker_node_made(struct tracker *tracker, struct state *state, struct thread *thread,
-                       struct node_name name) {
+                       struct node_name name, bool has_grad) {
     struct move move;
     if (!stacks_capture(state, &thread->node_stack, base_of(tracker, thread), &move))
         return false;
     struct module_identity module = module_of(tracker, thread, &move);
     uint32_t number = module.module ? modules_number(&tracker->sites.modules, module) : 0;
     nodes_add(&tracker->nodes, name, (struct node_origin){move.stack, number});
+    if (!has_grad)
+        return true;
+    thread->model_with_grad = move.model;
     struct call *call = tracker_call_of(tracker, thread);
     if (call && move.model == thread->model_call.model)
         call->has_grad = true;

@@ -28,7 +28,7 @@ struct event_context tracker_locate(struct tracker *tracker, struct state *state
 /* Remembers where the calling thread is, as the origin of that node. False if there is no memory.
  */
 bool tracker_node_made(struct tracker *tracker, struct state *state, struct thread *thread,
-                       struct node_name name);
+                       struct node_name name, bool has_grad);
 
 /* The call that the thread's last event was in, or NULL. */
 struct call *tracker_call_of(const struct tracker *tracker, const struct thread *thread);

@@ -159,7 +159,16 @@ void steps_count_work(struct steps *steps, const struct move *move) {
     steps->user_work += (traits & TRAIT_IN_CONSTRUCTOR) == 0;
 }
 
+static bool is_ignored(const struct steps *steps, const struct move *move, const struct lap *lap) {
+    for (size_t i = 0; steps->ignored_code && i <= lap->level; i++)
+        if (move->levels[i].code == steps->ignored_code)
+            return true;
+    return false;
+}
+
 bool steps_lap(struct steps *steps, const struct move *move, const struct lap *lap) {
+    if (is_ignored(steps, move, lap))
+        return false;
     const struct level *level = &move->levels[lap->level];
     struct source *loop = find_loop(steps, level->stack, lap->repeated);
     if (!loop)

@@ -39,6 +39,7 @@ struct steps {
     bool backward_ran; /* since the last optimizer step; the caller sets it */
 
     uint64_t forward_work, user_work; /* events inside modules, and outside constructors */
+    const void *ignored_code;         /* only compared: no loop in or under its frames counts */
     struct map loop_ids;
     ARRAY(struct source) loops;
 };

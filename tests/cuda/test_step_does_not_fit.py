@@ -13,6 +13,7 @@ from torch.utils.checkpoint import checkpoint_sequential
 
 from support import MIB, PROGRAMS, record
 from support.failing import SCALE, UNIT, deep, postmortem
+from tensorblame.formats.tbt.reader import read_trace
 from tensorblame.record.torch_api.optimizers import copies_during_step
 from tensorblame.units import size
 
@@ -343,9 +344,20 @@ def test_replicas_with_unequal_work(two_devices):
     assert not any("unequal" in finding.fix for finding in record(program, 4).findings)
 
 
-def test_training_on_replica_threads_is_no_evaluation(json_report_on):
-    """The inputs are read while they are scattered, with autograd off for that moment. It has a
-    process of its own, as the threads' workspaces would stay."""
-    oom = json_report_on(PROGRAMS / "cuda/replica_threads.py", status=1)["oom"]
-    assert oom["cause"] == "capacity" and not oom["in_evaluation"]
-    assert not any("No gradient" in advice for advice in oom["advice"])
+@pytest.mark.parametrize("has_grad", [True, False])
+def test_the_grad_mode_of_a_call_on_replica_threads(json_report_on, has_grad):
+    """It has a process of its own, as the threads' workspaces would stay."""
+    oom = json_report_on(PROGRAMS / "cuda/replica_threads.py", has_grad, status=1)["oom"]
+    assert (oom["cause"], oom["in_evaluation"]) == ("capacity", not has_grad)
+    assert read_trace("run.tbt").info.call_at_refusal.has_grad == has_grad
+
+
+def test_a_call_without_autograd_inside_a_training_step_is_no_evaluation():
+    def program():
+        model = deep(4)
+        loss = model(torch.empty(4096 * SCALE, 512, device="cuda")).sum()
+        with torch.no_grad():
+            target = model(torch.empty(300_000 * SCALE, 512, device="cuda"))
+        return loss, target
+
+    assert postmortem(program).in_evaluation is None

@@ -89,6 +89,13 @@ def _inputs(call: ModelCall | None) -> list[StepInput]:
     ]
 
 
+def _has_trained(trace: Trace) -> bool:
+    """Whether a training step has ended. Marks hide the optimizer's steps."""
+    kinds = {sample.kind for sample in trace.samples}
+    ran_backward = any(site.calls and "backward" in site.roles for site in trace.sites)
+    return StepKind.OPTIMIZER in kinds or (StepKind.MARK in kinds and ran_backward)
+
+
 def _has_needless_graph(trace: Trace, site: Site, call: ModelCall | None) -> bool:
     """Some train a model in eval mode, as from_pretrained() leaves it. So the job must have no
     optimizer, or have trained at other lines."""
@@ -96,7 +103,7 @@ def _has_needless_graph(trace: Trace, site: Site, call: ModelCall | None) -> boo
         return False
     if not any(needs.optimizers for needs in trace.info.needs.devices.values()):
         return True
-    return not site.calls and any(one.kind is StepKind.OPTIMIZER for one in trace.samples)
+    return not site.calls and _has_trained(trace)
 
 
 def _may_serve_training(trace: Trace, site: Site) -> bool:
@@ -105,7 +112,7 @@ def _may_serve_training(trace: Trace, site: Site) -> bool:
     devices = trace.info.needs.devices.values() if trace.info.needs else ()
     if not (any(one.optimizers for one in devices) and any(d.has_untrained_model for d in devices)):
         return False
-    return bool(site.calls) or not any(one.kind is StepKind.OPTIMIZER for one in trace.samples)
+    return bool(site.calls) or not _has_trained(trace)
 
 
 def _fixed(trace: Trace, device: str, composition: Composition, step: Step) -> Fixed | None:
@@ -113,7 +120,7 @@ def _fixed(trace: Trace, device: str, composition: Composition, step: Step) -> F
     if not (needs and needs.parameters):
         return None
     is_loading = step.stage == "set-up"
-    has_stepped = any(sample.kind is StepKind.OPTIMIZER for sample in trace.samples)
+    has_stepped = _has_trained(trace)
     gradients, unused = needs.gradients, needs.unused_gradients
     if not needs.optimizers and step.stage == "backward":
         gradients, unused = gradients + unused, 0
@@ -191,13 +198,13 @@ def failed_step(run: RunIndex, device: str, refusal: Refusal, composition: Compo
     is_forward = stage == "forward"
     is_needless = is_forward and activations > 0 and _has_needless_graph(trace, site, call)
     is_evaluation = not call.has_grad and is_forward if call else None
-    # Grad mode is read once, on one thread. Saved activations may show that it was on after all.
-    may_have_saved = activations > 0 and bool(call and call.is_training)
+    # A training step may call its model once more without autograd, as for a target.
+    follows_training_call = activations > 0 and bool(call and call.is_training)
     if is_needless or on_stack & {"evaluation", "generation"}:
         is_evaluation = True
     elif stage in ("backward", "optimizer"):
         is_evaluation = False
-    elif is_evaluation and (may_have_saved or _may_serve_training(trace, site)):
+    elif is_evaluation and (follows_training_call or _may_serve_training(trace, site)):
         is_evaluation = None
     is_step = stage not in (None, "set-up") or "evaluation" in on_stack
     step = Step(
