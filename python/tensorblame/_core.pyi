@@ -126,6 +126,15 @@ def sum_by_category(sites: bytes, rules: list[bytes], /) -> tuple[list[int], int
     """The bytes by the number of their category, and those of sites that have no rules.
     analysis.category_rules makes the rules."""
 
+# Requests from other processes
+
+def take_scan_request() -> bool:
+    """Whether a scan has been asked for through the trace. Each step pauses until it is taken."""
+
+def locate_pending_calls() -> tuple[int, ...] | None:
+    """The fields of live.attach.debugger.Queue, or None if this CPython has it elsewhere. Call
+    it on the main thread."""
+
 # Shared values
 
 def enum_members() -> list[tuple[str, int]]:
@@ -166,6 +175,14 @@ def decode(
     """Return the fields of formats.tbt.slots.Decoded. `read` gives the slot's bytes in order, as a
     file's does. Raises OverflowError, whose text is the limit, if the slot holds too much of
     something."""
+
+def open_decoder() -> object:
+    """For decode_more, on one thread at a time."""
+
+def decode_more(
+    decoder: object, read: Callable[[int], bytes], commit: int, /
+) -> tuple[int, bool, Tables, bytes, int, int, object]:
+    """As decode, with no events. `read` gives the bytes after the decoder's last commit."""
 
 def list_lifetimes(
     read: Callable[[int], bytes],

@@ -5,6 +5,7 @@
 
 #include "state/ledger.h"
 
+extern PyMethodDef request_methods[];
 extern PyMethodDef recording_methods[], query_methods[], driver_methods[], decoding_methods[],
     lifetime_methods[], enum_methods[], census_methods[], scanning_methods[], exiting_methods[],
     shape_methods[], host_sampling_methods[], replaying_methods[], metering_methods[];

@@ -153,6 +153,50 @@ static PyObject *decode(PyObject *module, PyObject *args) {
     return tuple;
 }
 
+static const char DECODER[] = "tensorblame._core.decoder";
+
+struct open_decoder {
+    struct state state;
+    struct event_log log;
+    struct decoder *decoder;
+};
+
+static void release_decoder(struct open_decoder *open) {
+    decoder_close(open->decoder);
+    state_release(&open->state);
+    free(open);
+}
+
+static void drop_decoder(PyObject *capsule) {
+    release_decoder(PyCapsule_GetPointer(capsule, DECODER));
+}
+
+static PyObject *open_decoder(PyObject *module, PyObject *unused) {
+    struct open_decoder *open = calloc(1, sizeof *open);
+    if (!open)
+        return PyErr_NoMemory();
+    open->decoder = decoder_open(&open->state, &open->log);
+    PyObject *capsule =
+        open->decoder ? PyCapsule_New(open, DECODER, drop_decoder) : PyErr_NoMemory();
+    if (!capsule)
+        release_decoder(open);
+    return capsule;
+}
+
+static PyObject *decode_more(PyObject *module, PyObject *args) {
+    PyObject *capsule;
+    struct python_reader reader;
+    unsigned long long commit;
+    if (!PyArg_ParseTuple(args, "OOK", &capsule, &reader.read, &commit))
+        return NULL;
+    struct open_decoder *open = PyCapsule_GetPointer(capsule, DECODER);
+    if (!open)
+        return NULL;
+    struct decoding result = decoder_continue(open->decoder, python_reader_begin(&reader), commit);
+    python_reader_end(&reader);
+    return PyErr_Occurred() ? NULL : decoding_as_tuple(&open->state, &open->log, &result);
+}
+
 static PyObject *recorded(PyObject *module, PyObject *unused) {
     struct state *copy = calloc(1, sizeof *copy);
     enum copied copied = copy ? recorder_copy_totals(copy) : COPIED_NOTHING;
@@ -166,5 +210,7 @@ static PyObject *recorded(PyObject *module, PyObject *unused) {
 PyMethodDef decoding_methods[] = {
     {"recorded", recorded, METH_NOARGS, NULL},
     {"decode", decode, METH_VARARGS, NULL},
+    {"open_decoder", open_decoder, METH_NOARGS, NULL},
+    {"decode_more", decode_more, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };

@@ -14,6 +14,7 @@ PyMODINIT_FUNC PyInit__core(void) {
         return PyErr_NoMemory();
     PyObject *module = PyModule_Create(&definition);
     if (module && (PyModule_AddFunctions(module, recording_methods) < 0 ||
+                   PyModule_AddFunctions(module, request_methods) < 0 ||
                    PyModule_AddFunctions(module, query_methods) < 0 ||
                    PyModule_AddFunctions(module, driver_methods) < 0 ||
                    PyModule_AddFunctions(module, exiting_methods) < 0 ||

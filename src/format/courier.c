@@ -1,5 +1,7 @@
 #include "format/courier.h"
 
+#include "format/scan_request.h"
+
 #include <errno.h>
 #include <signal.h>
 #include <sys/param.h>
@@ -44,8 +46,10 @@ static void *make_rounds(void *context) {
         spinlock_release(courier->lock);
 
         deliver(courier, &courier->carried);
-        if (round % ROUNDS_TO_REVIEW == 0)
+        if (round % ROUNDS_TO_REVIEW == 0) {
             courier->allowance = storage_allowance(courier->storage, courier->file_size, false);
+            scan_request_collect(storage_fd(courier->storage));
+        }
         if (round % ROUNDS_TO_HEARTBEAT == 0) /* tells other machines that the writer lives */
             futimens(storage_fd(courier->storage), NULL);
         pthread_mutex_unlock(&courier->busy);

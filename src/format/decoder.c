@@ -2,6 +2,8 @@
 
 #include "format/shapes.h"
 
+#include <stdlib.h>
+
 /* Each lies above what state/state.c lets a recording reach, so the cost of any trace is bounded
  * by these and by its length. */
 static const struct limit {
@@ -459,8 +461,10 @@ static bool read_record(struct decoder *decoder, unsigned tag) {
 
 static enum outcome replay(struct decoder *decoder, struct slot_reader reader, uint64_t commit) {
     struct slot_input *input = &decoder->input;
-    if (!state_init(decoder->state) || !input_open(input, reader, commit & COMMIT_LENGTH_MASK))
-        return DECODED_NO_MEMORY;
+    if ((commit & COMMIT_LENGTH_MASK) < input->length)
+        return DECODED_DAMAGED;
+    input->reader = reader;
+    input->unread = (commit & COMMIT_LENGTH_MASK) - input->length;
     for (unsigned tag; input_tag(input, &tag);)
         if (!read_record(decoder, tag))
             return DECODED_NO_MEMORY;
@@ -477,19 +481,49 @@ static enum outcome replay(struct decoder *decoder, struct slot_reader reader, u
     return whole ? DECODED_WHOLE : DECODED_DAMAGED;
 }
 
-struct decoding decode_slot(struct state *state, struct event_log *log, struct slot_reader reader,
-                            uint64_t commit) {
-    struct decoder decoder = {.state = state, .log = log, .is_step_whole = true};
+struct decoder *decoder_open(struct state *state, struct event_log *log) {
+    struct decoder *decoder = calloc(1, sizeof *decoder);
+    if (!decoder)
+        return NULL;
+    decoder->state = state;
+    decoder->log = log;
+    decoder->is_step_whole = true;
     /* Addresses only tell blocks apart. Shifted and hashed in a way that no file can know, they
      * cannot be chosen to pile up in the tables. */
     state->ledger.blocks.seed = hash_mix((uintptr_t)&decoder);
     for (size_t pool = 0; pool < POOL_COUNT; pool++)
-        decoder.addresses[pool] = state->ledger.blocks.seed;
-    decoder.result.outcome = replay(&decoder, reader, commit);
-    if (decoder.result.outcome != DECODED_NO_MEMORY)
-        history_tidy(&state->history);
-    ARRAY_RELEASE(decoder.moved);
-    ARRAY_RELEASE(decoder.shapes.slots);
-    input_close(&decoder.input);
-    return decoder.result;
+        decoder->addresses[pool] = state->ledger.blocks.seed;
+    if (state_init(state) && input_open(&decoder->input, (struct slot_reader){0}, 0))
+        return decoder;
+    decoder_close(decoder);
+    return NULL;
+}
+
+struct decoding decoder_continue(struct decoder *decoder, struct slot_reader reader,
+                                 uint64_t commit) {
+    if (decoder->result.outcome != DECODED_WHOLE)
+        return decoder->result;
+    decoder->result.outcome = replay(decoder, reader, commit);
+    if (decoder->result.outcome != DECODED_NO_MEMORY)
+        history_tidy(&decoder->state->history);
+    return decoder->result;
+}
+
+void decoder_close(struct decoder *decoder) {
+    if (!decoder)
+        return;
+    ARRAY_RELEASE(decoder->moved);
+    ARRAY_RELEASE(decoder->shapes.slots);
+    input_close(&decoder->input);
+    free(decoder);
+}
+
+struct decoding decode_slot(struct state *state, struct event_log *log, struct slot_reader reader,
+                            uint64_t commit) {
+    struct decoder *decoder = decoder_open(state, log);
+    struct decoding result = {.outcome = DECODED_NO_MEMORY};
+    if (decoder)
+        result = decoder_continue(decoder, reader, commit);
+    decoder_close(decoder);
+    return result;
 }

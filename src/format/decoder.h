@@ -27,3 +27,14 @@ struct decoding {
 /* Takes a zeroed state, which the caller releases whatever the result. */
 struct decoding decode_slot(struct state *state, struct event_log *log, struct slot_reader reader,
                             uint64_t commit);
+
+/* The same in parts, for a slot that is being written. One thread uses a decoder at a time. */
+struct decoder;
+
+/* Borrows the state and the log until it is closed. NULL if there is no memory. */
+struct decoder *decoder_open(struct state *state, struct event_log *log);
+/* Goes on to a later commit. `reader` gives the bytes after the last result's `length`. Once a
+ * result is not whole, it is the last. */
+struct decoding decoder_continue(struct decoder *decoder, struct slot_reader reader,
+                                 uint64_t commit);
+void decoder_close(struct decoder *decoder);

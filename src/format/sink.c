@@ -1,6 +1,7 @@
 #include "format/sink.h"
 
 #include "format/bus_errors.h"
+#include "format/scan_request.h"
 
 #include <errno.h>
 #include <sys/mman.h>
@@ -260,6 +261,8 @@ void sink_review(struct sink *sink) {
     check_handler(sink);
     if (!sink->is_writing)
         return;
+    if (sink->is_mapped)
+        scan_request_collect(storage_fd(&sink->storage));
     uint64_t allowance = sink->is_mapped ? storage_allowance(&sink->storage, sink->held, false)
                                          : sink->courier.allowance;
     sink->allowance = MIN(allowance, sink->ceiling);

@@ -2,6 +2,7 @@
 
 #include "base/spinlock.h"
 #include "format/bus_errors.h"
+#include "format/scan_request.h"
 #include "format/totals.h"
 #include "format/writer.h"
 #include "pause/pause.h"
@@ -286,7 +287,8 @@ static __attribute__((noinline)) bool end_step(void) {
     uint64_t tensors = recording.state.ledger.tensor_bytes;
     if (++recording.tracker.ticks >= watch->tick || step.kind >= watch->step_kind ||
         rise_above(&recording.lowest_tensor_bytes, tensors) >= watch->tensor_rise ||
-        rise_above(&recording.lowest_host_bytes, step.host_bytes) >= watch->host_rise)
+        rise_above(&recording.lowest_host_bytes, step.host_bytes) >= watch->host_rise ||
+        scan_request_is_waiting())
         pause_request(PAUSE_STEP);
     return true;
 }

@@ -39,18 +39,14 @@ class Attachment:
         self._failed: set[str] = set()  # activities, which are not tried again
         journal.info.torch = torch_version()
         journal.info.capacities["cpu"] = host.memory_limit()
-        if has_earlier_tensors:
-            core.call_paused(lambda _: self._scan(self._adopt))
+        if has_earlier_tensors and not core.call_paused(lambda _: self._scan(self._adopt)):
+            journal.add_limit(Limit("earlier-cpu-tensors"))
         self._cuda = CudaWatch(journal, detail)
         core.on_pause(self._on_pause)
         self._stop_counting = torch_hooks.after_optimizer_steps(core.optimizer_step)
 
     def scan_now(self, moment: Moment, ending: BaseException | None = None) -> None:
-        def scan(reasons: int) -> None:
-            self._scan(lambda: self._scanner.scan_for_report(moment, Reason(reasons), ending))
-            self._update_notes(after_refusal=False)
-
-        if not core.call_paused(scan):
+        if not core.call_paused(lambda bits: self._scan_as_asked(moment, Reason(bits), ending)):
             self._journal.add_limit(Limit("scan-in-backward"))
 
     def note_failure(self, message: str) -> None:
@@ -82,6 +78,10 @@ class Attachment:
         if not self._try("scanning the heap", action):
             core.watch(*NEVER)
 
+    def _scan_as_asked(self, moment: Moment, reasons: Reason, ending: BaseException | None) -> None:
+        self._scan(lambda: self._scanner.scan_for_report(moment, reasons, ending))
+        self._update_notes(after_refusal=False)
+
     def _adopt(self) -> None:
         with contextlib.suppress(BusyError):
             if adopt_cpu_tensors(self._scanner.budget(IN_STEP)):
@@ -103,6 +103,9 @@ class Attachment:
 
     def _on_pause(self, bits: int) -> None:
         reasons = Reason(bits)
+        if Reason.STEP in reasons and Reason.REFUSAL not in reasons and core.take_scan_request():
+            self._scan_as_asked("step", reasons, None)
+            return
         if Reason.REFUSAL in reasons:
             self._try("reading device memory", lambda: self._cuda.measure(after_refusal=True))
             self._scan(lambda: self._on_refusal(reasons))

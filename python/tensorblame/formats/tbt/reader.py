@@ -4,6 +4,7 @@ import contextlib
 import os
 import stat
 import zlib
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cache, partial
 from typing import Any
@@ -15,7 +16,7 @@ from tensorblame.formats.tbt.lifetimes import read_block_tables
 from tensorblame.formats.tbt.liveness import WRITER_KEY, Fate, Process, Writer, fate_of, is_locked
 from tensorblame.formats.tbt.loose_modules import place_loose_modules
 from tensorblame.formats.tbt.notes import from_json, parse_json, read_notes
-from tensorblame.formats.tbt.slots import Decoded, Outcome, ReadFrom, Tables, read_records
+from tensorblame.formats.tbt.slots import Decoded, Outcome, ReadFrom, Records, Tables, read_records
 from tensorblame.model.blocks import BlockTable, Stretch
 from tensorblame.model.limits import Limit
 from tensorblame.model.shapes import shape_from
@@ -49,16 +50,26 @@ def read_trace_and_events(
     path: str, most_events: int, blocks: Stretch | None = None
 ) -> tuple[Trace, bytes]:
     """Also gives the latest events, for events.py to unpack."""
+    fd = open_trace_file(path)
     try:
-        fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
-        try:
-            if not stat.S_ISREG(os.fstat(fd).st_mode):
-                raise TensorblameError(f"{path} is not a tensorblame trace: it is not a file")
-            return _read(fd, path, most_events, blocks)
-        finally:
-            os.close(fd)
+        read_blocks = partial(_block_tables, blocks) if blocks else None
+        read = partial(read_records, fd, path, most_events, read_blocks)
+        return read_open_trace(fd, path, read, blocks)
     except OSError as error:
         raise TensorblameError(f"cannot read {path}: {error.strerror}") from None
+    finally:
+        os.close(fd)
+
+
+def open_trace_file(path: str) -> int:
+    try:
+        fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+    except OSError as error:
+        raise TensorblameError(f"cannot read {path}: {error.strerror}") from None
+    if not stat.S_ISREG(os.fstat(fd).st_mode):
+        os.close(fd)
+        raise TensorblameError(f"{path} is not a tensorblame trace: it is not a file")
+    return fd
 
 
 def _block_tables(
@@ -68,11 +79,12 @@ def _block_tables(
     return read_block_tables(decoded, read_from, stretch, spaces)
 
 
-def _read(fd: int, name: str, most_events: int, blocks: Stretch | None) -> tuple[Trace, bytes]:
+def read_open_trace(
+    fd: int, name: str, read: Callable[[], Records], blocks: Stretch | None = None
+) -> tuple[Trace, bytes]:
     try:
         was_locked = is_locked(fd)
-        read_blocks = partial(_block_tables, blocks) if blocks else None
-        records = read_records(fd, name, most_events, read_blocks)
+        records = read()
         decoded = records.decoded
         ended = _ending(records.header) or fate_of(_writer_in(decoded.tables), fd, was_locked)
         if ended == "killed":  # or has it ended since it was read?
