@@ -1,10 +1,12 @@
-"""A check for test suites, so that a fixed leak stays fixed."""
+"""Checks for test suites, so that a fixed leak stays fixed, and a peak stays low."""
 
 import gc
 from collections.abc import Callable
 from dataclasses import replace
 
 from tensorblame import api
+from tensorblame.analysis import budget
+from tensorblame.analysis.run_index import RunIndex
 from tensorblame.diagnose.rules import assess, diagnosis_of
 from tensorblame.errors import TensorblameError
 from tensorblame.extension import core
@@ -14,14 +16,15 @@ from tensorblame.model.trace import StepKind, Trace
 from tensorblame.record.detail import Detail
 from tensorblame.record.recording import Recording
 from tensorblame.record.scan.pause import progress
+from tensorblame.render.budget import render_excess, render_unknown
 from tensorblame.render.text import render_text
 from tensorblame.session.ownership import Owner, session
+from tensorblame.units import parse_size
 from tensorblame.wording.limits import word_limit
 
-__all__ = ["assert_no_leak"]
+__all__ = ["assert_max_peak", "assert_no_leak"]
 __tracebackhide__ = True  # pytest leaves this module's frames out
 
-_NAME = Owner.ASSERT_NO_LEAK.value
 _DETAIL = Detail(kernels=False, is_thorough=True)
 _WARM_UP_STEPS = 3
 
@@ -34,15 +37,26 @@ def _run_as_one_step(step: Callable[[], object]) -> None:
         core.mark_step()
 
 
-def _record(step: Callable[[], object], steps: int) -> Trace:
+def _check_step(step: object, owner: Owner) -> None:
+    if not api.is_plain_function(step):
+        raise TensorblameError(
+            f"{owner.value} needs a plain function, whose work is done when it returns, "
+            "such as `lambda: train_step(batch)`."
+        )
+
+
+def _warm_up(step: Callable[[], object]) -> None:
     session.reserve(Owner.ASSERT_NO_LEAK)
     try:
         for _ in range(_WARM_UP_STEPS):
             step()
     finally:
         session.cancel_reservation(Owner.ASSERT_NO_LEAK)
+
+
+def _record(step: Callable[[], object], steps: int, owner: Owner) -> Trace:
     gc.collect()
-    recording = session.start(Owner.ASSERT_NO_LEAK, Recording(detail=_DETAIL))
+    recording = session.start(owner, Recording(detail=_DETAIL))
     try:
         for _ in range(steps):
             _run_as_one_step(step)
@@ -74,17 +88,14 @@ def assert_no_leak(step: Callable[[], object], *, steps: int = 20) -> None:
 
     The AssertionError has the finding as its message. It is also raised if growth cannot be judged.
     """
-    if not api.is_plain_function(step):
-        raise TensorblameError(
-            f"{_NAME} needs a plain function, whose work is done when it returns: "
-            "assert_no_leak(lambda: train_step(batch))."
-        )
+    _check_step(step, Owner.ASSERT_NO_LEAK)
     if not isinstance(steps, int) or steps < FEWEST_STEPS:
         raise TensorblameError(
-            f"{_NAME} needs at least {FEWEST_STEPS} steps to tell a leak from warm-up, "
+            f"assert_no_leak() needs at least {FEWEST_STEPS} steps to tell a leak from warm-up, "
             f"not {steps!r}."
         )
-    trace = _at_marks_only(_record(step, steps))
+    _warm_up(step)
+    trace = _at_marks_only(_record(step, steps, Owner.ASSERT_NO_LEAK))
     found = assess(trace, TEST)
     found.candidates = [one for one in found.candidates if _fails(one.finding)]
     if found.candidates:
@@ -93,3 +104,34 @@ def assert_no_leak(step: Callable[[], object], *, steps: int = 20) -> None:
     harmless = () if trace.info.had_fault else trace.info.limits
     if reasons := [word_limit(limit) for limit in found.limits if limit not in harmless]:
         raise AssertionError(" ".join(["It is unknown whether memory grows.", *reasons]))
+
+
+def _bytes_in(limit: object) -> int:
+    count = parse_size(limit) if isinstance(limit, str) else limit
+    if type(count) is not int or count <= 0:
+        raise TensorblameError(
+            f'assert_max_peak() needs a whole number of bytes above 0, or a size such as "2GiB", '
+            f"not {limit!r}."
+        )
+    return count
+
+
+def assert_max_peak(
+    step: Callable[[], object], limit: int | str, *, steps: int = 3, count_existing: bool = True
+) -> None:
+    """Call `step()` `steps` times, and fail if tensors on the fullest device ever pass `limit`.
+
+    Tensors that were there before count, unless `count_existing` is false. The AssertionError says
+    what was at the peak. It is also raised if the peak cannot be judged.
+    """
+    _check_step(step, Owner.ASSERT_MAX_PEAK)
+    most = _bytes_in(limit)
+    if type(steps) is not int or steps < 1:
+        raise TensorblameError(f"assert_max_peak() needs at least 1 step, not {steps!r}.")
+    trace = _record(step, steps, Owner.ASSERT_MAX_PEAK)
+    usage = budget.fullest(trace, counts_earlier=count_existing)
+    if usage and usage.bytes > most:
+        peak = RunIndex(trace).composer.at_peak(usage.device)
+        raise AssertionError(render_excess(usage, most, peak, counts_earlier=count_existing))
+    if (doubts := budget.doubts(trace, usage)) or usage is None or usage.refused:
+        raise AssertionError(render_unknown(usage, most, doubts))

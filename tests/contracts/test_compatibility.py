@@ -133,6 +133,8 @@ def test_the_manual_has_every_field_and_value():
     def documented(path):
         if path.startswith("fit."):
             return words_in_code("fit.md")
+        if path.startswith("diff."):
+            return words_in_code("diff.md") | words_in_code("report.md", "JSON")
         if path.startswith("holders()"):
             return words_in_code("usage.md", "What holds memory right now")
         if re.match(r"report\.(oom\.largest|devices\[\]\.peak\.tensors)\[\]\.", path):

@@ -14,6 +14,7 @@ from tensorblame import testing
 from tensorblame.analysis import composition
 from tensorblame.cli import doctor, gate, output
 from tensorblame.cli.main import make_parser
+from tensorblame.model.diff import Diff
 from tensorblame.model.fit import Fit
 from tensorblame.render.json_report import SCHEMA
 from tensorblame.report import Holders
@@ -62,6 +63,8 @@ def _alternatives(path, hint):
         return [("array", _field(f"{path}[]", parts[0]))]
     if origin is dict:
         return [("object", _field(f"{path}.*", parts[1]))]
+    if hint is tensorblame.Finding and not path.startswith("report."):
+        return [("finding", [])]
     if dataclasses.is_dataclass(hint):
         return [("object", _fields(path, hint))]
     return [(_JSON_TYPES[hint], [])]
@@ -84,6 +87,7 @@ def _results():
     yield f"value report.schema: {SCHEMA}"
     yield from _fields("report", tensorblame.Report)
     yield from _fields("fit", Fit)
+    yield from _fields("diff", Diff)
     for name, value in vars(composition).items():
         if name.isupper() and isinstance(value, str):
             yield f"key report.devices[].peak.categories: {value}"

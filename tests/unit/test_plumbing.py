@@ -52,7 +52,7 @@ def notes_with(**fields):
 def test_a_note_keeps_undecodable_paths_and_large_numbers():
     path = "/data/\udcff.py"
     info = RunInfo(path, origins=[(path, 0)], fingerprints={path: (1 << 128) - 1}, is_redacted=True)
-    assert read_notes({RUN_KEY: pack(info)}, 0) == (info, [], [])
+    assert read_notes({RUN_KEY: pack(info)}, 0) == (info, [], [], {})
 
 
 def test_a_note_may_have_fields_of_a_later_release():

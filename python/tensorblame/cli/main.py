@@ -3,14 +3,22 @@
 import argparse
 import sys
 
-from tensorblame.cli import doctor, explain, fit, report, run
+from tensorblame.cli import diff, doctor, explain, fit, report, run
 from tensorblame.cli.output import BAD_INPUT
 from tensorblame.errors import TensorblameError, say
 
-_VERBS = {"run": run, "report": report, "fit": fit, "explain": explain, "doctor": doctor}
+_VERBS = {
+    "run": run,
+    "report": report,
+    "diff": diff,
+    "fit": fit,
+    "explain": explain,
+    "doctor": doctor,
+}
 _EXAMPLES = """examples:
   tensorblame run train.py --epochs 3
   tensorblame report train-4242.tbt
+  tensorblame diff old.tbt new.tbt
   tensorblame fit train.py --batch-size {batch}
   tensorblame explain slurm-4242.out
   tensorblame run --help"""

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from typing import BinaryIO
 
     from tensorblame.model.diagnosis import Diagnosis
+    from tensorblame.model.diff import Diff
     from tensorblame.model.fit import Fit
     from tensorblame.render.terminal import Sections
     from tensorblame.report import Report
@@ -98,7 +99,7 @@ class Outputs:
         if not any(file.is_stdout for file in self._files.values()):
             print_report(sections)
 
-    def write_json(self, diagnosis: "Diagnosis", tag: str = "") -> None:
+    def write_json(self, diagnosis: "Diagnosis | Diff", tag: str = "") -> None:
         from tensorblame.render.json_report import render_json
 
         self._write("json", tag, lambda file: file.write(f"{render_json(diagnosis)}\n".encode()))
@@ -113,6 +114,12 @@ class Outputs:
 
         self._write("json", "", lambda file: file.write(f"{render_json(fit)}\n".encode()))
         self._write("html", "", lambda file: file.write(render_fit_page(fit, program).encode()))
+
+    def write_diff(self, diff: "Diff") -> None:
+        from tensorblame.render.html.diff_page import render_diff_page
+
+        self.write_json(diff)
+        self._write("html", "", lambda file: file.write(render_diff_page(diff).encode()))
 
     def write_timeline(self, traces: Sequence[str]) -> None:
         def produce(file: "BinaryIO") -> None:

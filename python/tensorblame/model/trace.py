@@ -182,6 +182,8 @@ class Trace:
     file: str | None = field(default=None, compare=False)  # absolute, to read blocks from later
     # By site, the blocks that were live at their device's peak or refusal, as far as is known.
     lots: dict[int, list[Lot]] = field(default_factory=dict)
+    # By file, its statements as model/outline.py packs them. Released traces have none.
+    outlines: dict[str, bytes] = field(default_factory=dict)
 
     @property
     def steps(self) -> int:

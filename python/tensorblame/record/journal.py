@@ -12,6 +12,7 @@ from tensorblame.model import run_info as notes
 from tensorblame.model.limits import Limit
 from tensorblame.model.origin import is_users
 from tensorblame.model.sources import fingerprint
+from tensorblame.record.outlines import Outlines
 from tensorblame.redact.messages import describe_fault
 
 
@@ -28,6 +29,7 @@ class Journal:
         self._limits: dict[tuple[str, str], Limit] = {}
         self._causes: set[str] = set()
         self._next_frame = 0
+        self._outlines = Outlines(self.info)
 
     def add_limit(self, limit: Limit) -> None:
         """Notes something that the run cannot see. It replaces one of that code and subject."""
@@ -55,6 +57,7 @@ class Journal:
             for file in files:
                 self.add_source(file)
             core.note(notes.RUN_KEY, notes.pack(self.info))
+            self._outlines.add(files)
         except Exception as error:
             self.give_up("keeping notes in the trace", error)
 

@@ -5,14 +5,16 @@ import json
 import re
 
 from tensorblame.model.diagnosis import Diagnosis
+from tensorblame.model.diff import Diff
 from tensorblame.model.fit import Fit
 
 SCHEMA = 1
 
 
-def render_json(report: Diagnosis | Fit) -> str:
+def render_json(report: Diagnosis | Diff | Fit) -> str:
     return json.dumps({"schema": SCHEMA, **dataclasses.asdict(report)}, indent=2)
 
 
 def is_json_report(beginning: bytes) -> bool:
-    return re.match(rb'{"schema":\d+,"(verdict|largest)":', b"".join(beginning.split())) is not None
+    start = rb'{"schema":\d+,"(verdict|largest|comparable)":'
+    return re.match(start, b"".join(beginning.split())) is not None

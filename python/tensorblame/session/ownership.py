@@ -27,12 +27,13 @@ class Owner(Enum):
     STEP = "@step"
     PROFILE = "profile()"
     ASSERT_NO_LEAK = "assert_no_leak()"
+    ASSERT_MAX_PEAK = "assert_max_peak()"
     MAGIC = "%%tensorblame"
     RUN = "`tensorblame run`"
     DOCTOR = "tensorblame doctor"
 
 
-_REPLACE_STEP = (Owner.PROFILE, Owner.ASSERT_NO_LEAK)
+_REPLACE_STEP = (Owner.PROFILE, Owner.ASSERT_NO_LEAK, Owner.ASSERT_MAX_PEAK)
 _POSTMORTEM_DETAIL = Detail(kernels=False, is_silent=True)
 _REPORTED = "_tensorblame_reported"  # an attribute of errors
 

@@ -23,7 +23,7 @@ def failure(step, **options):
 
 
 def test_under_pytest_the_finding_is_the_message_and_a_pass_is_silent(tmp_path):
-    (example,) = re.findall(
+    example, _ = re.findall(
         r"```python\n(.*?)```", (ROOT / "docs/testing.md").read_text(), re.DOTALL
     )
     assert example.count("loss.item()") == 1

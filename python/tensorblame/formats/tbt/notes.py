@@ -1,5 +1,6 @@
 """Unpacks and checks the notes of a trace. One that is unsound costs a warning, not the trace."""
 
+import base64
 import json
 import zlib
 from collections.abc import Iterable, Iterator
@@ -8,6 +9,7 @@ from typing import NamedTuple, TypeVar
 from tensorblame.formats.populations import fold_populations
 from tensorblame.formats.tbt.old_traces import redact_notes, with_todays_fields
 from tensorblame.model.limits import Limit
+from tensorblame.model.outline import OUTLINE_PREFIX, OutlineNote
 from tensorblame.model.run_info import RUN_KEY, SCAN_PREFIX, RunInfo
 from tensorblame.model.scan import Scan, stand_in_site
 from tensorblame.units import MIB
@@ -25,6 +27,7 @@ class Notes(NamedTuple):
     info: RunInfo
     scans: list[Scan]  # oldest first
     damage: list[Limit]
+    outlines: dict[str, bytes]
 
 
 class _TooLarge(ValueError):
@@ -101,6 +104,7 @@ def _checked_scan(scan: Scan, site_count: int) -> Scan:
 
 def read_notes(contents: dict[str, bytes], site_count: int) -> Notes:
     info, scans, damage, unpacker = RunInfo(), [], [], _Unpacker()
+    outlines = {}
     for key in sorted(contents, key=lambda key: key != RUN_KEY):
         try:
             if key == RUN_KEY:
@@ -110,6 +114,9 @@ def read_notes(contents: dict[str, bytes], site_count: int) -> Notes:
             elif key.startswith(SCAN_PREFIX):
                 scan = from_json(Scan, unpacker.unpack(contents[key]))
                 scans.append(_checked_scan(scan, site_count))
+            elif key.startswith(OUTLINE_PREFIX):
+                outline = from_json(OutlineNote, unpacker.unpack(contents[key]))
+                outlines[outline.file] = base64.b64decode(outline.statements)
         except _TooLarge:
             damage.append(Limit("note-too-large", key[:40], _LARGEST_NOTE, _LARGEST_TOTAL))
         except (ValueError, RecursionError, zlib.error):
@@ -118,4 +125,4 @@ def read_notes(contents: dict[str, bytes], site_count: int) -> Notes:
     if not info.is_redacted:
         redact_notes(info, scans)
     fold_populations(scans)
-    return Notes(info, scans, damage)
+    return Notes(info, scans, damage, outlines)

@@ -190,7 +190,7 @@ def _site(
 def _build(tables: Tables, ended: Ending, damage: list[Limit]) -> Trace:
     strings, frame_rows, site_rows, space_rows, sample_rows, changes, note_rows, _ = tables
     contents = {strings[key]: content for key, content in note_rows}
-    info, scans, unsound_notes = read_notes(contents, len(site_rows))
+    info, scans, unsound_notes, outlines = read_notes(contents, len(site_rows))
     if _STAND_IN in strings:
         info.limits.append(Limit("too-many-names", _STAND_IN))
 
@@ -212,4 +212,5 @@ def _build(tables: Tables, ended: Ending, damage: list[Limit]) -> Trace:
         sources=Sources(info.fingerprints),
         damage=damage + unsound_notes,
         lots=tables.lots_by_site(),
+        outlines=outlines,
     )

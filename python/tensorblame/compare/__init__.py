@@ -1,0 +1,1 @@
+"""What changed between two runs, whose code need not be the same."""
