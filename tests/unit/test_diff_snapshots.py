@@ -78,6 +78,15 @@ def test_a_run_on_another_gpu_is_compared_and_said_to_be(diff, tmp_path):
     assert "cuda:1 in NEW is compared with cuda:0 in OLD." in text
 
 
+def test_a_run_with_more_gpus_is_not_comparable(diff, tmp_path):
+    dump(tmp_path / "old.pickle", *BLOCKS)
+    for rank in range(2):
+        dump(tmp_path / f"new/dump.rank{rank}.pickle", *BLOCKS, device=rank)
+    result = diff("--json", "-", "old.pickle", "new")
+    assert not result["comparable"]
+    assert "Only NEW used cuda:1." in result["limits"]
+
+
 def test_a_job_is_compared_by_its_fullest_rank_on_each_device(diff, tmp_path):
     for rank in range(3):
         dump(tmp_path / f"old/dump.rank{rank}.pickle", *BLOCKS)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from tensorblame.compare.code import Unit
 from tensorblame.compare.matching import Matching
 from tensorblame.compare.runs import Run
 from tensorblame.model.diff import Caveat
@@ -53,6 +54,12 @@ def obstacles(run: Run, other: Run) -> Iterator[Caveat]:
             yield Caveat("grows-with-steps", side, *counts)
 
 
+def _is_unchanged(matching: Matching, unit: Unit) -> bool:
+    """In its text, or in what it allocates."""
+    partner = matching.partner.get(unit)
+    return partner is not None and (unit not in matching.edits or unit.size == partner.size)
+
+
 def remarks(old: Run, new: Run, matching: Matching) -> Iterator[Caveat]:
     """What else the reader should know. `matching` is that of the witnesses."""
     versions = [run.witness.info.torch for run in (new, old)]
@@ -65,7 +72,7 @@ def remarks(old: Run, new: Run, matching: Matching) -> Iterator[Caveat]:
             yield Caveat("snapshot-steps", run.side)
     files = [[*code.files.values()] for code in (matching.old, matching.new)]
     ran = ([u for file in own for u in file.units if u.function] for own in files)
-    shares = [sum(u not in matching.edits for u in units) / len(units) for units in ran if units]
+    shares = [sum(_is_unchanged(matching, u) for u in units) / len(units) for units in ran if units]
     if shares[1:] and max(shares) < _RELATED:
         yield Caveat("unrelated")
     edited = (file for own in files for file in own if not matching.is_unedited(file))

@@ -43,7 +43,8 @@ def _findings_of(trace: Trace) -> list[Finding]:
 class _View:
     """A run's findings, with their lines in terms that both runs share."""
 
-    def __init__(self, run: Run, code: Code, matching: Matching) -> None:
+    def __init__(self, run: Run, code: Code, matching: Matching, shared: set[str]) -> None:
+        self.shared = shared  # the fingerprints that both runs have
         self.run, self._code, self._matching = run, code, matching
         self._cut: dict[int, list[Finding]] = {}
 
@@ -113,6 +114,8 @@ def _is_same(finding: Finding, own: _View, candidate: Finding, other: _View) -> 
     """A fingerprint has the names of a file, a function and a variable, which may change."""
     if finding.fingerprint == candidate.fingerprint:
         return True
+    if candidate.fingerprint in own.shared or finding.fingerprint in own.shared:
+        return False  # one of them is accounted for, and two causes may share a line
     if (finding.bytes_per_step is None) != (candidate.bytes_per_step is None):
         return False
     shares_line = bool(own.lines(finding) & other.lines(candidate))
@@ -173,7 +176,9 @@ def _is_scanned_as_far(trace: Trace, other: Trace) -> bool:
 
 def sort_findings(old_run: Run, new_run: Run, matching: Matching) -> Sorting:
     """`matching` is that of the witnesses."""
-    old, new = _View(old_run, matching.old, matching), _View(new_run, matching.new, matching)
+    olds, news = ({f.fingerprint for f in run.diagnosis.findings} for run in (old_run, new_run))
+    old = _View(old_run, matching.old, matching, olds & news)
+    new = _View(new_run, matching.new, matching, olds & news)
     sorting = Sorting()
     for own, other, changed in ((new, old, sorting.new), (old, new, sorting.fixed)):
         for finding in filterfalse(_comes_by_chance, own.run.diagnosis.findings):

@@ -82,6 +82,15 @@ def test_another_holder_of_the_same_tensors_is_another_leak(run):
     assert holders(diff_of(old, new)) == [["checks.seen[*]"], ["checks.history[*]"], [], []]
 
 
+def test_one_of_two_leaks_from_one_line_can_be_gone(run):
+    both = run(
+        ("history = []", "history, extra = [], []"),
+        ("    out = model(", "    for kept in (history, extra):\n     out = model("),
+        ("    history.append", "     kept.append"),
+    )
+    assert holders(diff_of(both, run())) == [[], ["checks.extra[*]"], ["checks.history[*]"], []]
+
+
 def test_a_shorter_run_must_be_long_enough(run):
     late = ("step >= 0", "step >= 14"), ("range(24)", "range(40)")
     shorter = run(FIX, ("range(24)", "range(14)"))
