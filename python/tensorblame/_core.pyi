@@ -24,6 +24,9 @@ def start(fd: int = -1, cap: int = 0, path: str = "", ranks: int = 1, /) -> bool
     keeps a descriptor of its own, and opens the absolute `path` again if the program closes that.
     `ranks` share the file system. Returns whether a thread keeps the file's time current."""
 
+def open_trace(fd: int, cap: int, path: str, ranks: int, /) -> bool:
+    """The same, for a recording that was started with no file."""
+
 def malloc_usage() -> tuple[int, int] | None:
     """Bytes in use and free in glibc's heap."""
 
@@ -83,6 +86,7 @@ def progress() -> tuple[bool, int, int, int, int, int, int, int, int]:
     """The fields of record.scan.pause.Progress."""
 
 def live_bytes(pool: int, device: int, /) -> int | None: ...
+def cpu_peak() -> int: ...
 def live_sites() -> list[tuple[int, int]]:
     """Each site that has tensor blocks live, with their bytes."""
 
@@ -142,8 +146,8 @@ def enum_members() -> list[tuple[str, int]]:
 
 # The exit status
 
-def replace_success(status: int, /) -> None:
-    """Have this process end with that status wherever the C library's `exit` is given 0."""
+def die_with_parent() -> None:
+    """Have the kernel kill this process when its parent ends."""
 
 def exit_in(seconds: int, status: int, /) -> None:
     """End the process then, whoever has the GIL."""

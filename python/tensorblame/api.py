@@ -38,7 +38,7 @@ class Run:
 
     @isolated
     def __enter__(self) -> "Run":
-        self._recording = session.start(Owner.PROFILE, Recording(self._path, self._detail))
+        self._recording = session.start_with_children(Owner.PROFILE, self._path, self._detail)
         self._report = None
         return self
 

@@ -8,7 +8,6 @@ from importlib import import_module
 from typing import Any
 
 from tensorblame.errors import TensorblameError, say
-from tensorblame.record.recording import Recording
 from tensorblame.record.shell import is_inside_cell
 from tensorblame.session.conclude import stop_and_diagnose
 from tensorblame.session.ownership import Owner, session
@@ -55,7 +54,7 @@ class _Extension:
             raise usage_error(f"{_MAGIC} takes no arguments. Put the code on the lines below it.")
         try:
             if not session.recording_of(Owner.MAGIC):
-                session.start(Owner.MAGIC, Recording())
+                session.start_with_children(Owner.MAGIC)
         except TensorblameError as error:
             say(f"tensorblame: {error} The cell runs without a report.")
         if cell:  # only when a program calls run_cell_magic() itself

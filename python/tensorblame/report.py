@@ -1,19 +1,27 @@
 """The results that the public functions return."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from tensorblame.diagnose.rules import diagnose
+from tensorblame.formats.opening import open_run
+from tensorblame.job.members import member_of
+from tensorblame.job.merge import merge_trees
+from tensorblame.job.reading import read_member
+from tensorblame.job.tree import Tree, trees_of
 from tensorblame.model.diagnosis import Diagnosis, Holder
 from tensorblame.model.trace import Trace
 from tensorblame.render.json_report import render_json
 from tensorblame.render.text import render_holders, render_text
+
+MOST_CHARTED = 4  # processes
 
 
 class Report(Diagnosis):
     """The diagnosis of one run. str() gives the text report."""
 
     _traces: Sequence[Trace] = ()
+    _unquoted: "Callable[[], Report] | None" = None  # worded again, as a fix may quote the source
 
     def to_json(self) -> str:
         return render_json(self)
@@ -25,17 +33,8 @@ class Report(Diagnosis):
         """
         from tensorblame.render.html.page import render_html
 
-        report = self if source else self._without_source()
+        report = self if source or not self._unquoted else self._unquoted()
         return render_html(report, report._traces)
-
-    def _without_source(self) -> "Report":
-        """Worded again, since a fix may quote the source. A program's report has one trace."""
-        if not self._traces:
-            return self
-        trace = without_source(self._traces[0])
-        return report_of(
-            replace(diagnose(trace), world_size=self.world_size, ranks=self.ranks), [trace]
-        )
 
     def _repr_html_(self) -> str:
         from tensorblame.render.html.page import render_inline
@@ -69,5 +68,35 @@ def report_of(diagnosis: Diagnosis, traces: Sequence[Trace]) -> Report:
     return report
 
 
-def report_on(trace: Trace) -> Report:
-    return report_of(diagnose(trace), [trace])
+def report_on(trace: Trace, path: str | None = None, children: str | None = None) -> Report:
+    """Of a recording in this process, with its children, whose traces are in that folder."""
+    traces = {path or "": trace}
+
+    def open_child(path: str) -> Trace:
+        traces[path] = open_run(path) if trace.sources.may_quote else without_source(open_run(path))
+        return traces[path]
+
+    (tree,) = trees_of(
+        [member_of(path or "", trace, children)],
+        lambda paths, killed: {path: read_member(path, open_child, killed) for path in paths},
+    )
+    report = _report_on_tree(tree, traces)
+
+    def unquoted() -> Report:
+        bare = {path: without_source(trace) for path, trace in traces.items()}
+        members = [replace(one, diagnosis=diagnose(bare[one.path])) for one in tree.members]
+        return _report_on_tree(replace(tree, members=members), bare)
+
+    report._unquoted = unquoted
+    return report
+
+
+def _report_on_tree(tree: Tree, traces: Mapping[str, Trace]) -> Report:
+    diagnosis, paths = merge_trees([tree], {}, is_alone=True)
+    if not tree.root.path:  # then no trace is kept
+        diagnosis = replace(
+            diagnosis,
+            ranks=tuple(replace(row, file=None) for row in diagnosis.ranks),
+            processes=tuple(replace(row, file=None) for row in diagnosis.processes),
+        )
+    return report_of(diagnosis, [traces[path] for path in paths[:MOST_CHARTED]])

@@ -1,28 +1,12 @@
-/* The exit status, where Python has no say in it. */
+/* Ending the process, where Python has no say in it. */
 #include "binding/binding.h"
 
 #include <pthread.h>
 #include <signal.h>
-#include <stdatomic.h>
+#include <sys/prctl.h>
 
-static _Atomic pid_t owner; /* a forked child's status is its own */
-static atomic_int status_for_success;
-
-static void on_process_exit(int status, void *unused) {
-    if (status % 256 == 0 && status_for_success && getpid() == owner) {
-        (void)fflush(NULL);
-        _exit(status_for_success);
-    }
-}
-
-static PyObject *replace_success(PyObject *module, PyObject *args) {
-    int status;
-    if (!PyArg_ParseTuple(args, "i", &status))
-        return NULL;
-    if (!owner && on_exit(on_process_exit, NULL) != 0)
-        return PyErr_NoMemory();
-    owner = getpid();
-    status_for_success = status;
+static PyObject *die_with_parent(PyObject *module, PyObject *unused) {
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
     Py_RETURN_NONE;
 }
 
@@ -48,7 +32,7 @@ static PyObject *exit_in(PyObject *module, PyObject *args) {
 }
 
 PyMethodDef exiting_methods[] = {
-    {"replace_success", replace_success, METH_VARARGS, NULL},
+    {"die_with_parent", die_with_parent, METH_NOARGS, NULL},
     {"exit_in", exit_in, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };

@@ -26,6 +26,16 @@ static PyObject *live_bytes(PyObject *module, PyObject *args) {
                                                   : Py_NewRef(Py_None);
 }
 
+static void read_cpu_peak(const struct state *state, void *bytes) {
+    *(uint64_t *)bytes = state->ledger.spaces[space_of(POOL_CPU_TENSORS, 0)].peak_bytes;
+}
+
+static PyObject *cpu_peak(PyObject *module, PyObject *unused) {
+    uint64_t bytes = 0;
+    recorder_read(read_cpu_peak, &bytes);
+    return PyLong_FromUnsignedLongLong(bytes);
+}
+
 static PyObject *find_block(PyObject *module, PyObject *address) {
     uint64_t start = PyLong_AsUnsignedLongLong(address);
     if (PyErr_Occurred())
@@ -109,6 +119,7 @@ static PyObject *malloc_usage(PyObject *module, PyObject *unused) {
 PyMethodDef query_methods[] = {
     {"progress", progress, METH_NOARGS, NULL},
     {"live_bytes", live_bytes, METH_VARARGS, NULL},
+    {"cpu_peak", cpu_peak, METH_NOARGS, NULL},
     {"find_block", find_block, METH_O, NULL},
     {"files_since", files_since, METH_O, NULL},
     {"numbered_modules", numbered_modules, METH_NOARGS, NULL},

@@ -50,17 +50,32 @@ static int to_path(PyObject *name, void *path) {
     return 1;
 }
 
-static PyObject *start(PyObject *module, PyObject *args) {
-    struct sink_request trace = {.fd = -1};
+static bool parse_trace(PyObject *args, struct sink_request *trace) {
     unsigned long long cap = 0;
-    if (!PyArg_ParseTuple(args, "|iKO&I", &trace.fd, &cap, to_path, trace.placement.path,
-                          &trace.placement.ranks))
+    *trace = (struct sink_request){.fd = -1};
+    if (!PyArg_ParseTuple(args, "|iKO&I", &trace->fd, &cap, to_path, trace->placement.path,
+                          &trace->placement.ranks))
+        return false;
+    trace->cap = cap;
+    trace->may_map =
+        trace->fd >= 0 && storage_medium(trace->fd) != MEDIUM_NETWORK && signal_hooks_install();
+    return true;
+}
+
+static PyObject *start(PyObject *module, PyObject *args) {
+    struct sink_request trace;
+    if (!parse_trace(args, &trace))
         return NULL;
-    trace.cap = cap;
-    trace.may_map =
-        trace.fd >= 0 && storage_medium(trace.fd) != MEDIUM_NETWORK && signal_hooks_install();
     stacks_install();
     errno = recorder_start(trace.fd >= 0 ? &trace : NULL);
+    return errno ? PyErr_SetFromErrno(PyExc_OSError) : PyBool_FromLong(recorder_has_courier());
+}
+
+static PyObject *open_trace(PyObject *module, PyObject *args) {
+    struct sink_request trace;
+    if (!parse_trace(args, &trace))
+        return NULL;
+    errno = recorder_open_trace(&trace);
     return errno ? PyErr_SetFromErrno(PyExc_OSError) : PyBool_FromLong(recorder_has_courier());
 }
 
@@ -183,6 +198,7 @@ PyMethodDef recording_methods[] = {
     {"set_origins", set_origins, METH_O, NULL},
     {"set_landmarks", set_landmarks, METH_O, NULL},
     {"start", start, METH_VARARGS, NULL},
+    {"open_trace", open_trace, METH_VARARGS, NULL},
     {"flush", flush, METH_NOARGS, NULL},
     {"trace_moved", trace_moved, METH_VARARGS, NULL},
     {"is_on_network", is_on_network, METH_VARARGS, NULL},

@@ -300,6 +300,11 @@ static void switch_slot(struct writer *writer) {
     require_room_for_events(&writer->sink);
 }
 
+void writer_catch_up(struct writer *writer) {
+    put_checkpoint(writer);
+    require_room_for_events(&writer->sink);
+}
+
 /* Without the peak step. */
 static uint64_t checkpoint_size(const struct writer *writer) {
     static struct writer counter; /* too large for the stack of any thread that may allocate */

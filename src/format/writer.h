@@ -41,6 +41,9 @@ struct writer {
 /* Takes a zeroed writer, which writes nothing unless its sink is opened. */
 void writer_init(struct writer *writer, const struct state *state);
 
+/* For a sink that was opened after the state had begun to change. */
+void writer_catch_up(struct writer *writer);
+
 /* After a failure, makes the file one checkpoint, if it was only of the wrong size. That loses
  * all events, also the peak step's. Returns whether the writing goes on. */
 bool writer_start_over(struct writer *writer);

@@ -181,6 +181,19 @@ int recorder_start(const struct sink_request *trace) {
     return error;
 }
 
+int recorder_open_trace(const struct sink_request *trace) {
+    if (!enter())
+        return EINVAL;
+    struct sink *sink = &recording.writer.sink;
+    int error = sink->header || sink->gave_up_with ? EALREADY : sink_open(sink, trace, &lock);
+    if (!error) {
+        expect_bus_errors();
+        writer_catch_up(&recording.writer);
+    }
+    leave(true);
+    return error;
+}
+
 int recorder_stop(bool program_failed) {
     courier_stop(&recording.writer.sink.courier);
     spinlock_take(&lock);

@@ -16,6 +16,9 @@
  */
 int recorder_start(const struct sink_request *trace);
 
+/* Gives a trace to a recording that has had none. Returns 0 or an errno. */
+int recorder_open_trace(const struct sink_request *trace);
+
 /* Returns 0, ENOMEM if the recording stopped early, or the errno with which only its trace did. */
 int recorder_stop(bool program_failed);
 

@@ -128,6 +128,7 @@ def test_the_manual_has_every_field_and_value():
         "devices": ["Devices"],
         "host": ["Host"],
         "ranks": ["Ranks", "JSON"],
+        "processes": ["Processes", "JSON"],
     }
 
     def documented(path):

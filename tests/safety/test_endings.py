@@ -19,7 +19,8 @@ def trace_in(folder):
 @pytest.mark.parametrize(
     ("ending", "status", "ended"),
     [
-        ("os._exit", 5, "killed"),
+        ("os._exit", 5, "error"),
+        ("kill", -signal.SIGKILL, "killed"),
         ("sys.exit", 6, "error"),
         ("ctrl-c", -signal.SIGINT, "error"),
     ],
@@ -38,7 +39,7 @@ def test_the_status_is_the_jobs_own(launch, tmp_path, ending, status, ended):
         "record.scan.scanner.Scanner.scan_if_due",
         "record.scan.scanner.Scanner.scan",  # here only the scan at the end
         "record.recording.read_own_recording",
-        "session.conclude.diagnose",
+        "session.conclude.report_on",
     ],
 )
 def test_ctrl_c_inside_our_code_reaches_the_program_and_ends_the_recording(launch, function):

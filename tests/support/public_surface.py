@@ -118,7 +118,7 @@ def _command_line():
                 yield f"operands {verb}: {amount}"
     yield f"status {doctor.CHECK_FAILED}: a check of doctor failed"
     yield f"status {output.BAD_INPUT}: bad usage or input"
-    yield f"status {gate.LEAK_FOUND}: --fail-on-leak found a leak"
+    yield f"status {gate.FAILED}: --fail-on-leak found a leak"
     yield f"status {gate.CANNOT_JUDGE}: --fail-on-leak could not judge"
 
 

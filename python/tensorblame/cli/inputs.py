@@ -1,10 +1,11 @@
 """Turns the paths that `report` is given into one report."""
 
 import contextlib
+import functools
 import os
 import re
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+import signal
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 
 from tensorblame.cli.progress import Progress
 from tensorblame.errors import TensorblameError
@@ -12,14 +13,15 @@ from tensorblame.formats.opening import beginning_of, open_run, stretch_with_pea
 from tensorblame.formats.tbt.header import MAGIC
 from tensorblame.formats.tbt.naming import TRACE_SUFFIX
 from tensorblame.job.members import Member, member_of
-from tensorblame.job.merge import as_one_rank, merge
+from tensorblame.job.merge import merge, merge_trees
+from tensorblame.job.reading import read_member
+from tensorblame.job.tree import trees_of
 from tensorblame.model.trace import Trace
-from tensorblame.redact.messages import describe_fault
-from tensorblame.report import Report, report_of, without_source
-from tensorblame.units import size
+from tensorblame.report import MOST_CHARTED, Report, report_of, without_source
+from tensorblame.units import MIB, size
 
 _SNAPSHOT_SUFFIXES = (".pickle", ".pkl")
-_MOST_THREADS = 8
+_MOST_READERS, _MANY_FILES, _LARGE_FILES = 8, 16, 32 * MIB
 
 
 def _is_trace(path: str) -> bool:
@@ -55,22 +57,16 @@ def _open(path: str, source: bool, with_charts: bool = False) -> Trace:
     return trace if source else without_source(trace)
 
 
-def _read_member(path: str, source: bool) -> Member | str:
-    """Or else why it cannot be read."""
-    try:
-        trace = _open(path, source)
-        if trace.damage and not trace.info.python and _is_trace(path):
-            return f"{path} is cut off or damaged before it says whose it is"
-        return member_of(path, trace)
-    except TensorblameError as error:
-        return str(error)
-    except Exception as fault:  # one odd trace must not cost the user the other ranks
-        return f"{path} could not be diagnosed: {describe_fault(fault)}"
+def _read_member(path: str, source: bool, killed: Collection[int]) -> Member | str:
+    return read_member(path, functools.partial(_open, source=source), killed)
 
 
 class Inputs:
-    def __init__(self, paths: Sequence[str], *, source: bool = True) -> None:
-        self._source = source
+    def __init__(
+        self, paths: Sequence[str], *, source: bool = True, children: str | None = None
+    ) -> None:
+        """`children` is the folder of the one trace's children, which may not be beside it."""
+        self._source, self._children = source, children
         self._named = [path for path in paths if not os.path.isdir(path)]
         self._is_one_file = len(paths) == len(self._named) == 1
         once: dict[str, str] = {}
@@ -80,7 +76,6 @@ class Inputs:
         self.files = list(once.values())
         self.reported_on: list[str] = []  # the most telling first
         self._unreadable: dict[str, str] = {}
-        self._size = sum(map(_size_of, self.files))
 
     @property
     def lacks_a_named_file(self) -> bool:
@@ -88,42 +83,62 @@ class Inputs:
 
     def report(self, *, with_charts: bool) -> Report:
         with Progress() as progress:
-            if not self._is_one_file:
-                return self._merged_report(progress, with_charts)
-            (path,) = self.reported_on = self.files
-            progress.show(f"reading {size(self._size)}: {path}", self._size)
-            trace = _open(path, self._source, with_charts)
-            own = member_of(path, trace)
-            return report_of(as_one_rank(own.diagnosis, own.rank, own.world_size, path), [trace])
+            read, opened = functools.partial(self._read_all, progress), {}
+            if self._is_one_file:
+                (path,) = self.files
+                progress.show(f"reading {size(_size_of(path))}: {path}", _size_of(path))
+                opened[path] = _open(path, self._source, with_charts)
+                trees = trees_of([member_of(path, opened[path], self._children)], read)
+                diagnosis, self.reported_on = merge_trees(trees, {}, is_alone=True)
+            else:
+                trees = trees_of(self._roots(read(self.files, ())), read)
+                diagnosis, self.reported_on = merge(trees, self._named, self._unreadable)
+            if not with_charts:
+                return report_of(
+                    diagnosis, [opened[path] for path in self.reported_on[:1] if path in opened]
+                )
+            # Read again, because to keep them all would take the memory of the whole job.
+            charted = self.reported_on[:MOST_CHARTED]
+            traces = [opened.get(path) or _open(path, self._source, True) for path in charted]
+            for trace, row in zip(traces, diagnosis.processes, strict=False):
+                trace.info.rank = row.rank  # a snapshot holds none
+            return report_of(diagnosis, traces)
 
-    def _read_all(self, progress: Progress) -> list[Member]:
-        # Traces are decoded without the GIL. A snapshot gains nothing, and is held whole.
-        threads = min(os.cpu_count() or 1, _MOST_THREADS) if all(map(_is_trace, self.files)) else 1
-        pool, members = ThreadPoolExecutor(threads), []
-        try:
-            futures = {path: pool.submit(_read_member, path, self._source) for path in self.files}
-            for number, (path, future) in enumerate(futures.items(), 1):
-                progress.show(f"reading {number} of {len(futures)}: {path}", self._size)
-                if isinstance(member := future.result(), Member):
-                    members.append(member)
-                else:
-                    self._unreadable[path] = member
-        finally:
-            pool.shutdown(cancel_futures=True)
-        return members
-
-    def _merged_report(self, progress: Progress, with_charts: bool) -> Report:
-        members = self._read_all(progress)
-        if not members:
+    def _roots(self, found: Mapping[str, Member | str]) -> list[Member]:
+        self._unreadable = {path: why for path, why in found.items() if isinstance(why, str)}
+        if len(self._unreadable) == len(found):
             raise TensorblameError(self._unreadable[self.files[0]])
-        diagnosis, self.reported_on = merge(members, self._named, self._unreadable)
-        if not with_charts:
-            return report_of(diagnosis, [])
-        from tensorblame.render.html.page import MOST_CHARTED
+        return [member for member in found.values() if isinstance(member, Member)]
 
-        # Read again, because to keep them all would take the memory of the whole job.
-        charted = self.reported_on[:MOST_CHARTED]
-        traces = [_open(path, self._source, with_charts) for path in charted]
-        for trace, row in zip(traces, diagnosis.ranks, strict=False):
-            trace.info.rank = row.rank  # a snapshot holds none
-        return report_of(diagnosis, traces)
+    def _read_all(
+        self, progress: Progress, paths: Sequence[str], killed: Collection[int]
+    ) -> dict[str, Member | str]:
+        read = functools.partial(_read_member, source=self._source, killed=killed)
+        found, total = {}, sum(map(_size_of, paths))
+        with _mapping(paths, total) as mapped:
+            members = mapped(read, paths)
+            for number, path in enumerate(paths, 1):
+                progress.show(f"reading {number} of {len(paths)}: {path}", total)
+                found[path] = next(members)
+        return found
+
+
+@contextlib.contextmanager
+def _mapping(
+    paths: Sequence[str], total_size: int
+) -> Iterator[Callable[..., Iterator[Member | str]]]:
+    """A `map` that forks if that pays. Snapshots are held whole, so they are read one by one."""
+    count = min(os.cpu_count() or 1, _MOST_READERS, len(paths))
+    is_small = len(paths) < _MANY_FILES and total_size < _LARGE_FILES
+    if count < 2 or is_small or not all(map(_is_trace, paths)):
+        yield map
+        return
+    from concurrent.futures import ProcessPoolExecutor
+    from multiprocessing import get_context
+
+    ignore_ctrl_c = functools.partial(signal.signal, signal.SIGINT, signal.SIG_IGN)
+    pool = ProcessPoolExecutor(count, get_context("fork"), ignore_ctrl_c)
+    try:
+        yield pool.map
+    finally:
+        pool.shutdown(cancel_futures=True)

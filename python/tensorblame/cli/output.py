@@ -31,7 +31,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--no-source", action="store_true", help="leave the program's source out of every output"
     )
-    gate.add_option(parser)
+    gate.add_options(parser)
 
 
 def print_report(sections: "Sections") -> None:

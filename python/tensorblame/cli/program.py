@@ -7,6 +7,7 @@ import importlib.util
 import os
 import pkgutil
 import runpy
+import shutil
 import sys
 import threading
 import types
@@ -65,6 +66,13 @@ class Program:
         loader = importlib.machinery.SourceFileLoader("__main__", path)
         vars(main).update(__file__=path, __cached__=None, __loader__=loader)
         exec(compile(self._source, path, "exec", dont_inherit=True), vars(main))
+
+
+def find_command(target: str) -> str | None:
+    """The path of a program such as torchrun, if the target is that and no script of the user's."""
+    if os.path.exists(target) or target.startswith("python") or target.endswith(".py"):
+        return None
+    return shutil.which(target) or shutil.which(target, path=os.path.dirname(sys.executable))
 
 
 def _set_first_path(folder: str) -> None:

@@ -10,7 +10,7 @@ EXAMPLES = """
   tensorblame report traces/               # merges the ranks of the latest job
   tensorblame report --html report.html snapshot.pickle
   tensorblame report --perfetto timeline.json run.tbt
-  tensorblame report --json - --fail-on-leak run.tbt"""
+  tensorblame report --json - --fail-on-leak --max-peak 20GiB run.tbt"""
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -33,4 +33,4 @@ def execute(options: argparse.Namespace) -> int:
     outputs.print(report_sections(report))
     if outputs.has_failed or outputs.has_fault or inputs.lacks_a_named_file:
         return output.BAD_INPUT
-    return gate.judge(report) if options.fail_on_leak else 0
+    return gate.judge(report, options)

@@ -23,7 +23,7 @@ def doubts(trace: Trace) -> Iterator[Limit]:
         if not trace.info.failure:
             uncounted = Limit("steps-not-counted", "", trace.steps, FEWEST_STEPS)
             yield too_few if trace.ended == "error" else uncounted
-    elif not (trace.scans or trace.damage or trace.info.had_fault):
+    elif not (trace.scans or trace.damage or trace.info.had_fault or trace.info.awaits_growth):
         yield Limit("never-scanned")
 
 

@@ -21,6 +21,7 @@ from tensorblame.model.probe import FEWEST_STEPS, DeviceRecord, Order, ProcessRe
 from tensorblame.record.probe.files import remove_created
 from tensorblame.record.probe.folder import VARIABLE, Folder
 from tensorblame.record.system import host
+from tensorblame.session.startup import with_startup
 from tensorblame.units import MIB, counted
 
 _POLL_SECONDS = 0.05
@@ -167,7 +168,7 @@ class Prober:
             )
 
     def _environment(self, value: int, order: Order, folder: Folder) -> dict[str, str]:
-        path = os.pathsep.join(filter(None, [folder.path, os.environ.get("PYTHONPATH")]))
+        path = with_startup(os.environ.get("PYTHONPATH"))
         own = {VARIABLE: folder.path, "PYTHONPATH": path, "PYTHONUNBUFFERED": "1"}
         if "expandable-segments" in order.changes:
             earlier = next(filter(None, map(os.environ.get, _SETTINGS)), None)

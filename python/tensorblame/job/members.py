@@ -1,26 +1,32 @@
-"""Sorts the files of a folder into jobs, and picks the one to report on."""
+"""What is kept of one process's trace, so that those of a job need not all be in memory."""
 
-import itertools
-import os
-from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 
-from tensorblame.diagnose.rules import diagnose
-from tensorblame.formats.tbt.naming import split_at_rank
+from tensorblame.diagnose import rules
+from tensorblame.formats.tbt.family import entries_in, folder_of
 from tensorblame.model.diagnosis import Diagnosis
-from tensorblame.model.limits import Limit
-from tensorblame.model.trace import Trace
+from tensorblame.model.family import Entry
+from tensorblame.model.limits import LimitCode
+from tensorblame.model.run_info import Failure, ProcessRole
+from tensorblame.model.trace import StepKind, Trace
+from tensorblame.wording.limits import word_limit
 
-_LONGEST_SILENCE = 600  # seconds in which no rank of one job records; clocks differ by less
+_TOO_BRIEF: set[LimitCode] = {"no-torch", "too-few-steps", "steps-not-counted"}
+_PEAK_IN_DOUBT: set[LimitCode] = {
+    *("earlier-cpu-tensors", "earlier-blocks-unlisted", "tensors-disagree"),
+    *("no-history", "events-contradict"),
+}
+_KILL = Failure("", host_available=0, is_kill=True)
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False)
 class Member:
-    """What is kept of one file, so that the traces of a job need not all be in memory."""
-
-    path: str
+    path: str  # empty if it has no file
     diagnosis: Diagnosis
+    pid: int | None
+    parent: int | None
+    role: ProcessRole
     rank: int | None
     world_size: int | None
     job: str
@@ -29,18 +35,54 @@ class Member:
     last_seen: float
     is_damaged: bool
     has_all_steps: bool
+    has_all_tensors: bool
+    has_run_model: bool  # in a step
+    brevity: tuple[str, ...]  # the limit that says so, if it only made too few steps for a verdict
+    folder: str | None  # of its children
+    entries: tuple[Entry, ...]
+    followed: tuple[int, ...]
+
+    @property
+    def peak_bytes(self) -> int:
+        return peak_bytes(self.diagnosis, on_gpu=uses_gpu(self.diagnosis))
 
 
-Job = list[Member]
+def peak_bytes(diagnosis: Diagnosis, *, on_gpu: bool) -> int:
+    peaks = (device.peak_bytes for device in diagnosis.devices if (device.name != "cpu") == on_gpu)
+    return max(peaks, default=0)
 
 
-def member_of(path: str, trace: Trace) -> Member:
-    info = trace.info
+def uses_gpu(diagnosis: Diagnosis) -> bool:
+    return peak_bytes(diagnosis, on_gpu=True) > 0
+
+
+def killed_for_memory(entries: Collection[Entry]) -> set[int]:
+    return {entry.pid for entry in entries if entry.was_killed_for_memory}
+
+
+def member_of(
+    path: str, trace: Trace, folder: str | None = None, killed: Collection[int] = ()
+) -> Member:
+    """`folder` is that of its children, if it is not beside the trace. `killed` has the ids of
+    processes that the kernel killed for lack of memory."""
+    folder = folder or folder_of(trace)
+    entries = entries_in(folder) if folder else []
+    if trace.ended == "killed" and trace.info.pid in {*killed, *killed_for_memory(entries)}:
+        trace.info.failure = trace.info.failure or replace(_KILL)
+    info, found = trace.info, rules.assess(trace)
+    diagnosis = rules.diagnosis_of(found)
+    is_sound = not (trace.damage or info.had_fault)
+    is_brief = is_sound and diagnosis.verdict == "unknown" and not found.faults
+    is_brief &= not any(finding.undecided for finding in diagnosis.findings)
     times = [moment.time_ns for moment in trace.samples[-1:]]
     times += [moment.time_ns for moment in trace.scans[-1:]]
+    trains = any(sample.kind is not StepKind.LOOP for sample in trace.samples[-1:])
     return Member(
         path=path,
-        diagnosis=diagnose(trace),
+        diagnosis=diagnosis,
+        pid=info.pid,
+        parent=info.parent,
+        role=info.role,
         rank=info.rank,
         world_size=info.world_size,
         job=info.job,
@@ -49,78 +91,12 @@ def member_of(path: str, trace: Trace) -> Member:
         last_seen=info.started + max(times, default=0) / 1e9 if info.started else 0,
         is_damaged=bool(trace.damage),
         has_all_steps=trace.knows.whole_run,
+        has_all_tensors=is_sound and not _PEAK_IN_DOUBT & {limit.code for limit in found.limits},
+        has_run_model=trains or bool(trace.steps and info.modules),
+        brevity=tuple(
+            word_limit(one) for one in found.doubts if is_brief and one.code in _TOO_BRIEF
+        ),
+        folder=folder,
+        entries=tuple(entries),
+        followed=tuple(info.followed),
     )
-
-
-def _grouped(members: Iterable[Member], key: Callable[[Member], Hashable]) -> list[Job]:
-    groups: dict[Hashable, Job] = {}
-    for member in members:
-        groups.setdefault(key(member), []).append(member)
-    return list(groups.values())
-
-
-def _cut(members: Job) -> int | None:
-    """Where one job ends, in a list by start: at a long silence, or before a rank comes again."""
-    seen: dict[int | None, int] = {}
-    last_seen = members[0].last_seen
-    for index, member in enumerate(members):
-        if member.rank in seen:
-            between = range(seen[member.rank] + 1, index + 1)
-            return max(between, key=lambda at: members[at].started - members[at - 1].started)
-        # A process that was killed, or still runs, may have been alive long after its last step.
-        has_ended = all(one.diagnosis.ended in ("finished", "error") for one in members[:index])
-        if member.started > last_seen + _LONGEST_SILENCE and has_ended:
-            return index
-        seen[member.rank] = index
-        last_seen = max(last_seen, member.last_seen)
-    return None
-
-
-def _told_apart(members: Job) -> Iterator[Job]:
-    """Restarts share their job's id, and so do jobs whose launcher gives none of its own."""
-    ranks = Counter(member.rank for member in members)
-    keys: list[Callable[[Member], Hashable]] = [
-        lambda member: os.path.dirname(member.path),
-        lambda member: split_at_rank(member.path)[0],
-        lambda member: member.program,
-    ]
-    for key in keys:
-        parts = _grouped(members, key)
-        # With a folder for each node, the parts have different ranks, and are of one job.
-        share_ranks = len({(key(one), one.rank) for one in members}) > len(ranks)
-        if share_ranks and len(parts) <= max(ranks.values()):
-            yield from itertools.chain.from_iterable(map(_told_apart, parts))
-            return
-    rest = sorted(members, key=lambda member: member.started)
-    while (cut := _cut(rest)) is not None:
-        yield rest[:cut]
-        rest = rest[cut:]
-    yield rest
-
-
-def _recency(job: Job) -> float:
-    """A process that a job starts on its way must not pass for a later job."""
-    is_distributed = job[0].rank is not None
-    return max(member.last_seen if is_distributed else member.started for member in job)
-
-
-def jobs_among(members: Sequence[Member], named: Sequence[str]) -> list[Job]:
-    """The latest first. Snapshots, and files that the user has named, are taken as one job."""
-    ranked = [member for member in members if member.rank is not None]
-    unranked = [member for member in members if member.rank is None]
-    groups = _grouped(ranked, lambda member: (member.job, member.world_size))
-    jobs = [job for group in groups for job in _told_apart(group)]
-    jobs += _grouped(unranked, lambda one: one.path in named or (one.started and one.path))
-    return sorted(jobs, key=_recency, reverse=True)
-
-
-def numbered(job: Job) -> tuple[Job, list[Limit]]:
-    """Gives ranks to files that hold none, and says how."""
-    if job[0].rank is not None or len(job) == 1:
-        return job, []
-    ranks = [split_at_rank(member.path)[1] for member in job]
-    remark = Limit("ranks-from-names")
-    if None in ranks or len(set(ranks)) < len(job):
-        ranks = list(range(len(job)))
-        remark = Limit("ranks-from-order", job[0].path, ranks[-1] or 0, detail=job[-1].path)
-    return [replace(member, rank=rank) for member, rank in zip(job, ranks, strict=True)], [remark]

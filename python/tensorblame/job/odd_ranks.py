@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
+from tensorblame.job.members import peak_bytes, uses_gpu
 from tensorblame.model.diagnosis import Diagnosis, Finding
 from tensorblame.model.ranks import Difference, DifferenceCode
 from tensorblame.model.trace import Ending
@@ -16,15 +17,6 @@ _ENDINGS: dict[Ending, DifferenceCode] = {
 }
 
 
-def peak_bytes(diagnosis: Diagnosis, *, on_gpu: bool) -> int:
-    peaks = (device.peak_bytes for device in diagnosis.devices if (device.name != "cpu") == on_gpu)
-    return max(peaks, default=0)
-
-
-def uses_gpu(diagnosis: Diagnosis) -> bool:
-    return peak_bytes(diagnosis, on_gpu=True) > 0
-
-
 class Comparison:
     def __init__(
         self, diagnoses: Mapping[int, Diagnosis], findings: Sequence[Finding], *, by_steps: bool
@@ -35,7 +27,7 @@ class Comparison:
         self._rare_problems = [
             finding
             for finding in findings
-            if finding.severity == "problem" and self._are_few(len(finding.ranks))
+            if finding.severity == "problem" and finding.ranks and self._are_few(len(finding.ranks))
         ]
         self._few_ran_out = self._are_few(sum(one.oom is not None for one in diagnoses.values()))
         peaks = sorted(filter(None, self.peaks.values())) or [0]

@@ -46,5 +46,8 @@ def _growth(run: RunIndex, views: dict[int, ScanView], workers: frozenset[str]) 
 
 def worker_growth(run: RunIndex) -> Iterator[Growth]:
     views = {at: view for view in run.views if (at := run.timeline.index_at(view.scan)) >= 0}
-    crews = dict.fromkeys(frozenset(view.scan.host.workers) for view in views.values())
+    recorded = set(map(str, run.trace.info.followed))  # each has a diagnosis of its own
+    crews = dict.fromkeys(
+        frozenset(view.scan.host.workers.keys() - recorded) for view in views.values()
+    )
     return filter(None, (_growth(run, views, workers) for workers in crews if workers))

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from tensorblame.model.run_info import ProcessRole
 from tensorblame.model.trace import Ending
 
 Kind = Literal[
@@ -74,6 +75,7 @@ class Finding:
     allocated_at: tuple[Allocation, ...] = ()
     stored_at: Line | None = None
     ranks: tuple[int, ...] = ()  # in a merged report, those that have this finding
+    processes: tuple[int, ...] = ()  # the ids of those that have it
     fix: str
     fingerprint: str = ""  # the same for this cause in another run, also after lines have moved
     reasons: tuple[Evidence, ...] = ()  # for and against; the first decided
@@ -176,6 +178,7 @@ class Device:
     kernel_launches: int | None = None  # None if launches were not recorded
     kernels: tuple[Kernel, ...] = ()
     rank: int | None = None  # in a merged report, the one with the highest peak on this device
+    process: int | None = None  # likewise, if that is no rank
     timed_launches: int | None = None  # how many of the launches the GPU times cover
 
 
@@ -218,6 +221,7 @@ class OutOfMemory:
     details: tuple[str, ...]
     advice: tuple[str, ...]  # best first
     ranks: tuple[int, ...] = ()  # in a merged report, those that ran out of memory
+    processes: tuple[int, ...] = ()
     # Only a trace tells the rest.
     step: int | None = None
     stage: Stage | None = None
@@ -242,6 +246,17 @@ class Rank:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Process:
+    pid: int | None  # these two are not known of a snapshot
+    parent: int | None
+    role: ProcessRole
+    rank: int | None
+    file: str | None
+    verdict: Verdict
+    peak_bytes: int  # as a rank's
+
+
+@dataclass(frozen=True, kw_only=True)
 class Diagnosis:
     verdict: Verdict
     steps: int
@@ -255,3 +270,6 @@ class Diagnosis:
     conclusive: bool = False  # the run was long enough, and its trace whole enough, to show a leak
     world_size: int | None = None  # these two are set for a distributed job
     ranks: tuple[Rank, ...] = ()  # those that are reported on, the most telling first
+    processes: tuple[Process, ...] = ()  # likewise
+    unlisted_processes: int = 0  # a count of further ones, which have no trace
+    knows_peak: bool = False  # every process was recorded, with all of its tensors, to its end

@@ -113,6 +113,7 @@ class Failure:
     host_available: int | None = None
     address_space: tuple[int, int] | None = None  # in use and allowed, under `ulimit -v`
     refused_on: str | None = None  # the device whose latest refusal it is about, if known
+    is_kill: bool = False  # there was no error: the kernel ended the process
 
 
 @dataclass
@@ -126,6 +127,9 @@ class RunInfo:
     rank: int | None = None  # these two are set in a distributed job
     world_size: int | None = None
     job: str = ""  # the same in all of its ranks
+    children: str = ""  # the name of the folder beside the trace that has its children's
+    followed: list[int] = field(default_factory=list)  # the ids of those that have had a trace
+    awaits_growth: bool = False  # a child that takes no scan, as its memory has not kept growing
     started: float | None = None  # in seconds since 1970
     origins: list[tuple[str, int]] = field(default_factory=list)
     fingerprints: dict[str, int] = field(default_factory=dict)  # CRC-32 of each source file

@@ -17,7 +17,7 @@ def failed_device(trace: Trace, failure: Failure) -> tuple[str | None, Refusal |
     message = failure.message
     if failure.refused_on in trace.refusals and "CPUAllocator" not in message:
         return failure.refused_on, trace.refusals[failure.refused_on]
-    if message.startswith("MemoryError"):
+    if failure.is_kill or message.startswith("MemoryError"):
         return "cpu", None
     if "CPUAllocator" in message:  # a worker's error is raised again here, with its own size
         own = trace.refusals.get("cpu")

@@ -136,6 +136,9 @@ def budget_of(
     problems = [one for one in here if one.finding.severity == "problem"]
     if refusal and trace.goes_on_after(refusal):
         problems = [one for one in problems if _was_there(one.finding, composition)]
+    if failure.is_kill:  # no request says how much was lacking, and all of the process counted
+        resident = max((sample.host_bytes for sample in trace.samples[-1:]), default=0)
+        problems = [one for one in problems if one.finding.bytes >= TELLING_SHARE * resident]
     step = failed_step(run, device, refusal, composition) if refusal else Step()
     if step.is_generation:
         step = _with_generation(step, (one for one in candidates if one.finding.device == device))

@@ -30,9 +30,18 @@ from tensorblame.redact.messages import redact_message
 class Attachment:
     """Making one hooks PyTorch, and answers the core's pauses until detach()."""
 
-    def __init__(self, journal: Journal, detail: Detail, *, has_earlier_tensors: bool) -> None:
+    def __init__(
+        self,
+        journal: Journal,
+        detail: Detail,
+        *,
+        has_earlier_tensors: bool,
+        sleeps_through: Callable[[Reason], bool],
+        on_cuda: Callable[[], object],
+    ) -> None:
+        """`sleeps_through` has the first word at each pause."""
         torch_hooks.install_hooks()
-        self._journal = journal
+        self._journal, self._sleeps_through = journal, sleeps_through
         self._models, self._calls = ModelWatch(journal), CallReader(journal)
         is_thorough = detail.is_thorough or detail.is_full
         self._scanner = Scanner(journal, self._models, is_thorough=is_thorough)
@@ -41,13 +50,16 @@ class Attachment:
         journal.info.capacities["cpu"] = host.memory_limit()
         if has_earlier_tensors and not core.call_paused(lambda _: self._scan(self._adopt)):
             journal.add_limit(Limit("earlier-cpu-tensors"))
-        self._cuda = CudaWatch(journal, detail)
+        self._cuda = CudaWatch(journal, detail, on_cuda)
         core.on_pause(self._on_pause)
         self._stop_counting = torch_hooks.after_optimizer_steps(core.optimizer_step)
 
     def scan_now(self, moment: Moment, ending: BaseException | None = None) -> None:
         if not core.call_paused(lambda bits: self._scan_as_asked(moment, Reason(bits), ending)):
             self._journal.add_limit(Limit("scan-in-backward"))
+
+    def resume_scans(self) -> None:
+        self._scanner.set_watch()
 
     def note_failure(self, message: str) -> None:
         info = self._journal.info
@@ -105,6 +117,13 @@ class Attachment:
         reasons = Reason(bits)
         if Reason.STEP in reasons and Reason.REFUSAL not in reasons and core.take_scan_request():
             self._scan_as_asked("step", reasons, None)
+            return
+        try:
+            if self._sleeps_through(reasons):
+                return
+        except Exception as error:
+            self._journal.give_up("watching a child's memory", error)
+            core.watch(*NEVER)
             return
         if Reason.REFUSAL in reasons:
             self._try("reading device memory", lambda: self._cuda.measure(after_refusal=True))

@@ -50,7 +50,9 @@ class Journal:
                 self.add_source(file)
 
     def save(self) -> None:
-        """Write `info` to the trace. It never raises."""
+        """Write `info` to the trace. It never raises, and in a fork does nothing."""
+        if os.getpid() != self.info.pid:
+            return
         try:
             self._before_saving()
             files, self._next_frame = core.files_since(self._next_frame)

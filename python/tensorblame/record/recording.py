@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+import os
 import sys
 import threading
 import time
@@ -10,14 +11,17 @@ from typing import TYPE_CHECKING
 
 from tensorblame.errors import say
 from tensorblame.extension import core
+from tensorblame.formats.tbt.family import own_traces
 from tensorblame.formats.tbt.reader import read_own_recording
 from tensorblame.model.sources import Sources
 from tensorblame.model.trace import Ending, Trace
 from tensorblame.record.cells import with_cells
 from tensorblame.record.detail import Detail
 from tensorblame.record.failure import ThreadErrorHook, out_of_memory_message
+from tensorblame.record.family import Family
 from tensorblame.record.journal import Journal
 from tensorblame.record.origins import apply_origin_rules
+from tensorblame.record.scan.pause import Reason
 from tensorblame.record.system.ranks import (
     Place,
     find_place,
@@ -32,12 +36,16 @@ from tensorblame.record.trace_file import TraceFile
 if TYPE_CHECKING:
     from tensorblame.record.attachment import Attachment
 
+_MOST_FOLLOWED = 1024
+
 
 class Recording:
     """It runs once, in the process that made it. Start it with session.start().
 
     Its report needs no trace file, so one that has no path, or no room there, writes none.
     """
+
+    _adopts_earlier_tensors = True
 
     def __init__(
         self,
@@ -47,8 +55,11 @@ class Recording:
         is_default_path: bool = False,
         program: str | None = None,
         users_path: str | None = None,
+        family: Family | None = None,
     ) -> None:
-        """A default path replaces no file. Code under `users_path` is never taken for a library."""
+        """A default path replaces no file. Code under `users_path` is never taken for a library.
+        The processes that start while it runs join `family`."""
+        self.family = self._kin = family  # the second has the traces of its workers
         self.is_running = False  # also once stopped, and in a forked child
         self._detail, self._users_path = detail or Detail(), users_path
         self._attachment: Attachment | None = None
@@ -56,8 +67,9 @@ class Recording:
         self._stopping = threading.RLock()
         self._trace: Trace | None = None
         self._torch_watch: ImportWatch | None = None
-        self._journal = Journal(program or (sys.argv[0] if sys.argv else ""), self._look_for_rank)
-        place = find_place()
+        self._journal = Journal(program or (sys.argv[0] if sys.argv else ""), self._look_around)
+        self._journal.info.children = os.path.basename(family.folder) if family else ""
+        place = self._find_place()
         self._note_place(place)
         self.file = TraceFile(path, place, is_default=is_default_path)
 
@@ -94,7 +106,10 @@ class Recording:
             self._torch_watch.cancel()
 
     def _start(self) -> None:
-        info, had_torch = self._journal.info, "torch" in sys.modules
+        info, had_torch = (
+            self._journal.info,
+            "torch" in sys.modules and self._adopts_earlier_tensors,
+        )
 
         def set_origins() -> None:
             info.origins = apply_origin_rules(self._users_path)
@@ -120,6 +135,16 @@ class Recording:
     def _keep_trace(self) -> None:
         self._trace = self._trace_so_far("error" if self._journal.info.error else "finished")
 
+    def _find_place(self) -> Place:
+        return find_place()
+
+    def _look_around(self) -> None:
+        self._look_for_rank()
+        if self._kin:
+            info = self._journal.info
+            pids = dict.fromkeys([*info.followed, *own_traces(self._kin.folder).values()])
+            info.followed = [*pids][-_MOST_FOLLOWED:]
+
     def _note_place(self, place: Place) -> None:
         self._looks_for_rank = not place.is_final
         info = self._journal.info
@@ -135,7 +160,7 @@ class Recording:
                 self._note_place(place)
                 before = self.file.path
                 self.file.rename_for(place)
-                if self.file.path != before:
+                if self.file.path != before and not self.file.is_quiet:
                     say(f"tensorblame: rank {place.rank} records to {self.file.path}")
             else:
                 self._looks_for_rank = True
@@ -154,15 +179,29 @@ class Recording:
                 from tensorblame.record.attachment import Attachment
 
             self._attachment = Attachment(
-                self._journal, self._detail, has_earlier_tensors=has_earlier_tensors
+                self._journal,
+                self._detail,
+                has_earlier_tensors=has_earlier_tensors,
+                sleeps_through=self._sleeps_through,
+                on_cuda=self._cuda_started,
             )
             detach = self._attachment.detach
             self._undo.callback(self._journal.guard, "ending the recording", detach)
+            self._attached()
             self._journal.save()
 
         self._journal.guard("recording", attach)
         # Reading the trace needs it, and by then there may be no memory left to load it.
         self._journal.guard("loading msgspec", lambda: importlib.import_module("msgspec"))
+
+    def _attached(self) -> None:
+        """These three are for a child's recording."""
+
+    def _cuda_started(self) -> None:
+        pass
+
+    def _sleeps_through(self, reasons: Reason) -> bool:
+        return False
 
     def _note_error(self, error: BaseException | None) -> None:
         """Keep the first uncaught error that says that memory ran out."""

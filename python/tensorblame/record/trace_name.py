@@ -9,9 +9,10 @@ from dataclasses import astuple
 from pathlib import Path
 
 from tensorblame.errors import TensorblameError, say
+from tensorblame.formats.tbt.family import folder_of, has_families, remove_folder
 from tensorblame.formats.tbt.header import is_trace
 from tensorblame.formats.tbt.liveness import Fate, Process
-from tensorblame.formats.tbt.reader import fate_of_other_writer
+from tensorblame.formats.tbt.reader import fate_of_other_writer, read_trace
 
 _FLAGS = os.O_RDWR | os.O_CREAT | os.O_CLOEXEC | os.O_NONBLOCK
 _LONGEST_TURN = 10  # seconds, after which the holder of a marker must have been killed
@@ -88,6 +89,13 @@ def _make_private(fd: int, path: str) -> None:
         say(f"tensorblame: the mode of {path} cannot be changed, so other users may read it")
 
 
+def _remove_children_of(path: str) -> None:
+    if has_families(os.path.dirname(path)):  # which spares most traces being read
+        with contextlib.suppress(TensorblameError):
+            if folder := folder_of(read_trace(path)):
+                remove_folder(folder)
+
+
 @contextlib.contextmanager
 def claim_new(path: str) -> Iterator[int]:
     """The descriptor of a new file. Raises NameTaken if anything has that name."""
@@ -116,6 +124,7 @@ def claim(path: str, keep_since: float | None) -> Iterator[int]:
             if keep_since is not None and status.st_mtime >= keep_since:
                 raise NameTaken
         # A new file, because cutting short the old one would harm whoever is reading it.
-        os.unlink(target := os.path.realpath(path))
+        _remove_children_of(target := os.path.realpath(path))
+        os.unlink(target)
         with claim_new(target) as fd:
             yield fd

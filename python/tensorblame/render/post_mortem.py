@@ -6,18 +6,17 @@ from tensorblame.model.diagnosis import OutOfMemory, Part, StepInput
 from tensorblame.render.peak import tensor_lines
 from tensorblame.render.terminal import Row, field
 from tensorblame.units import size
-from tensorblame.wording.ranks import rank_names
 
 _MOST_INPUTS = 3
 
 
-def headline(oom: OutOfMemory) -> str:
+def headline(oom: OutOfMemory, whose: str = "") -> str:
     request = "" if oom.requested_bytes is None else f"{size(oom.requested_bytes)} refused"
     device = f"on {oom.device}" if oom.device else ""
     parts = (
         f"{request} {device}".strip(),
         f"in step {oom.step:,}" if oom.step else "",
-        f"on {rank_names(oom.ranks)}" if oom.ranks else "",
+        whose and f"on {whose}",
     )
     return ", ".join(filter(None, parts))
 
@@ -51,8 +50,8 @@ def facts(oom: OutOfMemory) -> list[tuple[str, list[str]]]:
     return [(label, lines) for label, lines in rows.items() if lines]
 
 
-def post_mortem_rows(oom: OutOfMemory) -> Iterator[Row]:
-    yield Row("OUT OF MEMORY  ", headline(oom), "bad")
+def post_mortem_rows(oom: OutOfMemory, whose: str = "") -> Iterator[Row]:
+    yield Row("OUT OF MEMORY  ", headline(oom, whose), "bad")
     yield from field("cause", f"{oom.cause}: {oom.summary}", *oom.details, style="label")
     for label, lines in facts(oom):
         yield from field(label, *lines, style="label")

@@ -9,12 +9,16 @@ from tensorblame.render.columns import WIDTH, shortened, width, wrapped
 from tensorblame.render.peak import largest_parts
 from tensorblame.render.phrases import (
     can_have_holder,
+    census,
     forecast,
+    has_several_owners,
+    is_one_rank,
     main_allocations,
     partly_timed,
     spares_other_ranks,
     tag_of,
     verdict_without_problem,
+    whose,
 )
 from tensorblame.render.post_mortem import headline, post_mortem_rows
 from tensorblame.render.terminal import LABEL_WIDTH, Row, Sections, Style, field, plain
@@ -44,16 +48,16 @@ def _headline(finding: Finding, diagnosis: Diagnosis) -> Row:
     return Row(f"{tag_of(finding).upper()}  ", finding.summary + outlook, style)
 
 
-def _ranks(finding: Finding, diagnosis: Diagnosis) -> Iterator[Row]:
-    if finding.ranks and diagnosis.ranks[1:]:
+def _owners(finding: Finding, diagnosis: Diagnosis) -> Iterator[Row]:
+    if names := whose(diagnosis, finding.ranks, finding.processes):
         only = " only" if spares_other_ranks(finding, diagnosis) else ""
-        remark = "; the figures are from the worst" if finding.ranks[1:] else only
-        yield from field("on", rank_names(finding.ranks) + remark)
+        remark = "; the figures are from the worst" if has_several_owners(finding) else only
+        yield from field("on", names + remark)
 
 
 def _finding(finding: Finding, diagnosis: Diagnosis) -> Iterator[Row]:
     yield _headline(finding, diagnosis)
-    yield from _ranks(finding, diagnosis)
+    yield from _owners(finding, diagnosis)
     if can_have_holder(finding):
         yield from field(
             "held by", finding.holder or "unknown", *finding.holder_details, style="label"
@@ -92,8 +96,9 @@ def _busiest_line(device: Device) -> str:
 
 def _device(device: Device) -> Iterator[str]:
     parts = _parts(device.peak.categories, device.peak_bytes) if device.peak else ""
-    whose = "" if device.rank is None else f" on rank {device.rank}"
-    yield f"tensors peak at {size(device.peak_bytes)}{whose}: {parts}".removesuffix(": ")
+    where = f" in process {device.process}" if device.process else ""
+    where = where if device.rank is None else f" on rank {device.rank}"
+    yield f"tensors peak at {size(device.peak_bytes)}{where}: {parts}".removesuffix(": ")
     if (accounts := device.accounts_at_peak) and accounts.used:
         rest = {
             "cached": accounts.cached,
@@ -121,7 +126,8 @@ def explanation_sections(diagnosis: Diagnosis) -> Sections:
 
 def _verdict(diagnosis: Diagnosis) -> list[Row]:
     if diagnosis.oom:
-        return list(post_mortem_rows(diagnosis.oom))
+        oom = diagnosis.oom
+        return list(post_mortem_rows(oom, whose(diagnosis, oom.ranks, oom.processes)))
     if diagnosis.verdict == "problem":
         return []
     text = verdict_without_problem(diagnosis)
@@ -147,7 +153,7 @@ def _differences(diagnosis: Diagnosis) -> list[Row]:
 
 
 def _heading(diagnosis: Diagnosis) -> list[Row]:
-    if len(diagnosis.ranks) != 1:
+    if not is_one_rank(diagnosis):
         return []
     (rank,) = diagnosis.ranks
     whole = f" of {diagnosis.world_size}" if diagnosis.world_size else ""
@@ -192,6 +198,8 @@ def _overview(diagnosis: Diagnosis) -> Iterator[Row]:
         yield from field("", f"The JSON report has {counted(rest, 'more device')}.")
     if (host := diagnosis.host) and (diagnosis.ended == "killed" or _is_filling(host)):
         yield from field("host", _host(host))
+    if processes := census(diagnosis):
+        yield from field("processes", processes)
     for limit in diagnosis.limits:
         yield from field("limit", limit)
 

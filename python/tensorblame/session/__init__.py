@@ -1,1 +1,1 @@
-"""Who is recording (ownership), and the report when a recording ends (conclude)."""
+"""Who is recording, in this process and in its children, and the report when a recording ends."""

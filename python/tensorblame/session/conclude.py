@@ -5,16 +5,17 @@ import os
 import shlex
 import sys
 
-from tensorblame.diagnose.rules import diagnose
 from tensorblame.errors import printable, say, write_to_stderr
-from tensorblame.job.merge import as_one_rank
+from tensorblame.job.folding import Folding
 from tensorblame.model.limits import Limit
+from tensorblame.model.trace import Trace
 from tensorblame.record.failure import out_of_memory_message
 from tensorblame.record.recording import Recording
 from tensorblame.redact.messages import describe_fault
+from tensorblame.render.phrases import is_one_rank
 from tensorblame.render.terminal import for_stream
 from tensorblame.render.text import render_rank_line, report_sections
-from tensorblame.report import Report, report_of, report_on, without_source
+from tensorblame.report import Report, report_on, without_source
 from tensorblame.wording.limits import word_limit
 
 
@@ -25,15 +26,21 @@ def _annotate(error: BaseException | None, report: Report) -> None:
             error.add_note(printable(note))  # type: ignore[attr-defined, unused-ignore]
 
 
+def _report_on(recording: Recording, trace: Trace) -> Report:
+    family, file = recording.family, recording.file
+    if family and family.opener == os.getpid():
+        family.note_strangers()
+        Folding(family.folder).fold()
+    return report_on(trace, None if file.is_quiet else file.path, family.folder if family else None)
+
+
 def stop_and_diagnose(
     recording: Recording, error: BaseException | None, *, source: bool = True
 ) -> Report | None:
     """Return None if the report cannot be made."""
     try:
         trace = recording.stop(error)
-        trace = trace if source else without_source(trace)
-        info, path = trace.info, recording.file.path
-        return report_of(as_one_rank(diagnose(trace), info.rank, info.world_size, path), [trace])
+        return _report_on(recording, trace if source else without_source(trace))
     except Exception as fault:
         say(f"tensorblame: could not make the report: {describe_fault(fault)}")
         return None
@@ -56,7 +63,7 @@ def unknown_report() -> Report:
 
 def report_so_far(recording: Recording) -> Report:
     try:
-        return report_on(recording.snapshot())
+        return _report_on(recording, recording.snapshot())
     except Exception as fault:
         say(f"tensorblame: could not make the report: {describe_fault(fault)}")
         return unknown_report()
@@ -64,7 +71,7 @@ def report_so_far(recording: Recording) -> Report:
 
 def _how_to_merge(report: Report) -> str:
     file = next((rank.file for rank in report.ranks if rank.rank == 0), None)
-    if file is None:
+    if file is None or not is_one_rank(report):
         return ""
     folder = printable(shlex.quote(os.path.dirname(file) or "."))
     return f"\nFor all ranks in one report: tensorblame report {folder}\n"
@@ -73,7 +80,7 @@ def _how_to_merge(report: Report) -> str:
 def print_report(report: Report, *, lead: str = "") -> None:
     """Print the report to stderr, after `lead`. A later rank with no problem gets one line."""
     try:
-        if report.ranks and report.ranks[0].rank > 0 and report.verdict != "problem":
+        if is_one_rank(report) and report.ranks[0].rank > 0 and report.verdict != "problem":
             say(render_rank_line(report))
         else:
             margin = "\n" if report.ranks else ""  # other ranks print there too

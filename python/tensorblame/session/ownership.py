@@ -9,20 +9,29 @@ from enum import Enum
 from types import TracebackType
 
 from tensorblame.errors import NestingError, TensorblameError, say
+from tensorblame.formats.tbt.family import add_entry
+from tensorblame.model.family import Entry
+from tensorblame.record.child import ChildRecording
 from tensorblame.record.detail import Detail
 from tensorblame.record.failure import ThreadErrorHook, out_of_memory_message
+from tensorblame.record.family import Family
 from tensorblame.record.recording import Recording
+from tensorblame.record.silent import SilentRecording
+from tensorblame.record.trace_file import TraceFile
 from tensorblame.report import Report
+from tensorblame.session import children
 from tensorblame.session.conclude import stop_and_print
+from tensorblame.session.exits import before_os_exit
 
 
 class Owner(Enum):
     """What starts a recording, by the name that the user knows.
 
-    POSTMORTEM fills the gaps between the others, and gives way to any of them in silence. STEP
-    prints its report and gives way to those in _REPLACE_STEP. No other gives way.
+    PARENT, or else POSTMORTEM, fills the gaps between the others, and gives way to any of them in
+    silence. STEP prints its report and gives way to those in _REPLACE_STEP. No other gives way.
     """
 
+    PARENT = "the recording of a parent process"
     POSTMORTEM = "install_postmortem()"
     STEP = "@step"
     PROFILE = "profile()"
@@ -34,14 +43,31 @@ class Owner(Enum):
 
 
 _REPLACE_STEP = (Owner.PROFILE, Owner.ASSERT_NO_LEAK, Owner.ASSERT_MAX_PEAK)
-_POSTMORTEM_DETAIL = Detail(kernels=False, is_silent=True)
+_FILL_GAPS = (Owner.PARENT, Owner.POSTMORTEM)
 _REPORTED = "_tensorblame_reported"  # an attribute of errors
 
 
-def _discard(recording: Recording) -> None:
+def _discard(recording: Recording, error: BaseException | None = None) -> None:
     """Stop it. A failure to read its trace must not reach the program, as nobody needs that."""
     with contextlib.suppress(Exception):
-        recording.stop()
+        recording.stop(error)
+
+
+def _last_error() -> BaseException | None:
+    """An interactive shell also leaves an error there, which the program has long outlived."""
+    return None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
+
+
+def _joined_family() -> Family | None:
+    ticket = children.joined()
+    return Family.of_ticket(ticket) if ticket else None
+
+
+def tell_parent(file: TraceFile) -> None:
+    """The recording that this process is below, if any, learns where its trace is."""
+    if (outer := _joined_family()) and file.absolute_path:
+        place = os.path.relpath(os.path.realpath(file.absolute_path), outer.folder)
+        add_entry(outer.folder, Entry(pid=os.getpid(), started=file.created, file=place))
 
 
 class Session:
@@ -53,6 +79,7 @@ class Session:
         self._reservations: set[Owner] = set()
         self._postmortem_requests: set[Owner] = set()
         self._step_has_tried = False  # a fork inherits it, so a worker starts no second recording
+        self._tidying = contextlib.ExitStack()  # for when _latest is released
 
     @property
     def current(self) -> Recording | None:
@@ -71,20 +98,40 @@ class Session:
         self._replace_step(owner)
         try:
             with self._lock:
-                if silent := self.recording_of(Owner.POSTMORTEM):
+                if silent := self.recording_of(*_FILL_GAPS):
                     _discard(silent)
                 if self._latest and self.current:
                     raise NestingError(
                         f"{owner.value} cannot start while {self._latest[0].value} is recording. "
                         "Recordings do not nest: keep only one of the two."
                     )
+                self._tidying.close()
                 self._latest = owner, recording
                 recording.start()
-        except TensorblameError:
-            if owner is not Owner.POSTMORTEM:
-                self._resume_postmortem()
+                before_os_exit(self._on_os_exit)
+                if recording.family:
+                    self._tidying.callback(recording.family.close)
+                    self._tidying.callback(children.invite(recording.family.ticket))
+        except BaseException as error:
+            if recording.family:
+                recording.family.close()
+            if isinstance(error, TensorblameError) and owner not in _FILL_GAPS:
+                self._fill_gap()
             raise
         return recording
+
+    def start_with_children(
+        self, owner: Owner, path: str | None = None, detail: Detail | None = None
+    ) -> Recording:
+        """The same for a new recording, which also covers the processes that start in it."""
+        detail, outer = detail or Detail(), _joined_family()
+        own = path or (outer.own_trace() if outer else None)
+        family = Family.open(own, detail)
+        recording = Recording(own, detail, is_default_path=not path, family=family)
+        recording.file.is_quiet = not path
+        if path:
+            recording.file.on_named = tell_parent
+        return self.start(owner, recording)
 
     def release(self, recording: Recording) -> None:
         """Stop `recording` if it still runs, and hand back to the post-mortem if that is wanted."""
@@ -93,7 +140,8 @@ class Session:
         with self._lock:
             if self._latest and self._latest[1] is recording:
                 self._latest = None  # which frees its trace
-        self._resume_postmortem()
+                self._tidying.close()
+        self._fill_gap()
 
     def finish(self, recording: Recording, error: BaseException | None) -> Report | None:
         """Print the report on `recording`, which `error` has ended, and release it."""
@@ -131,10 +179,20 @@ class Session:
             stop_and_print(recording, None)
 
     def _report_step_at_exit(self) -> None:
-        # An interactive shell also leaves an error there, which the program has long outlived.
-        error = None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
         if recording := self.recording_of(Owner.STEP):
-            stop_and_print(recording, error)
+            stop_and_print(recording, _last_error())
+
+    # Below another process's recording
+
+    def follow(self) -> None:
+        """Record for the family that this process has joined. Torch must have been imported."""
+        self.end_child(None)
+        if not self.current and (family := _joined_family()):
+            self._try_to_start(Owner.PARENT, ChildRecording(family))
+
+    def end_child(self, error: BaseException | None) -> None:
+        if recording := self.recording_of(Owner.PARENT):
+            _discard(recording, error)
 
     # The post-mortem
 
@@ -147,7 +205,7 @@ class Session:
     def request_postmortem(self, requester: Owner) -> None:
         """Record in silence whenever nothing else records, until all requests are cancelled."""
         self._postmortem_requests.add(requester)
-        self._resume_postmortem()
+        self._fill_gap()
 
     def cancel_postmortem(self, requester: Owner) -> None:
         self._postmortem_requests.discard(requester)
@@ -162,9 +220,13 @@ class Session:
         is_reported = any(_REPORTED in vars(part) for part in (error, error.__cause__) if part)
         return None if is_reported else silent
 
-    def _resume_postmortem(self) -> None:
+    def _fill_gap(self) -> None:
+        if not self.current and "torch" in sys.modules:
+            self.follow()
         if self._postmortem_requests and not self.current:
-            self._try_to_start(Owner.POSTMORTEM, Recording(detail=_POSTMORTEM_DETAIL))
+            silent = SilentRecording(leaves_evidence=Owner.POSTMORTEM in self._postmortem_requests)
+            if self._try_to_start(Owner.POSTMORTEM, silent):
+                self._tidying.callback(silent.remove_trace)
 
     def _hook_errors(self) -> None:
         previous_hook = sys.excepthook
@@ -197,14 +259,23 @@ class Session:
 
     def after_fork_in_child(self) -> None:
         """The recording stays the parent's. Reservations and requests hold in both."""
-        self._lock = threading.RLock()
+        self._lock, self._tidying = threading.RLock(), contextlib.ExitStack()
         if self._latest:
             self._latest[1].abandon()
+        children.join()
 
     def stop_at_exit(self) -> None:
         """No hook may read Python's frames once the interpreter is being torn down."""
+        self.end_child(_last_error())
         if recording := self.current:
             _discard(recording)
+        self._tidying.close()
+
+    def _on_os_exit(self, status: int) -> None:
+        if recording := self.recording_of(Owner.PROFILE, Owner.STEP):
+            stop_and_print(recording, SystemExit(status))
+        self.end_child(SystemExit(status))
+        self._tidying.close()
 
 
 session = Session()

@@ -81,6 +81,13 @@ SENTENCES: dict[LimitCode, str] = {
     "ranks-from-order": "These files hold no ranks, and may not be of one job. They are numbered "
     "in order, from {subject} as rank 0 to {detail} as rank {amount}.",
     "ranks-missing": "There is no readable trace of {subject}.",
+    "not-one-job": "These {amount:,} traces are of separate runs, and not ranks of one job.",
+    "process-unrecorded": "Process {amount} ({subject}) used PyTorch and was not recorded. That "
+    "takes a Python with tensorblame, no -I or -E, the job's environment and room for a trace.",
+    "more-unrecorded": "Also not recorded: {amount:,} more.",
+    "children-missing": "{subject} has lost {amount:,} trace{s} of its children. Keep the folder "
+    "{detail} beside it.",
+    "killed-for-memory": "As the job failed, the kernel killed a process for lack of memory.",
     "file-unreadable": "A file is left out: {detail}.",
     "rank-unreadable": "Rank {amount} is left out: {detail}.",
     "more-unreadable": "Also left out: {amount:,} more unreadable file{s}.",

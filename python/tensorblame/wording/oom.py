@@ -58,6 +58,8 @@ def _figures(found: PostMortem, budget: Budget) -> Iterator[str]:
 def _details(found: PostMortem) -> Iterator[str]:
     if at := found.requested_at:
         yield f"requested at {file_and_line(at)}  {at.source or f'in {at.function}'}"
+    elif found.failure.is_kill:
+        yield "the kernel killed the process; these figures are from before that"
     else:
         yield f"the error: {found.failure.message[:_LONGEST_MESSAGE]}"
     if found.budget:

@@ -151,7 +151,7 @@ def test_who_records_after_each_hand_over(tmp_path):
     assert done.returncode == 0, done.stderr
     seen = json.loads(done.stdout)
     meetings = seen.pop("meetings")
-    assert set(meetings.pop("POSTMORTEM").values()) == {"silent"}
+    assert {*meetings.pop("POSTMORTEM").values(), *meetings.pop("PARENT").values()} == {"silent"}
     assert [
         (first, second, outcome)
         for first, outcomes in meetings.items()

@@ -23,7 +23,7 @@ def test_the_program_sees_what_python_would_show_it(tmp_path, command):
     done = cli("run", *command, cwd=tmp_path, input="typed")
     assert (done.returncode, done.stdout) == (0, expected.stdout)
     (trace,) = tmp_path.glob("*.tbt")
-    assert done.stderr.startswith(f"tensorblame: recording to {trace.name}\n")
+    assert f"tensorblame: recording to {trace.name}\n" in done.stderr
     assert "did not import torch" in done.stderr
 
 
@@ -124,8 +124,8 @@ def test_a_file_that_cannot_be_written_costs_no_other(tmp_path):
 @pytest.mark.parametrize(
     ("broken", "status", "written"),
     [
-        ("session.conclude.diagnose", 0, []),
-        ("session.conclude.diagnose", 7, []),
+        ("session.conclude.report_on", 0, []),
+        ("session.conclude.report_on", 7, []),
         ("session.conclude.report_sections", 0, ["out.html", "out.json"]),
         ("render.html.page.render_html", 0, ["out.json"]),
     ],

@@ -17,7 +17,8 @@ from support.snapshots import leaking
 from tensorblame.cli.inputs import Inputs
 from tensorblame.extension import core
 from tensorblame.formats.tbt.reader import read_trace
-from tensorblame.job.members import jobs_among, member_of
+from tensorblame.job.jobs import jobs_among
+from tensorblame.job.members import member_of
 from tensorblame.record.recording import Recording
 from tensorblame.session.ownership import Owner, session
 from tensorblame.wording.ranks import rank_names
@@ -150,7 +151,7 @@ def test_a_reader_that_leaves_early_does_not_hide_a_leak(folder):
     assert (done.returncode, done.stderr) == (3, b"")
 
 
-def test_single_processes_are_merged_only_if_they_are_named(tmp_path, monkeypatch):
+def test_unrelated_traces_are_no_ranks(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     traced(train, 1, path="old.tbt")
     traced(train, path="new")
@@ -158,8 +159,9 @@ def test_single_processes_are_merged_only_if_they_are_named(tmp_path, monkeypatc
     assert (latest.verdict, latest.ranks) == ("healthy", ())
     assert latest.limits[0].endswith("old.tbt, which has a problem.")
     both = report_on("new", "old.tbt")
-    assert (both.findings[0].ranks, both.ranks[0].file) == ((1,), "old.tbt")
-    assert "from new as rank 0 to old.tbt as rank 1" in both.limits[0]
+    assert (both.verdict, both.ranks, both.findings[0].ranks) == ("problem", (), ())
+    assert [process.file for process in both.processes] == ["old.tbt", "new"]
+    assert both.limits == ("These 2 traces are of separate runs, and not ranks of one job.",)
 
 
 @pytest.mark.parametrize(

@@ -23,6 +23,7 @@ def press_ctrl_c():
 
 ENDINGS = {
     "os._exit": lambda: os._exit(5),
+    "kill": lambda: signal.raise_signal(signal.SIGKILL),
     "sys.exit": lambda: sys.exit(6),
     "ctrl-c": lambda: (press_ctrl_c(), time.sleep(100)),
 }

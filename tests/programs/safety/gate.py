@@ -13,8 +13,7 @@ import torch
 
 from programs import main
 from programs.jobs import during_scans, leak, leave_out_heap_walks, quick_leak, trainer
-from tensorblame.cli import exits
-from tensorblame.session import conclude
+from tensorblame.session import conclude, exits
 
 
 def become(command):
@@ -42,7 +41,7 @@ ENDINGS = {
     "exec": lambda: become("true"),
     "native exit": lambda: ctypes.CDLL(None).exit(0),
     "atexit run early": atexit._run_exitfuncs,
-    "no diagnosis": lambda: patch.object(conclude, "diagnose", None).start(),
+    "no diagnosis": lambda: patch.object(conclude, "report_on", None).start(),
     "out of memory": lambda: torch.empty(1 << 60),
 }
 

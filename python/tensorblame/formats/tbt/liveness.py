@@ -36,6 +36,10 @@ def _id_and_start(process: int | str) -> tuple[int, int] | None:
     return None
 
 
+def is_alive(pid: int) -> bool:
+    return _id_and_start(pid) is not None
+
+
 @dataclass(frozen=True)
 class Process:
     table: str

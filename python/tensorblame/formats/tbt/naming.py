@@ -21,3 +21,8 @@ def split_at_rank(path: str) -> tuple[str, int | None]:
     if not matches:
         return path, None
     return matches[-1].string[: matches[-1].start()], int(matches[-1][1])
+
+
+def program_name(target: str) -> str:
+    """Of a script, a folder or a module, to begin the name of its trace."""
+    return os.path.basename(target.rstrip("/")).removesuffix(".py").lstrip("-") or "python"

@@ -33,8 +33,8 @@ def _queue_once() -> None:
 class CudaWatch:
     """Waits for the program to start CUDA, since starting it here would change the program."""
 
-    def __init__(self, journal: Journal, detail: Detail) -> None:
-        self._journal, self._info = journal, journal.info
+    def __init__(self, journal: Journal, detail: Detail, on_start: Callable[[], object]) -> None:
+        self._journal, self._info, self._on_start = journal, journal.info, on_start
         self._cupti = Subscription(journal, detail)
         self._is_attached, self._started_late = False, torch_gpu.cuda_is_initialised()
         self._gaps: dict[tuple[str, Pool], int] = {}
@@ -42,7 +42,7 @@ class CudaWatch:
         _waiting[:] = [lambda: journal.guard("recording CUDA", self._attach)]
         if self._started_late:
             _notify()
-        else:
+        elif not torch_gpu.has_lost_cuda_by_fork():
             _queue_once()
 
     def close(self) -> None:
@@ -109,6 +109,7 @@ class CudaWatch:
         self._gaps[device, pool] = gap
 
     def _attach(self) -> None:
+        self._on_start()
         for index, properties in enumerate(torch_gpu.cuda_properties()):
             self._info.capacities[f"cuda:{index}"] = properties.total_memory
         self._is_attached = True

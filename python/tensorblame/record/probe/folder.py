@@ -10,17 +10,7 @@ TYPE_CHECKING = False  # spares each process of the script the imports
 if TYPE_CHECKING:
     from tensorblame.model.probe import Order, ProcessRecord
 
-VARIABLE = "TENSORBLAME_PROBE"
-
-# Python imports it at start-up, from PYTHONPATH. The script may also start another Python.
-_STARTUP = """\
-import importlib.util
-
-if importlib.util.find_spec("tensorblame"):
-    from tensorblame.record.probe.start import start
-
-    start()
-"""
+VARIABLE = "TENSORBLAME_PROBE"  # session/startup/sitecustomize.py has it too
 
 
 class Folder:
@@ -49,7 +39,6 @@ class Folder:
     def opened_with(self, order: "Order") -> Iterator[None]:
         """The probe's processes end themselves once this block, or this process, has ended."""
         self._write("order", pickle.dumps(order))
-        self._write("sitecustomize.py", _STARTUP.encode())
         with open(self.file("order"), "rb+") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             yield

@@ -1,10 +1,7 @@
 """The start of each Python process in a probe. It imports torch only once the script has."""
 
-import contextlib
-import importlib
 import os
 import signal
-import sys
 import threading
 import time
 
@@ -58,12 +55,4 @@ class _Process:
 
 
 def start() -> None:
-    """Our sitecustomize calls it. Then the one that it hides is run, if there is any."""
-    folder = Folder(os.environ[VARIABLE])
-    _Process(folder)
-    if folder.path in sys.path:
-        sys.path.remove(folder.path)
-        ours = sys.modules.pop("sitecustomize")
-        with contextlib.suppress(ModuleNotFoundError):
-            importlib.import_module("sitecustomize")
-        sys.modules.setdefault("sitecustomize", ours)
+    _Process(Folder(os.environ[VARIABLE]))

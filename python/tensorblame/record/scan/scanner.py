@@ -32,6 +32,9 @@ class Scanner:
         self._half_full_at = 0  # the resident size that would leave as much free, by the last scan
         # What scans have added to the process, which must not pass for the program's growth.
         self._own_resident = self._own_in_use = self._own_free = 0
+        self.set_watch()
+
+    def set_watch(self) -> None:
         core.watch(*self._schedule.watch)
 
     def budget(self, time: int) -> Budget:

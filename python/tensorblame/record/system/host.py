@@ -19,30 +19,39 @@ class _CgroupFiles(NamedTuple):
     mount: str
     limit: str
     usage: str
+    events: str
     page_cache: tuple[str, ...]  # lines of memory.stat; shared memory is not among them
 
 
 _CGROUP_FILES = {
-    "": _CgroupFiles("", "memory.max", "memory.current", ("active_file", "inactive_file")),
+    "": _CgroupFiles(
+        "", "memory.max", "memory.current", "memory.events", ("active_file", "inactive_file")
+    ),
     "memory": _CgroupFiles(
         "memory",
         "memory.limit_in_bytes",
         "memory.usage_in_bytes",
+        "memory.oom_control",
         ("total_active_file", "total_inactive_file"),
     ),
 }
 
 
-def _limited_cgroups(membership: Path, hierarchy: Path) -> Iterator[tuple[int, Path, _CgroupFiles]]:
-    """Each with its limit. A job's limit is often set on a group above its own."""
+def _own_cgroups(membership: Path, hierarchy: Path) -> Iterator[tuple[Path, _CgroupFiles]]:
+    """This process's, and then those above it."""
     with contextlib.suppress(OSError, ValueError):
         for line in membership.read_text().splitlines():
             _, controllers, group = line.split(":", 2)
             for controller in _CGROUP_FILES.keys() & controllers.split(","):
                 files, own = _CGROUP_FILES[controller], Path(group.lstrip("/"))
-                for folder in (hierarchy / files.mount / part for part in (own, *own.parents)):
-                    with contextlib.suppress(OSError, ValueError):  # no such file, or "max"
-                        yield int((folder / files.limit).read_text()), folder, files
+                yield from ((hierarchy / files.mount / part, files) for part in (own, *own.parents))
+
+
+def _limited_cgroups(membership: Path, hierarchy: Path) -> Iterator[tuple[int, Path, _CgroupFiles]]:
+    """Each with its limit. A job's limit is often set on a group above its own."""
+    for folder, files in _own_cgroups(membership, hierarchy):
+        with contextlib.suppress(OSError, ValueError):  # no such file, or "max"
+            yield int((folder / files.limit).read_text()), folder, files
 
 
 def memory_limit(membership: Path = _MEMBERSHIP, hierarchy: Path = _HIERARCHY) -> int:
@@ -62,6 +71,15 @@ def available_bytes(membership: Path = _MEMBERSHIP, hierarchy: Path = _HIERARCHY
             used = int((folder / files.usage).read_text()) - cached
         available = min(available, limit - used)
     return max(available, 0)
+
+
+def kills_for_memory(membership: Path = _MEMBERSHIP, hierarchy: Path = _HIERARCHY) -> int:
+    """How many processes the kernel has killed in this cgroup, or else on this machine."""
+    own = (folder / files.events for folder, files in _own_cgroups(membership, hierarchy))
+    for path in (*own, Path("/proc/vmstat")):
+        with contextlib.suppress(OSError, ValueError, KeyError):
+            return int(dict(map(str.split, path.read_text().splitlines()))["oom_kill"])
+    return 0
 
 
 def resident_bytes() -> int:

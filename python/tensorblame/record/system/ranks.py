@@ -158,6 +158,12 @@ def launched_at() -> float | None:
     return None
 
 
+def forget_fork() -> None:
+    """For the fork that is the job itself, and no child of it."""
+    global _was_forked, _was_forked_from_rank
+    _was_forked = _was_forked_from_rank = False
+
+
 def _note_fork() -> None:
     global _was_forked, _was_forked_from_rank
     _was_forked = True

@@ -23,6 +23,10 @@ def cuda_is_initialised() -> bool:
     return bool(torch.cuda.is_initialized())  # type: ignore[no-untyped-call]
 
 
+def has_lost_cuda_by_fork() -> bool:
+    return bool(torch.cuda._is_in_bad_fork())
+
+
 def when_cuda_is_initialised(callback: Callable[[], None]) -> None:
     torch.cuda._lazy_call(callback)  # type: ignore[no-untyped-call]
 

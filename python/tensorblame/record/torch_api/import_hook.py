@@ -4,17 +4,20 @@ import contextlib
 import importlib.util
 import sys
 from collections.abc import Callable
-from importlib.abc import Loader
 from importlib.machinery import ModuleSpec
 from types import ModuleType
-from typing import Any
+
+TYPE_CHECKING = False  # spares each child of a job the imports
+if TYPE_CHECKING:
+    from importlib.abc import Loader
+    from typing import Any
 
 
-class _NotifyingLoader(Loader):
-    def __init__(self, loader: Loader, done: Callable[[], None]) -> None:
-        self._loader, self._done = loader, done
+class _NotifyingLoader:
+    def __init__(self, loader: "Loader", before: Callable[[], object], done: Callable[[], None]):
+        self._loader, self._before, self._done = loader, before, done
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> "Any":
         return getattr(self._loader, name)
 
     def create_module(self, spec: ModuleSpec) -> ModuleType | None:
@@ -24,6 +27,7 @@ class _NotifyingLoader(Loader):
         module.__loader__ = self._loader
         if module.__spec__:
             module.__spec__.loader = self._loader
+        self._before()
         self._loader.exec_module(module)
         self._done()
 
@@ -31,8 +35,11 @@ class _NotifyingLoader(Loader):
 class ImportWatch:
     """Calls back once, when the module has been imported: at once if it already is."""
 
-    def __init__(self, name: str, callback: Callable[[], None]) -> None:
-        self._name = name
+    def __init__(
+        self, name: str, callback: Callable[[], None], before: Callable[[], object] = tuple
+    ) -> None:
+        """`before` is called as the import begins."""
+        self._name, self._before = name, before
         self._callback: Callable[[], None] | None = callback
         self._searching = False
         if name in sys.modules:
@@ -49,7 +56,8 @@ class ImportWatch:
         finally:
             self._searching = False
         if spec and spec.loader:
-            spec.loader = _NotifyingLoader(spec.loader, self._imported)
+            notifying: Any = _NotifyingLoader(spec.loader, self._before, self._imported)
+            spec.loader = notifying
         return spec
 
     def cancel(self) -> None:

@@ -18,6 +18,7 @@ from tensorblame.render.charts.modules import ModuleRow, by_module
 from tensorblame.render.charts.over_steps import OverSteps, host_over_steps, tensors_over_steps
 from tensorblame.render.charts.step_reader import Absence, StepReader
 from tensorblame.render.charts.timeline import Timeline, timelines
+from tensorblame.render.phrases import whose
 from tensorblame.wording.oom import word_post_mortem
 
 
@@ -35,7 +36,7 @@ class Moment:
 class Panel:
     """The charts of one device, or of the host. What the trace has no figures for is None."""
 
-    rank: int | None
+    whose: str  # its process, if the job has several
     capacity: int | None
     over_steps: OverSteps | None
     device: Device | None = None
@@ -75,10 +76,17 @@ def _moment(run: RunIndex, labeller: Labeller, device: Device, *, at_peak: bool)
 
 def panels(diagnosis: Diagnosis, trace: Trace) -> Iterator[Panel]:
     """Devices that a finding or a failure names come first, and the host last."""
-    run, rank = RunIndex(trace), trace.info.rank
-    findings = [f for f in diagnosis.findings if not f.ranks or rank in f.ranks]
+    run, rank, pid = RunIndex(trace), trace.info.rank, trace.info.pid
+    is_merged = len(diagnosis.processes) > 1  # then its devices and failure may be another's
+    findings = [
+        finding
+        for finding in diagnosis.findings
+        if not is_merged or rank in finding.ranks or pid in finding.processes
+    ]
+    name_of_own = (
+        f"rank {rank}" if diagnosis.ranks and rank is not None else whose(diagnosis, (), [pid or 0])
+    )
     labeller, steps = Labeller(run, findings), StepReader(trace)
-    is_merged = len(diagnosis.ranks) > 1  # then its devices and its failure may be another rank's
     own_devices = devices(run) if is_merged else diagnosis.devices
     oom, failure = diagnosis.oom, trace.info.failure
     if is_merged:
@@ -91,7 +99,7 @@ def panels(diagnosis: Diagnosis, trace: Trace) -> Iterator[Panel]:
         was_refused = bool(oom and name == failed and oom.requested_bytes is not None)
         inside = list(timelines(run, labeller, steps, name, has_failed=was_refused))
         panel = Panel(
-            rank,
+            name_of_own,
             trace.info.capacities.get(name),
             tensors_over_steps(run, labeller, name, oom),
             device=device,
@@ -106,4 +114,4 @@ def panels(diagnosis: Diagnosis, trace: Trace) -> Iterator[Panel]:
         if device.peak_bytes or device.refused_requests or panel.blocks or panel.kernels:
             yield panel
     if resident := host_over_steps(run, oom):
-        yield Panel(rank, resident.capacity, resident, host=host(trace))
+        yield Panel(name_of_own, resident.capacity, resident, host=host(trace))

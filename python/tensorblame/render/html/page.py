@@ -27,8 +27,6 @@ from tensorblame.wording.ranks import rank_names
 if TYPE_CHECKING:
     import jinja2
 
-MOST_CHARTED = 4  # ranks
-
 _SIGNATURE = b'<!doctype html>\n<html lang="en" data-generator="tensorblame">'
 _LARGEST_PAGE = 9_500_000
 _MOST_BLOCKS = (200_000, 40_000, 0)  # in all its timelines: the first with which the page fits
@@ -72,6 +70,9 @@ def templates() -> "jinja2.Environment":
         partly_timed=wording.partly_timed,
         spares_other_ranks=wording.spares_other_ranks,
         can_have_holder=wording.can_have_holder,
+        whose=wording.whose,
+        census=wording.census,
+        has_several_owners=wording.has_several_owners,
         tag=wording.tag_of,
         forecast=wording.forecast,
         verdict_without_problem=wording.verdict_without_problem,
@@ -150,7 +151,6 @@ def _smaller_and_smaller(charted: list[Panel]) -> Iterator[list[Panel]]:
 
 
 def render_html(diagnosis: Diagnosis, traces: Sequence[Trace]) -> str:
-    traces = traces[:MOST_CHARTED]
     charted, notes = _chart(diagnosis, traces)
     scripts = _scripts() if charted else {}
 
