@@ -2,6 +2,7 @@ import functools
 import json
 import sys
 
+import pluggy
 import pytest
 
 from tensorblame.formats import key_filter
@@ -32,17 +33,28 @@ def library_heap():
         return
     from support.library_heap import LibraryHeap
 
-    libraries = LibraryHeap()
-    libraries.hide()
+    # Through these, pytest's frames lead to every test and plugin.
+    plugins = (pluggy.PluginManager, pluggy.HookCaller, pluggy.HookImpl)
+    libraries = LibraryHeap(closed_types=(pytest.Config, pytest.Item, *plugins))
     yield libraries
     libraries.show()
+
+
+@pytest.fixture(scope="module", autouse=True)
+def earlier_files_imports(request, library_heap):
+    if library_heap and not request.node.get_closest_marker("imports_libraries"):
+        library_heap.take_in_new_imports()
+
+
+def has_whole_heap(test):
+    return any(map(test.get_closest_marker, ("whole_heap", "imports_libraries")))
 
 
 @pytest.fixture(autouse=True)
 def libraries_in_scans(request, library_heap):
     if library_heap is None:
         return
-    if any(map(request.node.get_closest_marker, ("whole_heap", "imports_libraries"))):
+    if has_whole_heap(request.node):
         library_heap.show()
     else:
         library_heap.hide()
@@ -68,18 +80,28 @@ def room_for_pytests_heap():
         yield
 
 
-@pytest.fixture(scope="session")
-def launcher(tmp_path_factory):
+def start_launcher(tmp_path_factory, *flags):
     from support.launcher import Launcher  # only once its asserts are set to be rewritten
 
-    with Launcher(tmp_path_factory.mktemp("launcher")) as launcher:
+    with Launcher(tmp_path_factory.mktemp("launcher"), *flags) as launcher:
         yield launcher
 
 
+@pytest.fixture(scope="session")
+def launcher(tmp_path_factory):
+    yield from start_launcher(tmp_path_factory)
+
+
+@pytest.fixture(scope="session")
+def whole_heap_launcher(tmp_path_factory):
+    yield from start_launcher(tmp_path_factory, "--whole-heap")
+
+
 @pytest.fixture
-def launch(launcher, tmp_path):
+def launch(request, tmp_path):
     """Runs a program in tmp_path, in a process that already has torch. See Launcher.run."""
-    return functools.partial(launcher.run, tmp_path)
+    name = "whole_heap_launcher" if has_whole_heap(request.node) else "launcher"
+    return functools.partial(request.getfixturevalue(name).run, tmp_path)
 
 
 @pytest.fixture

@@ -6,6 +6,8 @@ import pytest
 
 from programs.safety import compiled
 
+pytestmark = pytest.mark.whole_heap
+
 # The steps of the others lie inside a graph, where nothing can count them.
 COUNTED = {
     "a whole step": "3 optimizer steps",

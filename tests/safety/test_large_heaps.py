@@ -5,6 +5,8 @@ import pytest
 from programs.safety import large_heaps
 from support import MIB, PROGRAMS
 
+pytestmark = pytest.mark.whole_heap
+
 JOB = PROGRAMS / "safety/large_heap_job.py"
 
 

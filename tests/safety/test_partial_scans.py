@@ -4,6 +4,8 @@ import pytest
 
 from programs.safety import partial_scans
 
+pytestmark = pytest.mark.whole_heap
+
 
 @pytest.mark.parametrize(
     ("program", "holder"),

@@ -12,6 +12,8 @@ import pytest
 from programs.safety import privacy
 from support import PROGRAMS, cli, script
 
+pytestmark = pytest.mark.whole_heap
+
 SECRET, PIN = "correct-horse-battery", 7_391_846_250_173
 
 

@@ -2,6 +2,7 @@
 
 A program ends as any Python process does, with its atexit handlers and the interpreter's shutdown.
 Each line of input is a request. The answers are the child's process id, and then its status.
+Without --whole-heap, scans leave out what the libraries made on import.
 """
 
 import gc
@@ -12,6 +13,7 @@ import signal
 import sys
 
 import torch
+from library_heap import LibraryHeap
 
 import tensorblame.api
 import tensorblame.cli.main
@@ -45,6 +47,11 @@ torch.set_num_threads(1)
 torch.optim.SGD([torch.zeros(1)])  # which imports Dynamo
 # It has kept these imports from initialising CUDA, which no child could then use.
 del os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"]
+if "--whole-heap" not in sys.argv:
+    libraries = LibraryHeap()
+    libraries.take_in_new_imports()
+    libraries.hide()
+del sys.modules["library_heap"]  # which would count as one of the program's files
 gc.collect()
 gc.freeze()  # spares each child from copying the whole heap in its collections
 become(serve())
