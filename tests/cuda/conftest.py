@@ -3,6 +3,7 @@
 import functools
 import gc
 import importlib.util
+import warnings
 
 import pytest
 import torch
@@ -44,8 +45,18 @@ def pytest_collection_modifyitems(items):
 
 
 @pytest.fixture(autouse=True)
-def empty_devices():
+def empty_devices(request):
+    """Each test begins with only cuBLAS's workspaces for its own thread and autograd's. One that is
+    made later may take part of a large cached segment, which then cannot be given back."""
     gc.collect()
+    torch._C._cuda_clearCublasWorkspaces()
+    torch.cuda.empty_cache()
+    for index in range(torch.cuda.device_count() if "two_devices" in request.fixturenames else 1):
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Attempting to run cuBLAS")
+            weight = torch.empty(8, 8, device=index, requires_grad=True)
+            torch.addmm(weight[0], weight, weight).sum().backward()
+        del weight
     torch.cuda.empty_cache()
 
 

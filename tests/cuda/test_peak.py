@@ -12,13 +12,6 @@ from tensorblame.record.recording import Recording
 from tensorblame.session.ownership import Owner, session
 
 
-@pytest.fixture(autouse=True)
-def no_segments_left_in_use():
-    """A workspace in a large segment would change the sizes of later tests' blocks."""
-    yield
-    torch._C._cuda_clearCublasWorkspaces()
-
-
 def test_like_layers_share_a_row():
     peaks.check_layers_are_folded("cuda")
 
