@@ -110,15 +110,13 @@ gpu-packages: | $(BIN)/python
 			msgspec || exit 1; \
 	done
 
-IN_PLACE := --inplace
-
 # For a machine with a GPU and no network: it uses the torch and pytest that PYTHON already has.
 test-gpu:
 	@PYTHONPATH=$(GPU_PATH) $(PYTHON) -c 'import msgspec' 2>/dev/null || { echo "$(PYTHON) lacks" \
 		"msgspec. Run 'make gpu-packages' where there is a network, and bring $(GPU_PACKAGES)." >&2; \
 		exit 1; }
 	@$(PYTHON) -c 'import sys, torch; torch.cuda.is_available() or sys.exit("There is no GPU here.")'
-	$(PYTHON) setup.py --quiet build_ext $(IN_PLACE) --parallel 8
+	$(BUILD_SETTINGS) $(PYTHON) setup.py --quiet build_ext --inplace --parallel 8
 	PYTHONPATH=$(GPU_PATH) $(PYTHON) tests/gpu/run.py "$(OUT)"
 
 # The same, on a machine like the usual rented one, so that no GPU is spent on a broken test.
@@ -126,7 +124,8 @@ test-gpu:
 test-gpu-simulated: $(VENV)/.core $(VENV)/.tools
 	GPUSIM_DEVICES=1 GPUSIM_MEMORY_MIB=81920 GPUSIM_CAPABILITY=9.0 PYTHONPATH=$(CURDIR)/tests/gpu/absent \
 		tests/gpusim/run $(BIN)/python -c 'import os, sys; os.execvp(sys.argv[1], sys.argv[1:])' \
-		$(MAKE) test-gpu PYTHON=$(BIN)/python OUT=build/test-gpu-simulated IN_PLACE=
+		$(MAKE) test-gpu PYTHON=$(BIN)/python OUT=build/test-gpu-simulated \
+		BUILD_SETTINGS=TENSORBLAME_NO_CORE=1
 
 tools: $(VENV)/.tools
 

@@ -30,7 +30,8 @@ def run_example(environment, checkout, torch_folder):
     return seen["torch"]
 
 
-@pytest.mark.parametrize("kind", ["wheel", "sdist", "git"])
+# The wheel is built from the sdist, which pip installs in the last test.
+@pytest.mark.parametrize("kind", ["wheel", "git"])
 def test_it_installs_without_torch_and_names_the_holder(kind, installed, checkout, other_torch):
     environment = installed(kind)
     assert "No module" in run(environment.python, "-c", "import torch", status=1).stderr
