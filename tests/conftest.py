@@ -80,21 +80,24 @@ def room_for_pytests_heap():
         yield
 
 
-def start_launcher(tmp_path_factory, *flags):
+@pytest.fixture(scope="session")
+def new_launcher(tmp_path_factory):
+    """Takes the arguments of fork_server.py, and returns a context manager."""
     from support.launcher import Launcher  # only once its asserts are set to be rewritten
 
-    with Launcher(tmp_path_factory.mktemp("launcher"), *flags) as launcher:
+    return lambda *arguments: Launcher(tmp_path_factory.mktemp("launcher"), *arguments)
+
+
+@pytest.fixture(scope="session")
+def launcher(new_launcher):
+    with new_launcher() as launcher:
         yield launcher
 
 
 @pytest.fixture(scope="session")
-def launcher(tmp_path_factory):
-    yield from start_launcher(tmp_path_factory)
-
-
-@pytest.fixture(scope="session")
-def whole_heap_launcher(tmp_path_factory):
-    yield from start_launcher(tmp_path_factory, "--whole-heap")
+def whole_heap_launcher(new_launcher):
+    with new_launcher("--whole-heap") as launcher:
+        yield launcher
 
 
 @pytest.fixture

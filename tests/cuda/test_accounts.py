@@ -8,7 +8,7 @@ from torch import nn
 
 from programs import leaks
 from programs.cuda import accounts
-from support import MIB, device, python, record, run_program, source_of, traced
+from support import MIB, device, record, run_program, source_of, traced
 from tensorblame.model.trace import Pool
 
 pytestmark = pytest.mark.filterwarnings("ignore:Attempting to run cuBLAS")
@@ -120,9 +120,9 @@ def test_dropped_records_are_reported(oracle):
     assert "CUPTI dropped 5 activity records" in report.limits[0]
 
 
-def test_torch_profiler_during_and_after_a_recording():
-    done = python(accounts.with_torch_profiler)
-    assert (done.returncode, done.stdout) == (0, "kept[*] 2 2\n"), done.stderr
+def test_torch_profiler_during_and_after_a_recording(launch):
+    done = launch(accounts.with_torch_profiler)
+    assert done.stdout == "kept[*] 2 2\n", done.stderr
     assert "are not recorded once torch.profiler has started" in done.stderr
 
 
@@ -132,6 +132,6 @@ def test_run_starts_cuda_no_earlier_than_the_script(tmp_path):
 
 
 @pytest.mark.parametrize("index", [0, 1])
-def test_no_other_device_gets_a_context_or_becomes_current(two_devices, index):
-    done = python(accounts.on_one_device, index)
+def test_no_other_device_gets_a_context_or_becomes_current(launch, two_devices, index):
+    done = launch(accounts.on_one_device, index)
     assert done.stdout == f"cuda:{index} {index}\nFalse\n", done.stderr

@@ -3,6 +3,7 @@
 ALLOCATOR_SEEDS sets how many sequences each setting gets.
 """
 
+import functools
 import json
 import os
 
@@ -31,17 +32,18 @@ class Run:
 @pytest.fixture(scope="module")
 def outputs(launcher, tmp_path_factory):
     seeds = os.environ.get("ALLOCATOR_SEEDS", "1")
-    program = PROGRAMS / "cuda/random_requests.py"
-    return json.loads(launcher.run(tmp_path_factory.mktemp("requests"), program, 0, seeds).stdout)
+    program, folder = PROGRAMS / "cuda/random_requests.py", tmp_path_factory.mktemp("requests")
+    printed = functools.cache(lambda title: launcher.run(folder, program, title, seeds).stdout)
+    return lambda title: json.loads(printed(title))
 
 
 @pytest.fixture
 def runs(outputs):
     def runs(title):
-        if None in outputs[title]:
+        if None in (found := outputs(title)):
             assert "rounding" in title or "large-segment" in title
             pytest.skip("this PyTorch lacks the setting")
-        return list(map(Run, outputs[title]))
+        return list(map(Run, found))
 
     return runs
 
@@ -86,7 +88,7 @@ def test_the_check_fails_without_the_setting(runs, name):
 
 
 def test_a_cuda_graph_fails_the_check(outputs):
-    histories = (history_from(*record) for record in outputs["graph"])
+    histories = (history_from(*record) for record in outputs("graph"))
     before, after = (
         calibrate(one, Room(*[64 * MIB] * 2), "", torch.__version__) for one in histories
     )

@@ -42,11 +42,14 @@ def plug(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def job(tmp_path_factory, plug):
+def job(tmp_path_factory, launcher, plug):
     @functools.cache
     def run(name):
-        folder, environment = tmp_path_factory.mktemp(name), os.environ | SETTINGS[name]
-        done = python(JOBS / "allocator_job.py", name, plug, cwd=folder, env=environment)
+        folder, program = tmp_path_factory.mktemp(name), (JOBS / "allocator_job.py", name, plug)
+        if name == "async":  # importing torch chooses the back end
+            done = python(*program, cwd=folder, env=os.environ | SETTINGS[name])
+        else:
+            done = launcher.run(folder, *program, **SETTINGS[name])
         assert done.returncode == 0, done.stderr
         (folder / "figures.json").write_text(done.stdout)
         return json.loads(done.stdout)

@@ -14,7 +14,7 @@ from torch import nn
 
 import tensorblame
 from programs.cuda import running_out
-from support import MIB, device, environment, python, record, run_program
+from support import MIB, device, record, run_program
 from support.failing import SCALE, TOTAL, UNIT, deep, postmortem
 from tensorblame.units import size
 
@@ -191,17 +191,17 @@ def test_fraction_cap():
 @pytest.mark.parametrize(
     ("mib", "helps"), [(80 * SCALE, True), (16, False)], ids=["large", "small"]
 )
-def test_fragmentation_and_whether_expandable_segments_help(tmp_path, mib, helps):
-    done, report = run_program(tmp_path, running_out.fragmenting, mib, SCALE)
-    assert (done.returncode, report["oom"]["cause"]) == (1, "fragmentation")
+def test_fragmentation_and_whether_expandable_segments_help(launch, json_report_on, mib, helps):
+    report = json_report_on(running_out.fragmenting, mib, SCALE, status=1)
+    assert report["oom"]["cause"] == "fragmentation"
     assert f"in blocks of at most {size(mib * MIB)}" in report["oom"]["summary"]
     advice = " ".join(report["oom"]["advice"])
     assert ("expandable_segments:True" in advice, "segments will not help" in advice) == (
         helps,
         not helps,
     )
-    expandable = environment(PYTORCH_CUDA_ALLOC_CONF="expandable_segments:True")
-    assert (python(running_out.fragmenting, mib, SCALE, env=expandable).returncode == 0) == helps
+    expandable = {"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"}
+    launch(running_out.fragmenting, mib, SCALE, status=0 if helps else 1, **expandable)
 
 
 @pytest.mark.simulator
@@ -227,12 +227,12 @@ def test_free_but_refused():
 
 
 @pytest.mark.simulator
-def test_an_error_from_outside_the_allocator(tmp_path):
+def test_an_error_from_outside_the_allocator(launch, tmp_path):
     done, report = run_program(tmp_path, running_out.no_room_for_cublas, False)
     assert "CUBLAS_STATUS_ALLOC_FAILED" in done.stderr
     assert (report["oom"]["device"], report["oom"]["requested_bytes"]) == ("cuda:0", None)
     assert report["oom"]["advice"][0].startswith("Call torch.cuda.empty_cache() before this call")
-    assert python(running_out.no_room_for_cublas, True).returncode == 0
+    launch(running_out.no_room_for_cublas, True)
 
 
 ENGINE = "{} was unable to find an engine to execute this computation"
@@ -313,9 +313,8 @@ def test_an_error_on_another_thread():
     assert record(program).oom.cause == "request-too-big"
 
 
-def test_install_postmortem_keeps_the_error_and_names_the_holder():
-    plain, done = (python(running_out.kept_frames, 5 * UNIT, is_on) for is_on in (False, True))
-    assert (plain.returncode, done.returncode) == (1, 1)
+def test_install_postmortem_keeps_the_error_and_names_the_holder(launch):
+    plain, done = (launch(running_out.kept_frames, 5 * UNIT, on, status=1) for on in (False, True))
     assert (
         plain.stderr[plain.stderr.index("Traceback") : plain.stderr.index(" GPU 0")] in done.stderr
     )

@@ -2,10 +2,12 @@
 
 A program ends as any Python process does, with its atexit handlers and the interpreter's shutdown.
 Each line of input is a request. The answers are the child's process id, and then its status.
-Without --whole-heap, scans leave out what the libraries made on import.
+Its arguments name more modules to import first. Without --whole-heap among them, scans leave out
+what the libraries made on import.
 """
 
 import gc
+import importlib
 import json
 import os
 import runpy
@@ -43,8 +45,12 @@ def become(request):
     sys.path[0] = os.path.dirname(sys.argv[0]) or request["folder"]  # as Python does
 
 
+gc.disable()  # imports leave little garbage
 torch.set_num_threads(1)
 torch.optim.SGD([torch.zeros(1)])  # which imports Dynamo
+for name in sys.argv[1:]:
+    if name != "--whole-heap":
+        importlib.import_module(name)
 # It has kept these imports from initialising CUDA, which no child could then use.
 del os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"]
 if "--whole-heap" not in sys.argv:
@@ -54,6 +60,7 @@ if "--whole-heap" not in sys.argv:
 del sys.modules["library_heap"]  # which would count as one of the program's files
 gc.collect()
 gc.freeze()  # spares each child from copying the whole heap in its collections
+gc.enable()
 become(serve())
 if sys.argv[0] == "-m":
     del sys.argv[0]

@@ -21,14 +21,14 @@ _TIMEOUT = 240
 
 
 class Launcher(subprocess.Popen):
-    def __init__(self, folder, *flags):
+    def __init__(self, folder, *arguments):
         library = folder / "faulty_disk.so"
         compiler = shlex.split(os.environ.get("CC", "cc"))
         build = [*compiler, "-shared", "-fPIC", HERE / "faulty_disk.c", "-o", library, "-ldl"]
         subprocess.run(build, check=True)
         preload = f"{os.environ.get('LD_PRELOAD', '')} {library}"
         super().__init__(
-            [sys.executable, HERE / "fork_server.py", *flags],
+            [sys.executable, HERE / "fork_server.py", *arguments],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             bufsize=0,

@@ -98,7 +98,7 @@ def test_the_decorator_alone_reports_at_exit(tmp_path):
 @pytest.mark.parametrize(
     "asked_for", ["with tensorblame.profile(): [work() for _ in range(20)]", "assert_no_leak(work)"]
 )
-def test_the_decorators_own_recording_reports_and_gives_way(tmp_path, asked_for):
+def test_the_decorators_own_recording_reports_and_gives_way(launch, tmp_path, asked_for):
     program = f"""
         import tensorblame, torch
         from tensorblame.testing import assert_no_leak
@@ -106,12 +106,12 @@ def test_the_decorators_own_recording_reports_and_gives_way(tmp_path, asked_for)
         work(), work()
         {asked_for}
     """
-    done = python(script(tmp_path, program))
-    assert (done.returncode, done.stderr.count("\n2 steps (marks)")) == (0, 1)
+    done = launch(script(tmp_path, program))
+    assert done.stderr.count("\n2 steps (marks)") == 1
     assert ("20 steps (marks)" in done.stderr) == ("profile" in asked_for)
 
 
-def test_the_postmortem_is_silent_and_gives_way_to_profile(tmp_path):
+def test_the_postmortem_is_silent_and_gives_way_to_profile(launch, tmp_path):
     program = """
         import tensorblame, torch
         tensorblame.install_postmortem()
@@ -121,8 +121,8 @@ def test_the_postmortem_is_silent_and_gives_way_to_profile(tmp_path):
         torch.ones(3)
         print("after", file=__import__("sys").stderr)
     """
-    done = python(script(tmp_path, program))
-    assert (done.returncode, done.stderr.count("UNKNOWN")) == (0, 1)
+    done = launch(script(tmp_path, program))
+    assert done.stderr.count("UNKNOWN") == 1
     assert done.stderr.endswith("after\n")
 
 

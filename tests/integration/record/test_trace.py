@@ -170,9 +170,9 @@ def test_a_required_feature_that_is_not_known_is_refused(tmp_path, content):
         report_from(tmp_path, content[:12] + struct.pack("<I", 4) + content[16:])
 
 
-def test_source_that_has_changed_is_not_quoted(tmp_path):
+def test_source_that_has_changed_is_not_quoted(launch_recorded, tmp_path):
     program = "import torch\nkept = []\nfor _ in range(20):\n    kept.append(torch.ones(1 << 18))\n"
-    cli("run", "-o", "run.tbt", script(tmp_path, program), cwd=tmp_path)
+    launch_recorded(script(tmp_path, program))
 
     def quoted():
         return report_on(read_trace(str(tmp_path / "run.tbt"))).findings[0].allocated_at[0].source

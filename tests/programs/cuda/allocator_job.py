@@ -58,6 +58,13 @@ def set_up():
         ctypes.CDLL(plug).make_arena(ctypes.c_size_t(512 * MIB))
 
 
+def check_allocator():
+    """A setting that came too late would leave the default one."""
+    if name in ("default", "expandable", "uncached"):
+        kinds = {segment["is_expandable"] for segment in torch.cuda.memory_snapshot()}
+        assert kinds == {"default": {False}, "expandable": {True}, "uncached": set()}[name]
+
+
 def leak():
     with recorded("leak") as found:
         set_up()
@@ -74,6 +81,7 @@ def leak():
         torch.cuda.synchronize()
         torch.cuda.empty_cache()
         runtime.cudaMalloc(ctypes.byref(ctypes.c_void_p()), ctypes.c_size_t(6 * MIB))
+    check_allocator()
     found["used"] = [total - free for free, total in map(torch.cuda.mem_get_info, devices)]
     if oracle:
         found["ours"] = [driver_calls("cpu", Pool.PINNED)]

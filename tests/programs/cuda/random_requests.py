@@ -1,6 +1,6 @@
-"""Makes seeded random requests of the real allocator under each setting, and prints what it did.
+"""Makes seeded random requests of the real allocator under one setting, and prints what it did.
 
-Its arguments are the first seed and how many to run. Each run has a process of its own.
+Its arguments are one of RUNS and the number of seeds, or "graph". Each seed gets a process.
 """
 
 import json
@@ -132,12 +132,12 @@ def around_a_graph():
     return [(snapshot["device_traces"][0], snapshot["segments"]) for snapshot in snapshots]
 
 
-def main(first_seed=0, seeds=1):
-    seeds = range(first_seed, first_seed + seeds)
+def main(title, seeds=1):
+    if title == "graph":
+        return around_a_graph()
     with multiprocessing.get_context("fork").Pool(1, maxtasksperchild=1) as pool:
-        runs = {title: [pool.apply(run, (title, seed)) for seed in seeds] for title in RUNS}
-        print(json.dumps(runs | {"graph": pool.apply(around_a_graph)}))
+        return [pool.apply(run, (title, seed)) for seed in range(int(seeds))]
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    print(json.dumps(main(*sys.argv[1:])))

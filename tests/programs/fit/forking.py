@@ -1,11 +1,10 @@
 """`tensorblame fit ARGS`, with each probe a fork of this process, which spares it the imports.
 
-PRELOAD names more modules to import first. CUDA must not have been initialised.
+CUDA must not have been initialised.
 """
 
 import atexit
 import contextlib
-import importlib
 import os
 import runpy
 import sys
@@ -92,8 +91,6 @@ def fork_probes():
 
 if __name__ == "__main__":
     os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
-    for name in os.environ.get("PRELOAD", "").split():
-        importlib.import_module(name)
     fork_probes()
     sys.argv[1:1] = ["fit"]
     sys.exit(main())
