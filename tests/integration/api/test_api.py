@@ -157,7 +157,7 @@ def test_who_records_after_each_hand_over(tmp_path):
         for first, outcomes in meetings.items()
         for second, outcome in outcomes.items()
         if outcome != "stays"
-    ] == [("STEP", "PROFILE", "reports"), ("STEP", "ASSERT_NO_LEAK", "reports")]
+    ] == [("STEP", owner, "reports") for owner in ("PROFILE", "ASSERT_NO_LEAK", "ASSERT_MAX_PEAK")]
     assert seen == {
         "unstarted": [False, [], None],
         "released is freed": True,
