@@ -20,6 +20,8 @@ CORE_TESTS := tests/integration/api/test_api.py \
 	$(patsubst %,tests/integration/diagnose/test_%.py,healthy leaks) \
 	$(patsubst %,tests/contracts/test_%.py,compatibility torch_abi) \
 	tests/safety/test_compiled.py tests/safety/test_threads_and_forks.py
+# These fill the core's own tables, whichever version allocates.
+CORE_TESTS += $(addprefix --deselect tests/integration/record/test_bounds.py::test_,many_sites very_many_blocks)
 # Those have each kind of leak already, and the device does not change how its holder is found.
 CORE_CUDA_TESTS := tests/cuda \
 	--deselect tests/cuda/test_device_leaks.py::test_leak_is_named_and_its_fix_is_clean
