@@ -1,5 +1,6 @@
 """Sorts the findings of two runs into those that are new, gone, in both, or unknown."""
 
+import os
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -66,18 +67,19 @@ class _View:
         place = self.place(finding.stored_at)
         return bool(place and place.unit.statement and place.unit not in self._matching.partner)
 
-    def was_left_out(self, finding: Finding) -> bool:
+    def was_left_out(self, finding: Finding, other: Run) -> bool:
         """Whether the other program still has the function that allocates it, but never ran it."""
         place = self.place(finding.allocated_at[0]) if finding.allocated_at else None
         if not (
             place and place.unit.function and (partner := self._matching.partner.get(place.unit))
         ):
             return False
-        ran = (unit for unit in place.unit.file.units if unit.function == place.unit.function)
-        partners = filter(None, map(self._matching.partner.get, ran))
-        return place.unit.function not in partner.file.functions and not any(
-            unit.function for unit in partners
-        )
+        if self.run.witness.info.role in ("worker", "child"):  # a healthy one may leave no trace
+            return False
+        alike = (unit for unit in place.unit.file.units if unit.function == place.unit.function)
+        partners = filter(None, map(self._matching.partner.get, alike))
+        has_run = (os.path.basename(partner.file.path), place.unit.function) in other.functions
+        return not (has_run or any(unit.function for unit in partners))
 
     def after_steps(self, steps: int) -> list[Finding]:
         """What it would have shown, had it ended then."""
@@ -160,7 +162,7 @@ def _blindness(finding: Finding, own: _View, other: _View) -> Blindness | None:
     is_shorter = run.diagnosis.steps < _AS_LONG * own.run.diagnosis.steps
     if is_shorter and not _is_among(finding, own, own.after_steps(run.diagnosis.steps), own):
         return "shorter"
-    if own.was_left_out(finding):
+    if own.was_left_out(finding, run):
         return "not-run"
     # The source can clear a suspect, and that of an old run is usually gone.
     if own.lacks_source and _is_among(finding, own, other.cleared_by_source, other):
