@@ -11,7 +11,11 @@ from tensorblame.model.sources import Sources
 def diff_of(old, new):
     """It also checks that each list adds up."""
     sides = {"old": old, "new": new}
-    diff = compare(*(run_of(side, side, diagnose(one), [one]) for side, one in sides.items()))
+    runs = (
+        run_of(side, side, replace(diagnose(trace), knows_peak=True), [trace])
+        for side, trace in sides.items()
+    )
+    diff = compare(*runs)
     for device in diff.devices:
         rest, whole = device.remainder, device.peak_change_bytes
         assert sum(line.change_bytes for line in device.lines) + rest.lines == whole

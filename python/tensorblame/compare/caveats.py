@@ -22,9 +22,8 @@ def _growth_in_extra_steps(run: Run, other: Run) -> bool:
     )
 
 
-def obstacles(run: Run, other: Run) -> Iterator[Caveat]:
-    """What keeps the peak of `run` from being compared with the other's."""
-    side, diagnosis, steps = run.side, run.diagnosis, run.diagnosis.steps
+def _flaws(run: Run) -> Iterator[Caveat]:
+    side, diagnosis = run.side, run.diagnosis
     if run.is_damaged:
         yield Caveat("damaged", side)
     if run.had_fault:
@@ -41,9 +40,17 @@ def obstacles(run: Run, other: Run) -> Iterator[Caveat]:
         yield Caveat("partial-peak", side)
     if run.limit_codes & _DUMP_ONLY:
         yield Caveat("dump-only", side)
-    sizes = [each.diagnosis.world_size or len(each.diagnosis.ranks) or 1 for each in (run, other)]
-    if diagnosis.ranks[1:] and len(diagnosis.ranks) < sizes[0]:
+    if 1 < len(diagnosis.ranks) < (diagnosis.world_size or 0):
         yield Caveat("ranks-missing", side)
+
+
+def obstacles(run: Run, other: Run) -> Iterator[Caveat]:
+    """What keeps the peak of `run` from being compared with the other's."""
+    side, steps = run.side, run.diagnosis.steps
+    yield from (flaws := [*_flaws(run)])
+    if not (flaws or run.diagnosis.knows_peak):  # as when a process was not recorded
+        yield Caveat("partial-peak", side)
+    sizes = [each.diagnosis.world_size or len(each.diagnosis.ranks) or 1 for each in (run, other)]
     if sizes[0] > sizes[1]:
         yield Caveat("other-world-size", side, *map(str, sizes))
     if run.witness.knows.whole_run and other.witness.knows.whole_run:
