@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import re
 from dataclasses import replace
 
 import pytest
@@ -37,8 +38,8 @@ def test_the_limit_is_exact_and_a_pass_is_silent(capfd):
 def test_existing_tensors_count_and_the_message_says_what_was_at_the_peak():
     model = torch.nn.Linear(4096, 4096, bias=False)
     message = failure(lambda: model(torch.ones(1, 4096)).sum().backward(), "100MiB", steps=1)
-    assert "parameters 64.0 MiB" in message
-    assert "gradients 64.0 MiB" in message
+    for category in ("parameters", "gradients"):  # other tests may have left some
+        assert float(re.search(rf"{category} ([\d.]+) MiB", message)[1]) >= 64
     assert "float32 [4096, 4096]" in message
     assert "were there before the first step, and count" in message
 

@@ -45,16 +45,21 @@ def run(recorded):
     return lambda *changes: open_run(path(*changes))
 
 
+def is_own(finding):
+    """Earlier tests may have left something in this process."""
+    return any("/project/" in line.file for line in finding.allocated_at)
+
+
 def holders(diff):
     """Those that are new, gone, in both and unknown."""
     unknown = [each.finding for each in diff.unknown_findings]
     lists = diff.new_findings, diff.fixed_findings, diff.kept_findings, unknown
-    return [[finding.holder for finding in findings] for findings in lists]
+    return [[finding.holder for finding in filter(is_own, findings)] for findings in lists]
 
 
 def why(diff):
     assert holders(diff)[:3] == [[], [], []]
-    (unknown,) = diff.unknown_findings
+    (unknown,) = (each for each in diff.unknown_findings if is_own(each.finding))
     return f"{unknown.seen_in}: {unknown.why}"
 
 

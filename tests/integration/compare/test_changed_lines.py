@@ -1,5 +1,6 @@
 """The change in the peak is put on the line that made it, whatever else was edited."""
 
+import functools
 from pathlib import Path
 
 import pytest
@@ -15,8 +16,14 @@ WIDER = ("ROWS = 512", "ROWS = 1024")
 
 
 @pytest.fixture(scope="module")
-def base(recorded):
-    return recorded(PROJECT)
+def record_base(recorded):
+    return functools.cache(lambda: recorded(PROJECT))
+
+
+@pytest.fixture
+def base(record_base):
+    """It is recorded within a test, so that its scans see the same heap as the others."""
+    return record_base()
 
 
 def changes(diff):
