@@ -193,9 +193,10 @@ def test_fragmentation_needs_room_for_the_predicted_peak(gib, cause):
 
 
 def test_only_changes_that_fit_are_offered_when_no_batch_does():
-    def actions(gib):
+    def actions(gib, buckets=0):
         size = gib * GIB
         fixed = Fixed(parameters=size, in_float32=size, gradients=size, optimizer_state=2 * size)
+        fixed = replace(fixed, buckets=buckets * GIB)
         budget = replace(GAPS, step=Step(stage="forward", fixed=fixed))
         found = [remedy.action for remedy in remedies(budget, classify(budget))]
         return found[: found.index("smaller-batch-useless")]
@@ -203,6 +204,8 @@ def test_only_changes_that_fit_are_offered_when_no_batch_does():
     assert actions(5) == ["lighter-optimizer", "halve-precision", "train-fewer", "shard"]
     assert actions(10) == ["train-fewer", "shard"]
     assert actions(20) == ["shard"]
+    assert actions(3.3, buckets=3.3)[:2] == ["view-buckets", "lighter-optimizer"]
+    assert "view-buckets" not in actions(5, buckets=5)
 
 
 def test_a_rank_that_peaks_far_below_the_rest_stands_out_unless_it_ended_early():

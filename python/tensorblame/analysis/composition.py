@@ -10,7 +10,7 @@ from tensorblame.analysis.lines import allocations, fold_layers, is_recomputed, 
 from tensorblame.analysis.peak_tensors import Blocks, largest_tensors
 from tensorblame.model.diagnosis import Composition, ModuleBytes
 from tensorblame.model.frame_roles import FrameRole
-from tensorblame.model.scan import GRADIENT, PARAMETER
+from tensorblame.model.scan import GRADIENT, PARAMETER, SHARD
 from tensorblame.model.shapes import Shape
 from tensorblame.model.trace import Pool, Site, Trace, tensor_space
 
@@ -23,16 +23,18 @@ REPLICAS, GATHERED, WORKSPACES, OTHER = (
     "other tensors",
 )
 OPTIMIZER_TEMPORARIES = "optimizer temporaries"
+SHARDS, UNSHARDED, BUCKETS = "parameter shards", "gathered parameters", "gradient buckets"
 
 GROW_WITH_BATCH = (ACTIVATIONS, INPUTS, TEMPORARIES, GATHERED)
-LASTING = (PARAMETERS, OPTIMIZER, WORKSPACES)
-_SEEN_CATEGORIES = (PARAMETERS, GRADIENTS, OPTIMIZER, ACTIVATIONS, OTHER)
+LASTING = (PARAMETERS, SHARDS, OPTIMIZER, WORKSPACES)
+_SEEN_CATEGORIES = (SHARDS, PARAMETERS, GRADIENTS, OPTIMIZER, ACTIVATIONS, OTHER)
 _MOST_MODULES = 12
 _MOST_REPLACED_BLOCKS = 2
 _CATEGORY_BY_ROLE: dict[FrameRole, str] = {  # the first that fits
     "optimizer set-up": OPTIMIZER,
     "data loader": INPUTS,
     "scatter": INPUTS,
+    "collective": TEMPORARIES,
     "building a module": PARAMETERS,
     "module call": TEMPORARIES,
     "functional": TEMPORARIES,
@@ -42,6 +44,8 @@ _CATEGORY_BY_ROLE: dict[FrameRole, str] = {  # the first that fits
 
 def _seen_as(path: Path, roles: int) -> str:
     is_buffer = any(hop.text == "_buffers" for hop in path.hops) and not path.leaf.autograd_nodes
+    if roles & SHARD:
+        return SHARDS
     if roles & PARAMETER or is_buffer:
         return PARAMETERS
     if roles & GRADIENT:
@@ -73,6 +77,23 @@ def _is_one_for_each_thread(site: Site, threads: int) -> bool:
     return "replica" in site.roles and site.live_blocks <= 2 * threads
 
 
+def _makes_buckets(site: Site) -> bool:
+    return site.stack is not None and "making buckets" in site.stack.roles
+
+
+def _earlier_buckets(trace: Trace, workspaces: Mapping[int, int]) -> dict[int, int]:
+    """The part of the workspaces that is buckets from before the recording, which have no stack."""
+    left = Counter(trace.info.gradient_buckets)
+    for site in filter(_makes_buckets, trace.sites):
+        left[site.space.device] -= site.total
+    earlier = ((index, trace.sites[index]) for index in workspaces)
+    return {
+        index: min(workspaces[index], max(left[site.space.device], 0))
+        for index, site in earlier
+        if site.stack and not site.stack.function
+    }
+
+
 def workspace_bytes(trace: Trace) -> dict[int, int]:
     """PyTorch's own memory has no Python holder and, once taken, stays the same at every scan."""
     history: dict[int, list[int]] = {}
@@ -98,6 +119,7 @@ class Composer:
             site: whole for sites, whole in timeline.alternating_sites.items() for site in sites
         }
         self._workspaces = workspace_bytes(trace)
+        self._earlier_buckets = _earlier_buckets(trace, self._workspaces)
         # For each category and site, the most that any scan saw.
         self._seen: dict[str, dict[int, int]] = defaultdict(dict)
         for view in views:
@@ -129,7 +151,9 @@ class Composer:
         if not (self._trace.knows.holders or (self._trace.samples and _is_renewed(site))):
             return OTHER
         is_frequent = site.calls >= max(self._trace.steps // 2, 2)
-        return INPUTS if is_frequent and not self._is_kept(index) else OTHER
+        if not is_frequent or self._is_kept(index):
+            return OTHER
+        return INPUTS if site.stack else TEMPORARIES  # as on the threads of a process group
 
     def _is_kept(self, index: int) -> bool:
         series = self._alternating.get(index) or self._timeline.by_site.get(index)
@@ -156,22 +180,35 @@ class Composer:
         )
 
     def limits(self, index: int, freed_by_backward: int | None) -> Iterator[tuple[str, float]]:
-        """Categories in order of certainty, each with the most bytes that it can take."""
+        """Categories in order of certainty, each with the most bytes that it can take.
+
+        A limit is a constant, or the greater of one and `freed_by_backward`. category_rules relies
+        on that.
+        """
         site, rest = self._trace.sites[index], float("inf")
         seen = {name: self._seen[name].get(index, 0) for name in _SEEN_CATEGORIES}
-        yield WORKSPACES, self._workspaces.get(index, 0)
         roles = site.roles
+        is_fsdps = "collective" not in roles  # gloo makes copies of its own
+        if _makes_buckets(site):
+            yield BUCKETS, rest
+        if "unsharding" in roles:
+            yield UNSHARDED if is_fsdps else TEMPORARIES, rest
+        buckets = self._earlier_buckets.get(index, 0)
+        yield from ((BUCKETS, buckets), (WORKSPACES, self._workspaces.get(index, 0) - buckets))
         if is_recomputed(site):
             yield ACTIVATIONS, rest
         if "backward" in roles:
+            brief = BUCKETS if "reducing shards" in roles and is_fsdps else TEMPORARIES
             if freed_by_backward is None:
-                yield from ((GRADIENTS, seen[GRADIENTS] or seen[OTHER]), (TEMPORARIES, rest))
-            yield from ((TEMPORARIES, freed_by_backward or 0), (GRADIENTS, rest))
+                yield from ((GRADIENTS, seen[GRADIENTS] or seen[OTHER]), (brief, rest))
+            yield from ((brief, freed_by_backward or 0), (GRADIENTS, rest))
+        if "sharding" in roles:
+            yield SHARDS, rest
         if "replicate" in roles:
             yield REPLICAS, rest
         if "gather" in roles:
             yield GATHERED, rest
-        yield from ((name, seen[name]) for name in (PARAMETERS, GRADIENTS, OPTIMIZER))
+        yield from ((name, seen[name]) for name in (SHARDS, PARAMETERS, GRADIENTS, OPTIMIZER))
         by_stack = self._by_stack(index, roles)
         if by_stack == OTHER:
             yield INPUTS, self._failed_inputs(index)

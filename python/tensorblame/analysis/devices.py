@@ -6,10 +6,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from tensorblame.analysis.composition import WORKSPACES, workspace_bytes
+from tensorblame.analysis.composition import workspace_bytes
 from tensorblame.analysis.lines import fold_layers, users_frame
 from tensorblame.analysis.run_index import RunIndex
-from tensorblame.model.diagnosis import Accounts, Composition, Device, Kernel
+from tensorblame.model.diagnosis import Accounts, Device, Kernel
 from tensorblame.model.limits import Limit
 from tensorblame.model.run_info import DeviceUsage
 from tensorblame.model.trace import Pool, Site, Space, Trace, tensor_space
@@ -95,9 +95,7 @@ def _accounts_at_end(trace: Trace, name: str, usage: DeviceUsage) -> Accounts:
     )
 
 
-def _accounts_at_peak(
-    trace: Trace, name: str, usage: DeviceUsage, composition: Composition
-) -> Accounts | None:
+def _accounts_at_peak(trace: Trace, name: str, usage: DeviceUsage) -> Accounts | None:
     """Other processes and the context are taken as they were at the last scan."""
     peak = trace.peaks.get(tensor_space(name))
     knows_segments = usage.outside is not None or trace.knows.segments
@@ -105,7 +103,8 @@ def _accounts_at_peak(
         return None
     others, context = usage.used_by_others, _context_bytes(usage)
     known = others is not None and context is not None
-    own = composition.categories.get(WORKSPACES, 0)
+    unheld = ((trace.sites[site], count) for site, count in workspace_bytes(trace).items())
+    own = sum(min(site.bytes_at_peak, n) for site, n in unheld if site.space.device == name)
     return Accounts(
         used=(others or 0) + (context or 0) + peak.outside + peak.segments if known else None,
         other_processes=others,
@@ -151,7 +150,7 @@ def _device(run: RunIndex, name: str, live: Counter[Space]) -> Device:
         trace.peak_bytes(space),
         live[space],
         peak=composition,
-        accounts_at_peak=_accounts_at_peak(trace, name, usage, composition) if usage else None,
+        accounts_at_peak=_accounts_at_peak(trace, name, usage) if usage else None,
         accounts_at_end=_accounts_at_end(trace, name, usage) if usage else None,
         refused_requests=trace.refusals[name].count if name in trace.refusals else 0,
         kernel_launches=_launches(trace, name) if has_kernels else None,

@@ -11,8 +11,9 @@ class DeviceNeeds:
     in_float32: int = 0  # of the parameters
     unmoved: int = 0  # parameters of the same models that are on the CPU
     buffers: int = 0
-    gradients: int = 0  # of the parameters that have one, or that an optimizer trains
+    gradients: int = 0  # of the parameters that have one or a place in a bucket, or are trained
     unused_gradients: int = 0  # of the others that require one
+    buckets: int = 0  # of DDP, unless the gradients are in them
     optimizer_state: int = 0
     optimizer_temporaries: int = 0  # during its step; foreach=False does without them
     to_come: int = 0  # of `gradients` and `optimizer_state`

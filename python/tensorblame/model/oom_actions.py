@@ -42,6 +42,7 @@ OomAction = Literal[
     "fuse-optimizer",
     "step-one-by-one",
     "trainer-fuse-optimizer",
+    "view-buckets",
     "lighter-optimizer",
     "trainer-lighter-optimizer",
     "lighten-optimizer-step",

@@ -136,6 +136,7 @@ class RunInfo:
     capacities: dict[str, int] = field(default_factory=dict)  # bytes by device
     modules: dict[str, str] = field(default_factory=dict)  # paths by module number
     unregistered: list[UnregisteredTensors] = field(default_factory=list)
+    gradient_buckets: dict[str, int] = field(default_factory=dict)  # DDP's, in bytes by device
     records_kernels: bool = False
     timed_launches: dict[str, int] | None = None  # by device, at the last scan; None if all are
     usage: dict[str, DeviceUsage] = field(default_factory=dict)  # at the last scan

@@ -46,7 +46,7 @@ MODULE_TABLES = ("_modules", "_parameters", "_buffers")
 COMPILED_GRAPHS = "__compiled_fn_*"
 
 # The bits of Share.roles.
-PARAMETER, GRADIENT = 1, 2
+PARAMETER, GRADIENT, SHARD = 1, 2, 4  # a shard is a parameter too
 
 
 class EdgeKind(IntEnum):

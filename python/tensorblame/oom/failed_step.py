@@ -77,7 +77,8 @@ def _unrelated(trace: Trace, failed: Site, composition: Composition) -> int:
     """Other tensors that no pass of a model made. Without a scan, they may be the model's."""
     live = (site for site in trace.sites if site.bytes_at_refusal and site.space == failed.space)
     beside_passes = sum(site.bytes_at_refusal for site in live if phase_of(site) == "other")
-    beside_model = max(beside_passes - _bytes_of(composition, categories.PARAMETERS), 0)
+    of_model = _bytes_of(composition, categories.PARAMETERS, categories.SHARDS)
+    beside_model = max(beside_passes - of_model, 0)
     return min(_bytes_of(composition, categories.OTHER), beside_model) * trace.knows.holders
 
 
@@ -133,6 +134,7 @@ def _fixed(trace: Trace, device: str, composition: Composition, step: Step) -> F
         buffers=needs.buffers,
         gradients=gradients,
         unused_gradients=unused,
+        buckets=needs.buckets,
         optimizer_state=needs.optimizer_state,
         workspaces=_bytes_of(composition, categories.WORKSPACES),
         is_whole=(needs.knows_state or has_stepped) and not is_loading,
@@ -219,7 +221,9 @@ def failed_step(run: RunIndex, device: str, refusal: Refusal, composition: Compo
         runs_transformers="transformers" in on_stack,
         is_checkpointed="checkpoint" in in_run,
         number=finished[-1].step + 1 if finished else 1 if is_step else None,
-        resident=_bytes_of(composition, categories.PARAMETERS, categories.OPTIMIZER),
+        resident=_bytes_of(
+            composition, categories.PARAMETERS, categories.SHARDS, categories.OPTIMIZER
+        ),
         scaling={
             name: count
             for name, count in composition.categories.items()

@@ -47,12 +47,14 @@ def other_tensors(budget: Budget) -> Iterator[Remedy]:
 
 def _lighter_setups(fixed: Fixed, budget: Budget) -> Iterator[Remedy]:
     """Each with what a step would then need at any batch. The least intrusive comes first."""
-    trained = fixed.parameters + fixed.gradients + fixed.optimizer_state
+    trained = fixed.parameters + fixed.gradients + fixed.buckets + fixed.optimizer_state
     whole = fixed.least + fixed.optimizer_temporaries
     is_in_the_way = budget.at_any_batch > budget.room or budget.step.stage == "optimizer"
     if fixed.optimizer_temporaries and is_in_the_way:
         action: Action = "fuse-optimizer" if fixed.can_fuse else "step-one-by-one"
         yield Remedy(action, fixed.optimizer, amount=fixed.least)
+    if fixed.buckets:
+        yield Remedy("view-buckets", amount=whole - fixed.buckets)
     if fixed.optimizer_state:
         rest = fixed.least - fixed.optimizer_state
         yield Remedy("lighter-optimizer", fixed.optimizer, amount=rest, total=fixed.optimizer_state)

@@ -19,6 +19,7 @@ class Fixed:
     buffers: int = 0
     gradients: int = 0
     unused_gradients: int = 0  # no optimizer asks for them, so they may never be made
+    buckets: int = 0  # of DDP, unless the gradients are in them
     optimizer_state: int = 0
     workspaces: int = 0
     is_whole: bool = True  # if not, there is more of an unknown size
@@ -35,7 +36,7 @@ class Fixed:
 
     @property
     def least(self) -> int:
-        return self.lasting + self.gradients + self.optimizer_state
+        return self.lasting + self.gradients + self.buckets + self.optimizer_state
 
     @property
     def total(self) -> int:

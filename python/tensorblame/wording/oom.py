@@ -76,6 +76,7 @@ def _parts(fixed: Fixed) -> tuple[Part, ...]:
         "parameters": fixed.parameters,
         "buffers": fixed.buffers,
         "gradients": fixed.gradients + fixed.unused_gradients,
+        "gradient buckets": fixed.buckets,
         f"{fixed.optimizer or 'optimizer'} state": fixed.optimizer_state,
         "workspaces": fixed.workspaces,
     }

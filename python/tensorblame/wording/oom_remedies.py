@@ -79,6 +79,8 @@ SENTENCES: dict[OomAction, str] = {
     "fuse-optimizer": f"Pass fused=True to {{target}}, {_FUSED}",
     "step-one-by-one": f"Pass foreach=False to {{target}}, {_FUSED}",
     "trainer-fuse-optimizer": f'Set optim="adamw_torch_fused" in TrainingArguments, {_FUSED}',
+    "view-buckets": "Pass gradient_as_bucket_view=True to DistributedDataParallel, which then "
+    f"keeps no second copy of the gradients. {_THEN}",
     "lighter-optimizer": f"{_STATE}, such as Adafactor, or SGD without momentum and with "
     f"foreach=False: {{target}} keeps {{total_size}}. {_THEN}",
     "trainer-lighter-optimizer": f'{_STATE}, as with optim="adafactor" in TrainingArguments: '

@@ -9,10 +9,11 @@ from typing import Any
 import torch
 
 from tensorblame.extension import core
-from tensorblame.model.scan import GRADIENT, PARAMETER, stand_in_site
+from tensorblame.model.scan import GRADIENT, PARAMETER, SHARD, stand_in_site
 from tensorblame.record.scan.budget import PER_READ, Budget
 from tensorblame.record.scan.census import Instances
 from tensorblame.record.torch_api import autograd as torch_autograd
+from tensorblame.record.torch_api import distributed as torch_distributed
 from tensorblame.record.torch_api import tensors as torch_tensors
 
 # Unlike issubclass and isinstance, this asks no metaclass and no object.
@@ -107,6 +108,9 @@ class _Collector:
             self.hidden.tensors.append(item)
             self._add_block(item, PARAMETER if inherits(torch.nn.Parameter, kind) else 0)
             self._link(item, torch_tensors.tensor_references(item))
+            if kind is not torch.Tensor:
+                shard = torch_distributed.parameter_shard(item, attributes_of(item))
+                self._add_inner(shard, PARAMETER | SHARD)
         elif inherits(torch_tensors.STORAGE, kind):
             self.hidden.tensors.append(item)
             self._add_storage(item)
@@ -128,6 +132,13 @@ class _Collector:
                 self.add(target)
                 if name == "grad":
                     self._add_block(target, GRADIENT)
+                    self._add_inner(torch_distributed.local_tensor(target), GRADIENT)
+
+    def _add_inner(self, tensor: object, role: int) -> None:
+        """Gives a tensor the role of the one that wraps it."""
+        if inherits(torch_tensors.TENSOR, type(tensor)):
+            self.add(tensor)
+            self._add_block(tensor, role)
 
     def _add_block(self, tensor: object, role: int) -> None:
         if opaque := torch_tensors.opaque_memory(tensor):

@@ -8,6 +8,7 @@ from tensorblame.record.journal import Journal
 from tensorblame.record.scan.census import Instances, nearest_instances
 from tensorblame.record.scan.hidden import type_name
 from tensorblame.record.scan.module_tree import live_trees, models_that_ran, paths_by_number
+from tensorblame.record.scan.needs import bucket_bytes
 from tensorblame.record.scan.unregistered import find_unregistered
 from tensorblame.record.torch_api.operations import BusyError, tensors_at_rest
 
@@ -49,6 +50,7 @@ class ModelWatch:
         self.has_run_model = self.has_run_model or any(models_that_ran(trees))
         with tensors_at_rest(_PATIENCE):
             unregistered = find_unregistered(trees, found.optimizers)
+            self._info.gradient_buckets.update(bucket_bytes(found.modules))
         # What was found in a model that has since been deleted still holds.
         alive = {type_name(type(member.module)) for members in trees for member in members}
         kept = [tensors for tensors in self._info.unregistered if tensors.module not in alive]

@@ -22,6 +22,7 @@ from tensorblame.record.scan.module_tree import (
     own_tensors,
     tree,
 )
+from tensorblame.record.torch_api import distributed as torch_distributed
 from tensorblame.record.torch_api import tensors as torch_tensors
 from tensorblame.record.torch_api.operations import tensors_at_rest
 from tensorblame.record.torch_api.optimizers import copies_during_step, state_copies
@@ -72,12 +73,29 @@ def _state_by_parameter(optimizer: object) -> dict[int, Counter[str]]:
     return {id(key): _bytes_by_device(_plain_dict(entry).values()) for key, entry in entries}
 
 
+def _bucketed(modules: Iterable[object]) -> Iterator[tuple[list[object], bool]]:
+    """For each DDP, the parameters in its buckets, and whether their gradients are views."""
+    for module in modules:
+        if inherits(torch_distributed.DATA_PARALLEL, type(module)):
+            attributes = attributes_of(module)
+            parameters = torch_distributed.bucketed_parameters(attributes)
+            is_view = torch_distributed.keeps_gradients_in_buckets(attributes)
+            yield list(filter(torch_tensors.is_trainable, parameters)), is_view
+
+
+def bucket_bytes(modules: Iterable[object]) -> Counter[str]:
+    """By device. It needs the tensors at rest."""
+    with torch_tensors.plain_dispatch():
+        return _bytes_by_device(each for parameters, _ in _bucketed(modules) for each in parameters)
+
+
 class _Tally:
     def __init__(self) -> None:
         self.devices: dict[str, DeviceNeeds] = defaultdict(DeviceNeeds)
         self.parameters: dict[int, Any] = {}
         self._buffers: set[int] = set()
         self._trained: set[int] = set()
+        self._in_buckets: set[int] = set()  # parameters whose gradients take no memory of their own
         self._models: list[tuple[DeviceNeeds, dict[int, Any]]] = []
 
     def add_model(self, members: list[Member], *, has_run: bool) -> None:
@@ -97,6 +115,13 @@ class _Tally:
                 block = core.find_block(torch_tensors.tensor_address(buffer)) or (stored.bytes,)
                 # An expanded view, as of a mask, shows more than it takes.
                 self.devices[stored.device].buffers += min(stored.bytes, block[0])
+
+    def add_buckets(self, parameters: list[object], *, is_view: bool) -> None:
+        if is_view:
+            self._in_buckets.update(map(id, parameters))
+        else:
+            for device, count in _bytes_by_device(parameters).items():
+                self.devices[device].buckets += count
 
     def add_optimizer(self, optimizer: object) -> None:
         kind, made = type(optimizer), _state_by_parameter(optimizer)
@@ -147,7 +172,8 @@ class _Tally:
             needs.parameters += count
             is_float = torch.Tensor.is_floating_point(parameter)
             needs.in_float32 += count * (is_float and torch.Tensor.element_size(parameter) == 4)
-            if _stored(dict(torch_tensors.tensor_references(parameter)).get("grad")):
+            gradient = dict(torch_tensors.tensor_references(parameter)).get("grad")
+            if key in self._in_buckets or _stored(gradient):
                 needs.gradients += count
             elif key in self._trained:
                 needs.gradients += count
@@ -203,6 +229,8 @@ def measure_needs(budget: Budget) -> Needs:
         ran = set(map(id, models_that_ran(trees)))
         for members in trees:
             tally.add_model(members, has_run=id(members) in ran)
+        for parameters, is_view in _bucketed(found.modules):
+            tally.add_buckets(parameters, is_view=is_view)
         for optimizer in _distinct(found.optimizers):
             tally.add_optimizer(optimizer)
         tally.count_parameters()

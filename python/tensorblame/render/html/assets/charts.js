@@ -4,8 +4,9 @@
 "use strict";
 
 // As a timeline stacks them, from the bottom up. report.css has a colour for each.
-const CATEGORIES = ["workspaces", "parameters", "replicas", "optimizer state", "other tensors", "inputs",
-  "gradients", "saved activations", "gathered outputs", "optimizer temporaries", "temporaries"];
+const CATEGORIES = ["workspaces", "parameters", "parameter shards", "replicas", "optimizer state",
+  "other tensors", "gradient buckets", "inputs", "gradients", "saved activations", "gathered parameters",
+  "gathered outputs", "optimizer temporaries", "temporaries"];
 const UNITS = ["B", "KiB", "MiB", "GiB", "TiB"];
 const CONFIG = { displayModeBar: false, responsive: true, showTips: false, doubleClick: "reset" };
 const FONT = getComputedStyle(document.body).fontFamily;
