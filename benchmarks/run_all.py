@@ -15,6 +15,7 @@ NAMES = (
     "training",
     "shapes",
     "categories",
+    "callbacks",
     "scans",
     "heaps",
     "traces",

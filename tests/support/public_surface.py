@@ -4,10 +4,13 @@ Run it to print the lines.
 """
 
 import argparse
+import ast
 import dataclasses
 import inspect
+import re
 import types
 import typing
+from pathlib import Path
 
 import tensorblame
 from tensorblame import testing
@@ -50,6 +53,14 @@ def _names(module):
         value = getattr(module, name)
         describe = _class if inspect.isclass(value) else _function
         yield from describe(f"{module.__name__}.{name}", value)
+
+
+def _callbacks():
+    """Importing their frameworks would take long."""
+    for file in sorted(Path(tensorblame.__file__).with_name("callbacks").glob("*.py")):
+        for names in re.findall(r"^__all__ = (.*)", file.read_text(), re.MULTILINE):
+            module = f"tensorblame.callbacks.{file.stem}"
+            yield from (f"class {module}.{name}" for name in ast.literal_eval(names))
 
 
 def _alternatives(path, hint):
@@ -138,5 +149,12 @@ def _magics():
 
 
 if __name__ == "__main__":
-    parts = (_names(tensorblame), _names(testing), _magics(), _command_line(), _results())
+    parts = (
+        _names(tensorblame),
+        _names(testing),
+        _callbacks(),
+        _magics(),
+        _command_line(),
+        _results(),
+    )
     print("\n\n".join(map("\n".join, parts)))

@@ -34,6 +34,7 @@ class Owner(Enum):
     PARENT = "the recording of a parent process"
     POSTMORTEM = "install_postmortem()"
     STEP = "@step"
+    CALLBACK = "MemoryCallback"
     PROFILE = "profile()"
     ASSERT_NO_LEAK = "assert_no_leak()"
     ASSERT_MAX_PEAK = "assert_max_peak()"
@@ -175,7 +176,7 @@ class Session:
         self._reservations.discard(owner)
 
     def _replace_step(self, owner: Owner) -> None:
-        if owner in _REPLACE_STEP and (recording := self.recording_of(Owner.STEP)):
+        if owner in _REPLACE_STEP and (recording := self.recording_of(Owner.STEP, Owner.CALLBACK)):
             stop_and_print(recording, None)
 
     def _report_step_at_exit(self) -> None:

@@ -1,0 +1,1 @@
+"""Callbacks for training frameworks. Only the module that is named after one imports it."""
