@@ -108,7 +108,7 @@ class _Collector:
             self.hidden.tensors.append(item)
             self._add_block(item, PARAMETER if inherits(torch.nn.Parameter, kind) else 0)
             self._link(item, torch_tensors.tensor_references(item))
-            if kind is not torch.Tensor:
+            if kind is not torch.Tensor and inherits(torch.Tensor, kind):
                 shard = torch_distributed.parameter_shard(item, attributes_of(item))
                 self._add_inner(shard, PARAMETER | SHARD)
         elif inherits(torch_tensors.STORAGE, kind):
