@@ -36,4 +36,4 @@ def test_a_steps_peak_is_that_of_the_gpu_and_is_split_as_in_the_report():
 
 def test_a_forked_rank_whose_launcher_catches_the_error_still_reports(launch):
     stderr = launch(PROGRAMS / "cuda/unfinished_training.py").stderr
-    assert re.search(r"OUT OF MEMORY .* refused on cuda:0, in step 4\n", stderr), stderr
+    assert re.search(r"OUT OF MEMORY .* refused on cuda:0, in step 4\b", stderr), stderr

@@ -28,7 +28,8 @@ class Owner(Enum):
     """What starts a recording, by the name that the user knows.
 
     PARENT, or else POSTMORTEM, fills the gaps between the others, and gives way to any of them in
-    silence. STEP prints its report and gives way to those in _REPLACE_STEP. No other gives way.
+    silence. STEP and CALLBACK print their reports and give way to those in _REPLACE_STEP. No other
+    gives way.
     """
 
     PARENT = "the recording of a parent process"
@@ -273,7 +274,7 @@ class Session:
         self._tidying.close()
 
     def _on_os_exit(self, status: int) -> None:
-        if recording := self.recording_of(Owner.PROFILE, Owner.STEP):
+        if recording := self.recording_of(Owner.PROFILE, Owner.STEP, Owner.CALLBACK):
             stop_and_print(recording, SystemExit(status))
         self.end_child(SystemExit(status))
         self._tidying.close()

@@ -122,10 +122,15 @@ def test_alone_it_reports_running_out_of_memory(job, framework):
     assert f"in step {LARGE_STEP}" in stderr and "can't allocate memory" in stderr
 
 
-def test_lightnings_ranks(job):
+def test_ranks_that_run_follows_use_its_recordings(job):
     ran = job("lightning", "ranks")
+    report = ran.json("report")
+    assert report["verdict"] == "healthy" and ran.stderr.count("no leak found") == 1
+    assert [rank["steps"] for rank in report["ranks"]] == [STEPS, STEPS]
+    assert report["step_source"] == "marks"
     large = ran.memory("train")[LARGE_STEP - 1]
-    assert (large["parameters"], large["gradient buckets"]) == near((WEIGHTS, WEIGHTS))
+    assert large["peak"] == report["ranks"][0]["peak_bytes"]
+    assert large["gradient buckets"] == near(WEIGHTS)
 
 
 def test_a_loggers_fault_costs_one_warning(job):

@@ -60,7 +60,9 @@ def lightning():
     card()
     task, loader = Task(), torch.utils.data.DataLoader(SAMPLES, KNOB)
     quiet = {"enable_progress_bar": False, "enable_model_summary": False}
-    lightning.Trainer(devices=1, max_steps=STEPS or 10**6, **quiet).fit(task, loader, loader)
+    logger = lightning.pytorch.loggers.CSVLogger(".")  # the default, unless TensorBoard is there
+    trainer = lightning.Trainer(devices=1, max_steps=STEPS or 10**6, logger=logger, **quiet)
+    trainer.fit(task, loader, loader)
 
 
 if __name__ == "__main__":
