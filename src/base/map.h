@@ -17,6 +17,8 @@ struct map {
     unsigned shift;
 };
 
+enum { CACHE_LINE = 64 };
+
 #define HASH_FACTOR 0x9E3779B97F4A7C15ULL
 
 static inline uint64_t hash_mix(uint64_t value) {

@@ -183,6 +183,8 @@ static void move_window_locked(void) {
     if (!is_open)
         disable(KERNEL_KIND);
     window_can_move = window.phase != WINDOW_OVER && is_open == KERNEL_KIND->enabled;
+    if (!window_can_move)
+        cupti_launches_timing_is_over();
 }
 
 static bool look_is_due(void) {
@@ -192,7 +194,10 @@ static bool look_is_due(void) {
         replays_seen = replays;
         return true;
     }
-    return atomic_fetch_add_explicit(&launches, 1, memory_order_relaxed) % LAUNCHES_PER_LOOK == 0;
+    /* Threads may lose one another's counts, which only puts a look off. */
+    uint64_t count = atomic_load_explicit(&launches, memory_order_relaxed);
+    atomic_store_explicit(&launches, count + 1, memory_order_relaxed);
+    return count % LAUNCHES_PER_LOOK == 0;
 }
 
 void cupti_activity_tend(bool after_launch) {

@@ -357,6 +357,11 @@ bool cupti_calls_is_launch(uint32_t id) {
     return id < sizeof handlers / sizeof *handlers && handlers[id].flags & LAUNCH;
 }
 
+bool cupti_calls_is_wanted(uint32_t id, const struct abi_callback *data) {
+    return data->site != ABI_CUPTI_API_ENTER ||
+           (id < sizeof handlers / sizeof *handlers && handlers[id].flags & ALWAYS);
+}
+
 void cupti_calls_handle(const struct driver_sink *sink, uint32_t id,
                         const struct abi_callback *data) {
     if (id >= sizeof handlers / sizeof *handlers || !handlers[id].handle)

@@ -62,7 +62,8 @@ static void on_fatal_error(void) {
 
 static void on_callback(void *userdata, int domain, uint32_t id, const void *data) {
     (void)userdata;
-    if (!listening)
+    if (!listening ||
+        (domain == ABI_CUPTI_CB_DOMAIN_DRIVER_API && !cupti_calls_is_wanted(id, data)))
         return;
     callbacks_running++;
     if (listening) {

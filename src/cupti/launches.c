@@ -13,7 +13,7 @@ enum {
 
 /* A ring, so nearly sorted: the correlation id, and the token in the low half. */
 static _Atomic uint64_t recent[RECENT_LAUNCHES], noted;
-static atomic_bool is_open, is_timed, flush_wanted;
+static atomic_bool is_open, is_timed, may_be_timed, flush_wanted;
 static _Atomic uint64_t launches, records, replays, untimed_in_a_row, misses,
     timed_on[DEVICE_SLOTS];
 
@@ -28,7 +28,7 @@ void cupti_launches_open(void) {
     for (size_t i = 0; i < RECENT_LAUNCHES; i++)
         atomic_store_explicit(&recent[i], 0, memory_order_relaxed);
     noted = 0;
-    is_open = is_timed = true;
+    is_open = is_timed = may_be_timed = true;
 }
 
 void cupti_launches_close(void) {
@@ -40,23 +40,33 @@ void cupti_launches_set_timed(bool timed) {
     is_timed = timed;
 }
 
-/* No later record will push out those of the last timed launches. So they are fetched, at ever
- * longer intervals, before the ring has gone round. */
-static void count_untimed(void) {
-    uint64_t count = untimed_in_a_row < RECENT_LAUNCHES / 2 ? ++untimed_in_a_row : 0;
-    if (count >= FIRST_LATE_FLUSH && (count & (count - 1)) == 0)
-        flush_wanted = true;
+void cupti_launches_timing_is_over(void) {
+    may_be_timed = false;
 }
 
-/* Untimed ones are noted too, as the window may open or close while they are under way. */
+/* No later record will push out those of the last timed launches. So they are fetched, at ever
+ * longer intervals, before the ring has gone round. Threads may count one number twice, but skip
+ * none. */
+static uint64_t count_untimed(void) {
+    uint64_t count = atomic_load_explicit(&untimed_in_a_row, memory_order_relaxed);
+    if (count == RECENT_LAUNCHES / 2)
+        return count;
+    atomic_store_explicit(&untimed_in_a_row, ++count, memory_order_relaxed);
+    if (count >= FIRST_LATE_FLUSH && (count & (count - 1)) == 0)
+        flush_wanted = true;
+    return count;
+}
+
+/* Untimed ones are noted too, for as long as the window may open or close while they are under way.
+ */
 void cupti_launches_note(struct cupti_launch launch) {
     if (!is_open)
         return;
     if (is_timed) {
         atomic_fetch_add_explicit(launch.is_graph ? &replays : &launches, 1, memory_order_relaxed);
         atomic_fetch_add_explicit(&timed_on[(uint8_t)launch.device], 1, memory_order_relaxed);
-    } else {
-        count_untimed();
+    } else if (count_untimed() > MOST_DISORDER && !may_be_timed) {
+        return;
     }
     atomic_store_explicit(&recent[noted++ % RECENT_LAUNCHES],
                           (uint64_t)launch.correlation_id << 32 | launch.token,

@@ -9,6 +9,8 @@ void cupti_launches_open(void);
 void cupti_launches_close(void);
 /* Says whether launches get records from now on. */
 void cupti_launches_set_timed(bool timed);
+/* Says that none will get a record again, unless launches are opened anew. */
+void cupti_launches_timing_is_over(void);
 /* Sets the counts to 0. */
 void cupti_launches_reset(void);
 

@@ -27,7 +27,7 @@ static inline __attribute__((always_inline)) size_t encode(struct sink *sink, ui
     uint64_t checksum = checksum_add(sink->checksum, tag);
     uint8_t *end = place;
     *end++ = (uint8_t)tag;
-#pragma GCC unroll 3
+#pragma GCC unroll 5
     for (size_t i = 0; i < count; i++) {
         end = number_encode(end, fields[i]);
         checksum = checksum_add(checksum, fields[i]);
@@ -359,8 +359,9 @@ static inline bool is_ready(const struct writer *writer, size_t sites) {
 
 /* A checkpoint that takes the record's place also resets what its fields were relative to. */
 #define PUT_EVENT(writer, sites, tag, ...)                                                         \
-    (is_ready(writer, sites) ? put_in_place(writer, tag, FIELDS(__VA_ARGS__))                      \
-                             : put_event(writer, tag, FIELDS(__VA_ARGS__)))
+    (is_ready(writer, sites)     ? put_in_place(writer, tag, FIELDS(__VA_ARGS__))                  \
+     : (writer)->sink.is_writing ? put_event(writer, tag, FIELDS(__VA_ARGS__))                     \
+                                 : (void)0)
 
 static void put_live_blocks(struct writer *writer) {
     const struct ledger *ledger = &writer->state->ledger;
@@ -487,6 +488,12 @@ void writer_stepped(struct writer *writer, const struct step *step) {
     if (writer->state->history.last_step.holds_peak)
         keep_step(writer, &writer->state->history);
     prepare_for_step(writer);
+    writer->peak.step_offset = sink_position(&writer->sink);
+}
+
+void writer_step_repeated(struct writer *writer, const struct step *step) {
+    PUT_EVENT(writer, 0, TAG_STEP, step->number, step->time_ns, step->host_bytes, step->kind,
+              step->loop);
     writer->peak.step_offset = sink_position(&writer->sink);
 }
 

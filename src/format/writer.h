@@ -67,4 +67,6 @@ void writer_clock_read(struct writer *writer, uint64_t time_ns);
 void writer_refused(struct writer *writer, const struct refusal *refusal);
 void writer_backward_changed(struct writer *writer);
 void writer_stepped(struct writer *writer, const struct step *step);
+/* For a step that history_extend_sample has taken. */
+void writer_step_repeated(struct writer *writer, const struct step *step);
 void writer_noted(struct writer *writer, uint32_t key, const void *bytes, size_t length);

@@ -3,7 +3,7 @@
 #include "hooks/c10_abi.h"
 #include "hooks/cuda_allocator.h"
 #include "hooks/got.h"
-#include "recorder/threads.h"
+#include "pause/operations.h"
 
 #include <dlfcn.h>
 #include <pthread.h>
@@ -40,7 +40,7 @@ static _Thread_local struct caller {
 /* ---- Refusals ---- */
 
 static uint64_t this_operation(void) {
-    return threads_operations(PyGILState_GetThisThreadState());
+    return operations_whereabouts().operation;
 }
 
 void cuda_allocator_refused(int device, uint64_t size, uint64_t reserved_bytes) {

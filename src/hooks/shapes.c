@@ -11,7 +11,8 @@ static at_empty_strided real_empty_strided;
 static at_resize real_resize_cpu, real_resize_cuda;
 
 /* Returns the thread for end_request, or NULL. */
-static struct thread *begin_request(uint8_t scalar_type, const int64_t *sizes, size_t rank) {
+static inline __attribute__((always_inline)) struct thread *
+begin_request(uint8_t scalar_type, const int64_t *sizes, size_t rank) {
     struct thread *thread = recorder_is_active() ? threads_this() : NULL;
     if (thread)
         shape_set(&thread->requested, scalar_type, sizes, rank);

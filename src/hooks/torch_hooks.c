@@ -7,7 +7,6 @@
 #include "hooks/model_inputs.h"
 #include "hooks/torch_hooks.h"
 #include "pause/pause.h"
-#include "recorder/threads.h"
 
 static c10_alloc_cpu real_alloc_cpu;
 static c10_free_cpu real_free_cpu;
@@ -66,8 +65,7 @@ static void report_out_of_memory(int64_t size, size_t allocated, size_t reserved
 }
 
 /* PyTorch calls this to get the GIL back after an operation. */
-static __attribute__((flatten)) void restore_thread(PyThreadState *thread) {
-    threads_count_operation(thread);
+static __attribute__((flatten, hot)) void restore_thread(PyThreadState *thread) {
     pause_operation_ends(thread);
     model_inputs_read_if_due(thread);
 }

@@ -179,7 +179,7 @@ static __attribute__((noinline)) void pause_if_called_for(void) {
 }
 
 static void pause_point(void) {
-    if (threads_with_reasons | refused | paused)
+    if (__builtin_expect(threads_with_reasons | refused | paused, 0))
         pause_if_called_for();
 }
 
@@ -195,7 +195,7 @@ static __attribute__((noinline)) void hold_operation(struct operation *operation
     errno = saved_errno;
 }
 
-PyThreadState *pause_operation_begins(void) {
+__attribute__((flatten, hot)) PyThreadState *pause_operation_begins(void) {
     struct operation *operation = operations_begin(PyThreadState_Get());
     PyThreadState *thread = PyEval_SaveThread();
     if (operation && paused)

@@ -16,6 +16,6 @@ static inline bool pace_count_event(struct pace *pace) {
 
 static inline void pace_clock_read(struct pace *pace, uint64_t time_ns) {
     enum { WANTED_GAP_NS = 100 * 1000, MOST_EVENTS = 64 };
-    uint64_t wanted = pace->events * WANTED_GAP_NS / (time_ns - pace->read_at_ns + 1);
+    uint64_t wanted = (pace->events + 1) * WANTED_GAP_NS / (time_ns - pace->read_at_ns + 1);
     *pace = (struct pace){0, wanted < MOST_EVENTS ? wanted : MOST_EVENTS, time_ns};
 }

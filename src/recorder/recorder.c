@@ -1,11 +1,13 @@
 #include "recorder/recorder.h"
 
 #include "base/spinlock.h"
+#include "base/thread_id.h"
 #include "format/bus_errors.h"
 #include "format/scan_request.h"
 #include "format/totals.h"
 #include "format/writer.h"
 #include "pause/pause.h"
+#include "recorder/foresight.h"
 #include "recorder/host.h"
 #include "recorder/pace.h"
 #include "recorder/tracker.h"
@@ -18,8 +20,13 @@
 /* CUPTI's buffers can hold back the records of about 100,000 kernels. */
 enum { RECENT_LAUNCHES = 256 * 1024 };
 
-/* Steps shorter than this share one reading of host memory. */
-enum { SYSTEM_CALL_GAP_NS = 1000 * 1000 };
+/* Steps shorter than the first share one reading of host memory. So do those shorter than the
+ * second, as long as they are together no more than this part of all steps so far. */
+enum {
+    SHORTEST_READING_GAP_NS = 1000 * 1000,
+    LONGEST_READING_GAP_NS = 10 * 1000 * 1000,
+    UNREAD_PART = 32
+};
 
 /* Between looks at the room that the trace has. */
 enum { REVIEW_GAP_NS = 200 * 1000 * 1000 };
@@ -34,6 +41,7 @@ static atomic_bool active;
 
 /* Guarded by the lock. */
 static struct recording {
+    struct tracker tracker;
     bool open;
     bool must_reblock;     /* SIGBUS, on the thread that has the lock */
     bool keeps_all_events; /* as was asked for, so far */
@@ -45,17 +53,20 @@ static struct recording {
     struct watch watch;
     uint64_t lowest_tensor_bytes, lowest_host_bytes; /* since the watch was set */
     uint64_t refusal_tick;                           /* of the step with the latest refusal */
-    uint64_t started_ns, called_system_at_ns, review_at_ns;
-    uint32_t launches;     /* their count, which numbers them */
-    id_array launch_sites; /* by a launch's number, modulo RECENT_LAUNCHES */
-    struct tracker tracker;
+    uint64_t started_ns, review_at_ns;
+    uint64_t host_read_at_ns, host_read_at_tick;
+    uint64_t step_host_bytes; /* as the last step gave them */
+    uint32_t launches;        /* their count, which numbers them */
+    id_array launch_sites;    /* by a launch's number, modulo RECENT_LAUNCHES */
     struct peak_meter meter;
 } recording;
+
+static struct foresight foresight; /* likewise */
 
 /* Needs the lock. Call it before the trace is written to, and the next one afterwards. */
 static void expect_bus_errors(void) {
     if (recording.writer.sink.is_mapped &&
-        atomic_load_explicit(&bus_errors_ready_thread, memory_order_relaxed) != pthread_self())
+        atomic_load_explicit(&bus_errors_ready_thread, memory_order_relaxed) != this_thread_id())
         recording.must_reblock = bus_errors_unblock();
 }
 
@@ -262,7 +273,7 @@ static __attribute__((cold, noinline)) void review_trace(uint64_t time_ns) {
     warn_of_dropped_events();
 }
 
-static __attribute__((noinline)) uint64_t read_clock(void) {
+static __attribute__((noinline, flatten)) uint64_t read_clock(void) {
     uint64_t time_ns = host_time_ns() - recording.started_ns;
     pace_clock_read(&recording.pace, time_ns);
     if (time_ns >= recording.review_at_ns)
@@ -282,17 +293,21 @@ static uint64_t rise_above(uint64_t *lowest, uint64_t now) {
     return now - *lowest;
 }
 
-static __attribute__((noinline)) bool end_step(void) {
-    uint64_t time_ns = read_clock();
-    if (time_ns - recording.called_system_at_ns >= SYSTEM_CALL_GAP_NS) {
-        recording.called_system_at_ns = time_ns;
-        host_gauge_read(&recording.host);
-    }
-    struct step step = {.number = recording.tracker.steps.count,
-                        .time_ns = time_ns,
-                        .host_bytes = without_own_memory(recording.host.bytes),
-                        .kind = recording.tracker.steps.lead.kind,
-                        .loop = recording.tracker.steps.lead.stack};
+static void read_host_if_due(uint64_t time_ns) {
+    uint64_t ticks = recording.tracker.ticks;
+    bool is_many = ticks - recording.host_read_at_tick > ticks / UNREAD_PART;
+    if (time_ns - recording.host_read_at_ns <
+        (is_many ? SHORTEST_READING_GAP_NS : LONGEST_READING_GAP_NS))
+        return;
+    recording.host_read_at_ns = time_ns;
+    recording.host_read_at_tick = ticks;
+    host_gauge_read(&recording.host);
+}
+
+static __attribute__((noinline)) bool end_new_step(struct step step) {
+    step.time_ns = read_clock();
+    read_host_if_due(step.time_ns);
+    recording.step_host_bytes = step.host_bytes = without_own_memory(recording.host.bytes);
     if (!history_add_step(&recording.state.history, &recording.state.ledger, step))
         return false;
     writer_stepped(&recording.writer, &step);
@@ -303,6 +318,21 @@ static __attribute__((noinline)) bool end_step(void) {
         rise_above(&recording.lowest_host_bytes, step.host_bytes) >= watch->host_rise ||
         scan_request_is_waiting())
         pause_request(PAUSE_STEP);
+    return true;
+}
+
+/* A pass of a tight loop that has changed nothing needs no clock, no sample and no pause. */
+static __attribute__((noinline, flatten)) bool end_step(void) {
+    struct step step = {.number = recording.tracker.steps.count,
+                        .time_ns = recording.writer.clock_ns,
+                        .host_bytes = recording.step_host_bytes,
+                        .kind = recording.tracker.steps.lead.kind,
+                        .loop = recording.tracker.steps.lead.stack};
+    if (step.kind != STEP_LOOP || recording.tracker.ticks + 1 >= recording.watch.tick ||
+        !history_extend_sample(&recording.state.history, &recording.state.ledger, &step))
+        return end_new_step(step);
+    recording.tracker.ticks++;
+    writer_step_repeated(&recording.writer, &step);
     return true;
 }
 
@@ -331,6 +361,20 @@ static uint32_t find_lot(uint32_t site, uint64_t size, const struct shape *shape
     return lot;
 }
 
+/* Call it at the end of an event. `lot` may be NO_ID. */
+static void foresee(uint32_t site, uint64_t size, uint32_t lot) {
+    const struct site *totals = &recording.state.ledger.sites.at[site];
+    const void *level = stacks_latest_place();
+    const void *used[FORESEEN_PLACES] = {
+        level, recording.tracker.sites.latest, totals, &totals->total, totals, totals, totals};
+    if (lot != NO_ID) {
+        used[4] = &recording.writer.told_lots[shape_slot(site, size)];
+        used[5] = &recording.state.ledger.lots.all.at[lot];
+        used[6] = recording.state.ledger.lots.all.at[lot].shape.sizes;
+    }
+    foresee_next(&foresight, ((uint64_t)site << 40) + size + (uintptr_t)level, used);
+}
+
 static bool add_block(uint32_t site, enum pool pool, uint64_t address, uint64_t size,
                       const struct shape *shape) {
     count_event();
@@ -345,6 +389,7 @@ static bool add_block(uint32_t site, enum pool pool, uint64_t address, uint64_t 
     if (!ledger_allocate(&recording.state.ledger, site, pool, address, size, lot))
         return false;
     writer_allocated(&recording.writer, site, pool, address, size);
+    foresee(site, size, lot);
     return true;
 }
 
@@ -360,6 +405,7 @@ static void set_backward_passes(unsigned count) {
 HOT void recorder_allocated(enum pool pool, int device, uint64_t address, uint64_t size) {
     if (!enter())
         return;
+    blocks_prefetch(&recording.state.ledger.blocks, block_key(pool, address));
     struct thread *thread = threads_this();
     uint32_t site = find_site(context_of(thread), pool, device);
     leave(thread && add_block(site, pool, address, size, &thread->requested));
@@ -423,6 +469,7 @@ static bool add_launch(uint32_t site) {
     recording.launch_sites.at[recording.launches++ % RECENT_LAUNCHES] = site;
     recording.state.ledger.sites.at[site].calls++;
     writer_launched(&recording.writer, site);
+    foresee(site, 0, NO_ID);
     return true;
 }
 

@@ -1,11 +1,10 @@
 #include "recorder/sites.h"
 
 /* The driver may have put another kernel's name at the same address. */
-static bool has_name(const struct state *state, uint32_t site, const char *kernel) {
-    size_t length;
-    uint32_t name = state->ledger.sites.at[site].key.kernel;
-    const char *known = interner_get(&state->strings, name, &length);
-    return strncmp(kernel, known, length) == 0 && kernel[length] == '\0';
+static bool has_name(const struct state *state, const struct cached_site *cached,
+                     const char *kernel) {
+    const char *known = state->strings.bytes.at + cached->name_start;
+    return strncmp(kernel, known, cached->name_length) == 0 && kernel[cached->name_length] == '\0';
 }
 
 static __attribute__((noinline)) uint32_t look_up(struct sites *sites, struct state *state,
@@ -15,8 +14,13 @@ static __attribute__((noinline)) uint32_t look_up(struct sites *sites, struct st
     key.forward = cached->forward;
     key.kernel = cached->kernel ? state_name(state, cached->kernel) : 0;
     cached->site = state_site(state, key);
-    if (cached->site == NO_ID)
+    if (cached->site == NO_ID) {
         cached->place = 0;
+        return NO_ID;
+    }
+    uint32_t kernel = state->ledger.sites.at[cached->site].key.kernel;
+    const char *name = interner_get(&state->strings, kernel, &cached->name_length);
+    cached->name_start = (size_t)(name - state->strings.bytes.at);
     return cached->site;
 }
 
@@ -25,13 +29,17 @@ uint32_t sites_find(struct sites *sites, struct state *state, struct event_conte
     uint64_t hash = (place << 20) + context.forward + (uintptr_t)context.module.module +
                     (uintptr_t)context.kernel;
     struct cached_site *cached = &sites->cache[hash_index(hash, SITE_CACHE_BITS)];
+    sites->latest = cached;
     if (__builtin_expect(cached->place == place && cached->module.module == context.module.module &&
                              cached->module.type == context.module.type &&
                              cached->kernel == context.kernel &&
                              cached->forward == context.forward &&
-                             (!context.kernel || has_name(state, cached->site, context.kernel)),
+                             (!context.kernel || has_name(state, cached, context.kernel)),
                          1))
         return cached->site;
-    *cached = (struct cached_site){place, context.module, context.kernel, context.forward, NO_ID};
+    *cached = (struct cached_site){.place = place,
+                                   .module = context.module,
+                                   .kernel = context.kernel,
+                                   .forward = context.forward};
     return look_up(sites, state, cached);
 }

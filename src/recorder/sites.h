@@ -17,11 +17,14 @@ struct event_context {
 
 struct sites {
     struct modules modules;
+    const struct cached_site *latest; /* that was used */
     struct cached_site {
-        uint64_t place; /* 1 more than the space, above the stack; so 0 in an unused entry */
+        _Alignas(CACHE_LINE)
+            uint64_t place; /* 1 more than the space, above the stack; so 0 in an unused entry */
         struct module_identity module;
         const char *kernel; /* only compared */
         uint32_t forward, site;
+        size_t name_start, name_length; /* of the site's kernel, in the bytes of all strings */
     } cache[1 << SITE_CACHE_BITS];
 };
 

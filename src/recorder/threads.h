@@ -41,7 +41,3 @@ bool threads_install(void);
 
 /* The calling thread's, which is freed when the thread ends. NULL if there is no memory. */
 struct thread *threads_this(void);
-
-/* A count of each thread's PyTorch calls. Two threads may by rare chance share one. */
-void threads_count_operation(const PyThreadState *python);
-uint64_t threads_operations(const PyThreadState *python);

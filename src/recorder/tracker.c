@@ -1,5 +1,6 @@
 #include "recorder/tracker.h"
 
+#include "pause/operations.h"
 #include "pause/pause.h"
 
 void tracker_start(struct tracker *tracker) {
@@ -21,7 +22,7 @@ static __attribute__((noinline, cold)) bool become_parallel_worker(const struct 
                                                                    struct thread *thread,
                                                                    struct move *move) {
     thread->role = ROLE_PARALLEL_WORKER;
-    return stacks_capture(state, &thread->stack, tracker->parallel_stack, move);
+    return stacks_capture(state, &thread->stack, thread->stack.last, tracker->parallel_stack, move);
 }
 
 static uint32_t base_of(const struct tracker *tracker, const struct thread *thread) {
@@ -34,7 +35,8 @@ static bool capture_stack(struct tracker *tracker, struct state *state, struct t
                           struct move *move) {
     if (thread->recording != tracker->serial)
         reset_thread(thread, tracker->serial);
-    if (!stacks_capture(state, &thread->stack, base_of(tracker, thread), move))
+    if (!stacks_capture(state, &thread->stack, operations_whereabouts(), base_of(tracker, thread),
+                        move))
         return false;
     /* A worker's own stack lies under that one, which would then grow at each of its events. */
     if (move->parallel_call && thread->role != ROLE_PARALLEL_WORKER)
@@ -46,7 +48,7 @@ static bool capture_stack(struct tracker *tracker, struct state *state, struct t
 
 /* True if a step has ended. */
 static bool detect_step(struct tracker *tracker, struct thread *thread, const struct move *move) {
-    uint64_t operation = threads_operations(thread->stack.python);
+    uint64_t operation = thread->stack.last.operation;
     if (move->model && !(move->traits & TRAIT_IN_CONSTRUCTOR) &&
         modules_claim_inspection(&tracker->sites.modules, move->model, !move->module, operation))
         pause_request(PAUSE_NEW_MODEL);
@@ -65,7 +67,7 @@ static __attribute__((noinline)) void begin_call(struct tracker *tracker, struct
     /* Grad mode is read after the first event. That may be inside a custom Function, such as
      * DataParallel's scatter, which turns it off once it has made its node. */
     thread->model_call.watched->latest.has_grad = thread->model_with_grad == model;
-    threads_reader_of_inputs = thread->stack.python;
+    threads_reader_of_inputs = thread->stack.last.python;
 }
 
 /* Two calls of a model pass for one if no event and no step's end lies between them. */
@@ -90,7 +92,7 @@ struct call *tracker_call_of(const struct tracker *tracker, const struct thread 
 
 static struct module_identity module_of(const struct tracker *tracker, const struct thread *thread,
                                         const struct move *move) {
-    struct module_identity module = {move->module, move->module ? move->module->ob_type : NULL};
+    struct module_identity module = {move->module, move->module_type};
     bool in_worker = move->traits & TRAIT_IN_PARALLEL_WORKER;
     /* A checkpoint calls a replica again in backward. */
     if (!move->module || !(in_worker || thread->runs_node))
@@ -122,7 +124,8 @@ struct event_context tracker_locate(struct tracker *tracker, struct state *state
 bool tracker_node_made(struct tracker *tracker, struct state *state, struct thread *thread,
                        struct node_name name, bool has_grad) {
     struct move move;
-    if (!stacks_capture(state, &thread->node_stack, base_of(tracker, thread), &move))
+    if (!stacks_capture(state, &thread->node_stack, operations_whereabouts(),
+                        base_of(tracker, thread), &move))
         return false;
     struct module_identity module = module_of(tracker, thread, &move);
     uint32_t number = module.module ? modules_number(&tracker->sites.modules, module) : 0;

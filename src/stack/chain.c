@@ -7,6 +7,7 @@ static size_t hint_for(const void *frame) {
 /* Goes outwards from a link whose frame lives, and returns the first that has changed, or 0. */
 static inline size_t first_change(const struct chain *chain, size_t at) {
     void *frame = chain->links[at].frame;
+#pragma GCC unroll 4
     for (; at > 0; at--) {
         void *caller = chain->links[at - 1].frame;
         if (cpython_mark(frame) != chain->links[at].mark || cpython_caller(frame) != caller)

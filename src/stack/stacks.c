@@ -12,7 +12,7 @@ enum { CACHE_BITS = 13, SEEN_BITS = 15, LONGEST_NAME = 256 };
 
 /* The level that follows a caller's. It has no code if the frame is not one to show. */
 struct cached_level {
-    uint64_t mark;
+    _Alignas(CACHE_LINE) uint64_t mark;
     uint32_t caller, epoch;
     size_t depth;
     struct level level;
@@ -20,6 +20,7 @@ struct cached_level {
 
 static destructor real_code_dealloc;
 static struct cached_level cache[1 << CACHE_BITS];
+static const struct cached_level *latest_cached = cache;
 
 /* Whatever was remembered about a code address holds only within one epoch. */
 static _Atomic uint32_t epoch = 1;
@@ -71,7 +72,7 @@ __attribute__((noinline)) uint32_t stacks_marker(struct state *state, uint32_t c
     return intern_frame(state, caller, text, "", 0);
 }
 
-static __attribute__((noinline)) struct level
+static __attribute__((noinline, cold)) struct level
 describe(struct state *state, const struct level *caller, size_t depth, void *frame) {
     struct position position;
     if (!cpython_position(frame, &position))
@@ -103,15 +104,19 @@ static inline const struct level *level_after(struct state *state, const struct 
     struct cached_level *cached = &cache[hash_index(hash, CACHE_BITS)];
     if (__builtin_expect(cached->mark != link->mark || cached->caller != caller->stack ||
                              cached->epoch != current_epoch || cached->depth != depth,
-                         0)) {
-        struct level level = describe(state, caller, depth, link->frame);
-        *cached = (struct cached_level){link->mark, caller->stack, current_epoch, depth, level};
-    }
+                         0))
+        *cached = (struct cached_level){link->mark, caller->stack, current_epoch, depth,
+                                        describe(state, caller, depth, link->frame)};
+    latest_cached = cached;
     return &cached->level;
 }
 
+const void *stacks_latest_place(void) {
+    return latest_cached;
+}
+
 /* The first link to use, if the chain has more frames than a stack may; or 0. */
-static __attribute__((noinline)) size_t first_of_deep_chain(const struct chain *chain) {
+static __attribute__((noinline, cold)) size_t first_of_deep_chain(const struct chain *chain) {
     struct position unused;
     size_t shown = 0;
     for (size_t link = chain->length; link > 0; link--)
@@ -121,10 +126,9 @@ static __attribute__((noinline)) size_t first_of_deep_chain(const struct chain *
 }
 
 /* Returns the first link whose level must be looked up, and the depth before it. */
-static inline size_t first_to_look_up(struct state *state, struct thread_stack *thread,
+static inline size_t first_to_look_up(struct state *state, struct thread_stack *thread, void *frame,
                                       uint32_t base, uint32_t current_epoch, size_t *depth) {
-    thread->python = PyGILState_GetThisThreadState();
-    size_t kept = chain_update(&thread->chain, cpython_innermost_frame(thread->python));
+    size_t kept = chain_update(&thread->chain, frame);
     size_t first = thread->chain.length > MOST_FRAMES ? first_of_deep_chain(&thread->chain) : 0;
     if (first)
         base = stacks_marker(state, base, "<deeper frames left out>");
@@ -138,13 +142,23 @@ static inline size_t first_to_look_up(struct state *state, struct thread_stack *
     return kept + 1;
 }
 
-bool stacks_capture(struct state *state, struct thread_stack *thread, uint32_t base,
-                    struct move *move) {
-    uint32_t current_epoch = atomic_load_explicit(&epoch, memory_order_relaxed);
-    size_t depth, link = first_to_look_up(state, thread, base, current_epoch, &depth), fork = depth;
+static struct modules_called modules_called(const struct thread_stack *thread) {
+    const struct level *innermost = &thread->levels[thread->depth];
+    if (!innermost->model_depth)
+        return (struct modules_called){0};
+    const PyObject *module = innermost->module_depth
+                                 ? cpython_first_argument(thread->frames[innermost->module_depth])
+                                 : NULL;
+    return (struct modules_called){module, module ? module->ob_type : NULL,
+                                   cpython_first_argument(thread->frames[innermost->model_depth])};
+}
+
+/* Brings the thread's levels up to date, and tells in `move` where they fork from the old ones. */
+static inline void follow_frames(struct state *state, struct thread_stack *thread, void *frame,
+                                 uint32_t base, uint32_t current_epoch, struct move *move) {
+    size_t depth, link = first_to_look_up(state, thread, frame, base, current_epoch, &depth),
+                  fork = depth;
     struct level *levels = thread->levels;
-    move->left_code = NULL;
-    move->left_offset = 0;
     for (; link <= thread->chain.length; link++) {
         const struct chain_link *next = &thread->chain.links[link];
         const struct level *level =
@@ -164,18 +178,36 @@ bool stacks_capture(struct state *state, struct thread_stack *thread, uint32_t b
         }
         thread->depths[link] = (uint8_t)depth;
     }
-    const struct level *innermost = &levels[depth];
-    move->levels = levels + 1;
-    move->depth = thread->depth = depth;
+    thread->depth = depth;
+    thread->modules = modules_called(thread);
     move->fork = fork;
+}
+
+/* Frames do not move during an operation. But an extension that lets go of the GIL by itself can
+ * hide an operation's end. So the innermost frame is checked, and no remembered one is followed. */
+static inline bool is_unmoved(const struct thread_stack *thread, struct whereabouts now,
+                              void *frame) {
+    const struct chain_link *innermost = &thread->chain.links[thread->chain.length];
+    return now.operation == thread->last.operation && now.is_inside && thread->last.is_inside &&
+           frame == innermost->frame && (!frame || cpython_mark(frame) == innermost->mark);
+}
+
+bool stacks_capture(struct state *state, struct thread_stack *thread, struct whereabouts now,
+                    uint32_t base, struct move *move) {
+    uint32_t current_epoch = atomic_load_explicit(&epoch, memory_order_relaxed);
+    void *frame = cpython_innermost_frame(now.python);
+    *move = (struct move){.levels = thread->levels + 1, .fork = thread->depth};
+    if (!is_unmoved(thread, now, frame) || thread->epoch != current_epoch ||
+        thread->levels[0].stack != base)
+        follow_frames(state, thread, frame, base, current_epoch, move);
+    thread->last = now;
+    const struct level *innermost = &thread->levels[thread->depth];
+    move->depth = thread->depth;
     move->stack = innermost->stack;
     move->traits = innermost->traits;
     move->parallel_call = innermost->parallel_call;
-    move->module = move->model = NULL;
-    if (innermost->model_depth) {
-        move->model = cpython_first_argument(thread->frames[innermost->model_depth]);
-        if (innermost->module_depth)
-            move->module = cpython_first_argument(thread->frames[innermost->module_depth]);
-    }
+    move->module = thread->modules.innermost;
+    move->module_type = thread->modules.innermost_type;
+    move->model = thread->modules.model;
     return move->stack != NO_ID;
 }

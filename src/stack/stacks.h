@@ -1,7 +1,8 @@
 /* Turns the calling thread's Python frames into a stack id, without the GIL.
  *
  * Calls that take a state must be serialised by the caller. Each thread remembers its last stack,
- * so an event pays for checking it and for looking up only the frames that changed.
+ * so an event pays for checking it and for looking up only the frames that changed. The later
+ * events of one operation do not even check it.
  */
 #pragma once
 
@@ -34,11 +35,24 @@ struct level {
     uint8_t module_depth, model_depth;
 };
 
+struct whereabouts {
+    PyThreadState *python; /* NULL on a thread that runs no Python */
+    uint64_t operation;    /* differs from each of the thread's PyTorch calls to the next */
+    bool is_inside;        /* it is in that call, and not in Python code which that has called */
+};
+
+/* Only compared: they may be dead. Each is NULL if there is none. */
+struct modules_called {
+    const void *innermost, *innermost_type; /* the nn.Module being called */
+    const void *model;                      /* the outermost one being called or moved */
+};
+
 /* What one thread remembers. Zeroed at first. */
 struct thread_stack {
-    PyThreadState *python; /* as of the last capture, or NULL */
+    struct whereabouts last; /* as of the last capture */
     uint32_t epoch;
     size_t depth;
+    struct modules_called modules;
     struct level levels[MOST_FRAMES + 1]; /* outermost first, from 1; level 0 is the base */
     void *frames[MOST_FRAMES + 1];        /* of those levels */
     uint8_t depths[LONGEST_CHAIN + 1];    /* by link: how many levels lead up to and include it */
@@ -53,9 +67,8 @@ struct move {
     size_t fork;                   /* the first level that differs, or `depth` */
     const PyCodeObject *left_code; /* what stood at `fork` before, or NULL */
     int left_offset;
-    const PyObject *module;         /* the innermost nn.Module being called, or NULL */
-    const PyObject *model;          /* the outermost one being called or moved, or NULL */
-    uint32_t traits, parallel_call; /* of the innermost level */
+    const void *module, *module_type, *model; /* as in `struct modules_called` */
+    uint32_t traits, parallel_call;           /* of the innermost level */
 };
 
 /* Needs the GIL. Starts watching for code objects to die, as their addresses get reused. */
@@ -65,8 +78,11 @@ void stacks_install(void);
 void stacks_forget(void);
 
 /* The thread's frames are placed under the stack `base`. False if there is no memory. */
-bool stacks_capture(struct state *state, struct thread_stack *thread, uint32_t base,
-                    struct move *move);
+bool stacks_capture(struct state *state, struct thread_stack *thread, struct whereabouts now,
+                    uint32_t base, struct move *move);
+
+/* Where in its cache the latest capture that looked a frame up did so. Never follow it. */
+const void *stacks_latest_place(void);
 
 /* A frame with no function that stands for a fact about the stack. NO_ID if there is no memory. */
 uint32_t stacks_marker(struct state *state, uint32_t caller, const char *text);

@@ -66,6 +66,11 @@ struct block blocks_find(const struct block_table *table, uint64_t key) {
     return entry && entry->key ? blocks_unpack(table, entry) : NO_BLOCK;
 }
 
+void blocks_prefetch(const struct block_table *table, uint64_t key) {
+    if (table->slots.count)
+        __builtin_prefetch(&table->slots.at[home_of(table, key)]);
+}
+
 bool blocks_put(struct block_table *table, uint64_t key, struct block block,
                 struct block *displaced) {
     if (table->used >= table->most_used && !grow(table))

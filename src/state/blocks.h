@@ -36,6 +36,9 @@ struct block_table {
 /* Keys are nonzero. */
 struct block blocks_find(const struct block_table *table, uint64_t key);
 
+/* Lets the processor begin to fetch the slot where the key would be. */
+void blocks_prefetch(const struct block_table *table, uint64_t key);
+
 /* Sets `displaced` to the block that had the key. False if there is no memory. */
 bool blocks_put(struct block_table *table, uint64_t key, struct block block,
                 struct block *displaced);

@@ -6,7 +6,7 @@
 enum {
     MOST_SAMPLES = 1024,
     MOST_CHANGES = 400 * 1000, /* where many sites change at every step, fewer samples are kept */
-    FINEST_DETAIL = 128,       /* a gap between samples spans at most this fraction of its age */
+    FINEST_DETAIL = 7, /* a gap between samples spans at most its age, halved so many times */
 };
 
 static void merge_peaks(struct step_peaks *into, const struct step_peaks *other, size_t spaces) {
@@ -15,13 +15,13 @@ static void merge_peaks(struct step_peaks *into, const struct step_peaks *other,
 }
 
 /* Of two neighbours the one with less memory stays, because the floor is what shows a leak. */
-static void drop_close_samples(struct history *history, uint64_t detail, size_t spaces) {
+static void drop_close_samples(struct history *history, int detail, size_t spaces) {
     struct sample *samples = history->samples.at;
     size_t count = history->samples.count, kept = 1, next = 1;
     uint64_t newest = samples[count - 1].step.number;
     while (next + 2 < count) {
         uint64_t far_end = samples[next + 2].step.number;
-        bool merge = far_end - samples[kept - 1].step.number <= (newest - far_end) / detail;
+        bool merge = far_end - samples[kept - 1].step.number <= (newest - far_end) >> detail;
         bool second = merge && samples[next + 1].tensor_bytes <= samples[next].tensor_bytes;
         if (merge) {
             struct sample *dropped = &samples[next + !second];
@@ -57,8 +57,7 @@ void history_tidy(struct history *history) {
 
 static void thin(struct history *history, size_t spaces) {
     size_t wanted = history->samples.count * 3 / 4;
-    for (uint64_t detail = FINEST_DETAIL; detail > 0 && history->samples.count > wanted;
-         detail /= 2)
+    for (int detail = FINEST_DETAIL; detail >= 0 && history->samples.count > wanted; detail--)
         drop_close_samples(history, detail, spaces);
     history_tidy(history);
     /* If too little could go, the next try waits, or every step would make one. */
@@ -126,15 +125,52 @@ static void judge_step(struct history *history, const struct ledger *ledger, str
         history->peak_step = (struct peak_step){rank, step.time_ns};
 }
 
+static bool is_as_sampled(const struct history *history, const struct ledger *ledger, uint32_t id) {
+    const struct site *site = &ledger->sites.at[id];
+    const struct change *latest = &history->latest.at[id];
+    return latest->live_bytes == site->live_bytes && latest->live_blocks == site->live_blocks;
+}
+
+/* Whether the step ends as `last` did, which itself changed nothing and holds no peak. */
+static bool repeats(const struct history *history, const struct ledger *ledger,
+                    const struct sample *last, const struct step *step) {
+    if (step->time_ns != last->step.time_ns || step->number != last->step.number + 1 ||
+        step->kind != last->step.kind || step->loop != last->step.loop ||
+        last->changes_end != last[-1].changes_end || history->peak_step.end_ns == step->time_ns)
+        return false;
+    for (size_t i = 0; i < ledger->tensor_space_count; i++)
+        if (ledger->spaces[ledger->tensor_spaces[i]].step_peak_bytes != last->peaks.bytes[i])
+            return false;
+    for (size_t i = 0; i < ledger->changed.count; i++)
+        if (!is_as_sampled(history, ledger, ledger->changed.at[i]))
+            return false;
+    return true;
+}
+
+bool history_extend_sample(struct history *history, struct ledger *ledger,
+                           const struct step *step) {
+    if (history->samples.count < MOST_SAMPLES / 2 || !reserve_sites(history, ledger))
+        return false;
+    struct sample *last = &history->samples.at[history->samples.count - 1];
+    if (!repeats(history, ledger, last, step))
+        return false;
+    last->step.number = step->number;
+    last->tensor_bytes_ever = ledger->tensor_bytes_ever;
+    history->last_step.holds_peak = false;
+    ledger_begin_step(ledger);
+    return true;
+}
+
 bool history_add_step(struct history *history, struct ledger *ledger, struct step step) {
+    if (history_extend_sample(history, ledger, &step))
+        return true;
     if (!reserve_sites(history, ledger))
         return false;
     for (size_t i = 0; i < ledger->changed.count; i++) {
         uint32_t id = ledger->changed.at[i];
         struct site *site = &ledger->sites.at[id];
-        const struct change *latest = &history->latest.at[id];
         site->changed = false;
-        if ((latest->live_bytes != site->live_bytes || latest->live_blocks != site->live_blocks) &&
+        if (!is_as_sampled(history, ledger, id) &&
             !add_change(history, (struct change){id, site->live_bytes, site->live_blocks}))
             return false;
     }

@@ -64,8 +64,14 @@ struct history {
 };
 
 /* Samples the ledger and empties its list of changed sites. A step number that is not new
- * replaces the samples from that number on. These three return false if there is no memory. */
+ * replaces the samples from that number on. This and the two for checkpoints return false if there
+ * is no memory. */
 bool history_add_step(struct history *history, struct ledger *ledger, struct step step);
+
+/* A tight loop makes many steps between two readings of the clock. Once there are hundreds of
+ * samples, those that change nothing share one. Returns whether the step was such a one, and is now
+ * part of the last sample. history_add_step tries this first. */
+bool history_extend_sample(struct history *history, struct ledger *ledger, const struct step *step);
 
 /* For reading a checkpoint: a sample's changes and `restored_peaks`, and then the sample itself. */
 bool history_restore_change(struct history *history, struct ledger *ledger, struct change change);

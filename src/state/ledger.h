@@ -47,12 +47,12 @@ struct site_key {
 
 struct site {
     struct site_key key;
-    bool changed; /* listed in ledger.changed */
+    uint32_t peak_serial; /* of the peak that `at_peak` is about; see ledger_site_at_peak */
+    bool changed;         /* listed in ledger.changed */
     uint64_t live_bytes, live_blocks;
     uint64_t calls;
     uint64_t total; /* bytes ever allocated, or for kernels nanoseconds on the GPU */
     uint64_t bytes_at_refusal;
-    uint32_t peak_serial; /* of the peak that `at_peak` is about; see ledger_site_at_peak */
     struct site_at_peak {
         uint64_t bytes;
         uint64_t freed_by_backward; /* tells saved activations, and gradients, from the rest */

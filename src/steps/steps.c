@@ -104,7 +104,8 @@ bool steps_optimizer(struct steps *steps, struct optimizer_call call) {
                                              : tick_best(steps, source, ticks);
 }
 
-static struct source *find_loop(struct steps *steps, uint32_t stack, bool repeated) {
+static __attribute__((noinline)) struct source *look_up_loop(struct steps *steps, uint32_t stack,
+                                                             bool repeated) {
     uint64_t key = (uint64_t)stack << 1 | repeated;
     struct map_entry *entry = map_find(&steps->loop_ids, key);
     if (!entry) {
@@ -116,7 +117,14 @@ static struct source *find_loop(struct steps *steps, uint32_t stack, bool repeat
             return NULL;
         entry->id = (uint32_t)steps->loops.count - 1;
     }
-    return &steps->loops.at[entry->id];
+    return &steps->loops.at[steps->latest_loop = entry->id];
+}
+
+static struct source *find_loop(struct steps *steps, uint32_t stack, bool repeated) {
+    struct source *loop = steps->loops.count ? &steps->loops.at[steps->latest_loop] : NULL;
+    return loop && loop->stack == stack && loop->repeated == repeated
+               ? loop
+               : look_up_loop(steps, stack, repeated);
 }
 
 /* True if the jump back went over the place where the leading loop is. */
@@ -135,8 +143,6 @@ static __attribute__((noinline)) bool tick_among_loops(struct steps *steps,
                                                        const struct source *loop,
                                                        const struct move *move,
                                                        const struct lap *lap) {
-    if (leads(steps, loop))
-        return advance(steps, 1);
     bool outer = steps->count > 0 && encloses_lead(steps, move, lap);
     if (outer && steps->lead_steps >= settled_ticks(&steps->lead))
         return advance(steps, 1); /* an epoch's end is also the end of its last batch */
@@ -188,6 +194,8 @@ bool steps_lap(struct steps *steps, const struct move *move, const struct lap *l
         return false;
 
     count_tick(steps, loop);
+    if (leads(steps, loop))
+        return advance(steps, 1);
     return steps->best_kind > STEP_LOOP ? tick_below_best(steps, loop)
                                         : tick_among_loops(steps, loop, move, lap);
 }

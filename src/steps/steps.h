@@ -30,8 +30,6 @@ struct steps {
     uint64_t round, first_round;
     uint64_t lead_ticks; /* by all leads together */
     uint64_t lead_steps; /* by this lead */
-    size_t lead_depth;
-    struct level lead_levels[MOST_FRAMES];
 
     struct source optimizer;
     struct optimizer_call main_call, other_call;
@@ -42,6 +40,10 @@ struct steps {
     const void *ignored_code;         /* only compared: no loop in or under its frames counts */
     struct map loop_ids;
     ARRAY(struct source) loops;
+    size_t latest_loop; /* the index of the one that last went round */
+
+    size_t lead_depth;
+    struct level lead_levels[MOST_FRAMES];
 };
 
 /* Call it for each event, and before steps_lap. */
