@@ -8,7 +8,7 @@ import pytest
 from tensorblame.explain import families
 from tensorblame.explain.forms import OPENINGS
 from tensorblame.explain.input import CHUNK
-from tensorblame.explain.keywords import KeywordIndex
+from tensorblame.explain.keywords import KeywordIndex, KeywordSieve
 from tensorblame.explain.openings import Only
 from tensorblame.explain.reader import read_log
 from tensorblame.explain.templates import AMOUNT_FIELDS
@@ -313,6 +313,22 @@ def test_no_row_is_hidden_by_another_and_each_can_be_worded():
         assert (diagnosis.oom is None) == (source.form in families.LOOKALIKES), text
         assert not re.search(r"[{}]|None", plain(explanation_sections(diagnosis))), text
     assert set(REMARKS) == families.LOOKALIKES == set(Form) - set(FAMILIES)
+
+
+@pytest.mark.parametrize("separator", ".:=,/|-")
+def test_the_sieve_misses_no_keyword_among_lines_that_repeat(separator):
+    chance, keywords = random.Random(4), {opening.template.keyword for opening in OPENINGS}
+    sieve = KeywordSieve(keywords)
+    steps = "".join(
+        f"step {n} of the run has loss{separator}{n * 7}\n" for n in range(200)
+    ).encode()
+    assert not sieve.candidates(steps)
+    for keyword in sorted(keywords):
+        at = chance.randrange(len(keyword))
+        within = chance.choice(
+            [b"\n", b" ", b"\x1b[1;31m", rb"\u001b[0m", rb"\033[1m", b"\xc2\xa0"]
+        )
+        assert keyword in sieve.candidates(steps + keyword[:at] + within + keyword[at:])
 
 
 def test_the_index_finds_what_a_plain_search_finds():

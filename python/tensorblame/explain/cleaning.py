@@ -11,8 +11,9 @@ which has no spaces, line ends or quotes.
 
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
+from tensorblame.explain.repeats import masked, without_variation
 from tensorblame.explain.shells import with_plain_kills
 
 _NOT_ASCII = bytes(range(128, 256))
@@ -22,12 +23,16 @@ _LONGEST_RECORD = 2000  # a longer line is several records that have lost their 
 
 # Colour and cursor codes: raw, escaped in JSON or a repr, or as syslog and pagers show them.
 # A pattern that begins with fixed bytes is several times faster than one for them all.
+_ESCAPES = (b"\x1b", rb"\u001b", rb"\u001B", rb"\x1b", rb"\033", b"#033", b"^[")
 _TERMINAL_CODES = {
-    escape: re.compile(re.escape(escape) + rb"\[[0-9;?]{0,40}[A-Za-z]")
-    for escape in (b"\x1b", rb"\u001b", rb"\u001B", rb"\x1b", rb"\033", b"#033", b"^[")
+    has_digits: {
+        escape: re.compile(re.escape(escape) + rb"\[[0-9;?]{0,40}[A-Za-z]")
+        for escape in (_ESCAPES if has_digits else map(without_variation, _ESCAPES))
+    }
+    for has_digits in (True, False)
 }
 _COLOUR_WITHOUT_ESCAPE = re.compile(r"\[[0-9;]{1,20}m")
-_LINE_END = re.compile(r"[\r\n]|\\{1,8}[rn]")
+_ESCAPED_LINE_END = re.compile(r"\\\\{0,7}[rn]")
 _ESCAPED_CHARACTER = re.compile(r"\\u00(?:00|27|a0)|\\x00|&#(?:39|x27);|&quot;|&nbsp;")
 _PROGRESS_BAR = re.compile(
     r"(?:^[\w /\[\]-]{1,40}:)? {0,3}\d{1,3}%\|[^|]{0,400}\|[^\[]{0,40}\[[^\]]{0,300}\]"
@@ -71,8 +76,7 @@ _GIVING_UP = re.compile(
 _RAISED = re.compile(r"\s*[\w.]{0,80}(?:Error|Exception)(?:\(\w+\))?:")
 
 
-@dataclass(frozen=True)
-class LogLine:
+class LogLine(NamedTuple):
     prefixes: str
     body: str
     squeezed: str  # the body
@@ -103,8 +107,8 @@ def squeeze(text: bytes) -> bytes:
     return text.translate(None, _NOT_SQUEEZED)
 
 
-def _without_terminal_codes(text: bytes) -> bytes:
-    for escape, code in _TERMINAL_CODES.items():
+def without_terminal_codes(text: bytes, *, has_digits: bool = True) -> bytes:
+    for escape, code in _TERMINAL_CODES[has_digits].items():
         if escape[:1] in text:
             text = code.sub(b"", text)
     return text
@@ -120,22 +124,46 @@ def blocks(chunks: Iterable[bytes]) -> Iterator[bytes]:
             end = text.rfind(b" ", -_LONGEST_LINE) + 1 or len(text)
         rest = text[end:]
         if end:
-            yield _without_terminal_codes(text[:end])
-    yield _without_terminal_codes(rest)
+            yield text[:end]
+    yield rest
 
 
 def as_text(block: bytes) -> str:
-    return with_plain_kills(block).translate(None, _NOT_ASCII).decode()
+    return with_plain_kills(without_terminal_codes(block)).translate(None, _NOT_ASCII).decode()
+
+
+class _Layout(NamedTuple):
+    """Of all lines that differ only in their digits."""
+
+    prefixes: slice
+    writer: list[slice]
+    body: list[slice]  # around any progress bars
+
+
+def _layout(line: str) -> _Layout | None:
+    """None if it says nothing."""
+    prefixes = _PREFIXES.match(line)
+    assert prefixes  # it matches the empty string
+    start = prefixes.end()
+    bars = _PROGRESS_BAR.finditer(line[start:]) if "%|" in line else ()
+    edges = [start, *(start + edge for bar in bars for edge in bar.span()), len(line)]
+    body = list(map(slice, edges[::2], edges[1::2]))
+    if not any(squeeze(line[part].encode()) for part in body):
+        return None
+    writer = [slice(*part.span()) for part in _WRITER.finditer(prefixes[0])]
+    return _Layout(slice(start), writer, body)
 
 
 def lines(block: str) -> Iterator[LogLine]:
-    block = _ESCAPED_CHARACTER.sub("", _COLOUR_WITHOUT_ESCAPE.sub("", block))
-    for text in _LINE_END.split(block):
-        prefixes = _PREFIXES.match(text)
-        assert prefixes  # it matches the empty string
-        body = text[prefixes.end() :]
-        if "%|" in body:
-            body = _PROGRESS_BAR.sub("", body)
-        if squeezed := squeeze(body.encode()).decode():
-            writer = " ".join(_WRITER.findall(prefixes[0])).strip()
-            yield LogLine(prefixes[0], body, squeezed, writer)
+    block = _COLOUR_WITHOUT_ESCAPE.sub("", block).replace("\r", "\n")
+    if "\\" in block or "&" in block:
+        block = _ESCAPED_LINE_END.sub("\n", _ESCAPED_CHARACTER.sub("", block))
+    forms = masked(block.encode()).decode().split("\n")
+    layouts = {form: _layout(form) for form in set(forms)}
+    for text, layout in zip(block.split("\n"), map(layouts.get, forms), strict=True):
+        if layout:
+            prefixes, by, parts = layout
+            body = text[parts[0]] if len(parts) == 1 else "".join([text[part] for part in parts])
+            writer = " ".join(map(text.__getitem__, by)).strip() if by else ""
+            squeezed = body.encode().translate(None, _NOT_SQUEEZED).decode()
+            yield LogLine(text[prefixes], body, squeezed, writer)

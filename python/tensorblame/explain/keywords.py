@@ -2,6 +2,14 @@
 
 from collections.abc import Iterable
 
+from tensorblame.explain.cleaning import squeeze, without_terminal_codes
+from tensorblame.explain.repeats import (
+    distinct_pieces,
+    is_repetitive,
+    separator_for,
+    without_variation,
+)
+
 _WORD = 8  # bytes
 _STRIDE = 4
 
@@ -33,6 +41,38 @@ class KeywordIndex:
             for word in self._words.intersection(_words(text, start)):
                 candidates.update(self._by_word[word])
         return {keyword for keyword in candidates if keyword in text}
+
+
+class KeywordSieve:
+    """Tells which keywords a text may hold once it is cleaned, by a look at its distinct pieces.
+
+    The longest part of a keyword that has no separator lies within one piece.
+    """
+
+    def __init__(self, keywords: Iterable[bytes]) -> None:
+        self._keywords = frozenset(keywords)
+        self._plain_index = KeywordIndex(self._keywords)
+        self._by_separator: dict[bytes, tuple[KeywordIndex, dict[bytes, list[bytes]]]] = {}
+
+    def _index(self, separator: bytes) -> tuple[KeywordIndex, dict[bytes, list[bytes]]]:
+        if separator not in self._by_separator:
+            by_part: dict[bytes, list[bytes]] = {}
+            for keyword in self._keywords:
+                part = max(without_variation(keyword).split(separator), key=len)
+                by_part.setdefault(part, []).append(keyword)
+            self._by_separator[separator] = KeywordIndex(by_part), by_part
+        return self._by_separator[separator]
+
+    def candidates(self, text: bytes) -> set[bytes]:
+        separator = separator_for(text)
+        if not is_repetitive(text, separator):
+            return self._plain_index.found_in(squeeze(without_terminal_codes(text)))
+        index, by_part = self._index(separator)
+        pieces = distinct_pieces(text, separator)
+        # Without its digits, other text can look like a terminal's code.
+        if (plain := without_terminal_codes(pieces, has_digits=False)) != pieces:
+            pieces += plain
+        return {keyword for part in index.found_in(squeeze(pieces)) for keyword in by_part[part]}
 
 
 def _words(text: bytes, start: int) -> memoryview:

@@ -1,12 +1,13 @@
 """Finds where messages begin in squeezed text."""
 
+import functools
 import re
 from collections.abc import Callable, Iterator, Sequence, Set
 from dataclasses import dataclass
 from enum import Flag, auto
 
 from tensorblame.explain.figures import with_placeholders
-from tensorblame.explain.keywords import KeywordIndex
+from tensorblame.explain.keywords import KeywordSieve
 from tensorblame.explain.templates import Template
 from tensorblame.model.log import Message
 
@@ -30,6 +31,11 @@ class Opening:
     source: Message | Callable[[str], Message]  # a function gets the text from the words on
     only: Only
 
+    @functools.cached_property
+    def conditions(self) -> tuple[Only, ...]:
+        """Each by itself. Asking a flag is slow."""
+        return tuple(condition for condition in Only if condition & self.only)
+
     def read(self, found: re.Match[str], end: int) -> Message:
         if isinstance(self.source, Message):
             return with_placeholders(self.source, found.groupdict())
@@ -51,16 +57,18 @@ def _ends_in_doubtful_number(found: re.Match[str], line_starts: Set[int]) -> boo
     return not line_starts.isdisjoint(range(found.start(found.lastgroup) + 1, end))
 
 
-def _is_in_place(found: re.Match[str], only: Only, line_starts: Set[int]) -> bool:
+def _is_in_place(found: re.Match[str], opening: Opening, line_starts: Set[int]) -> bool:
     text, (start, end) = found.string, found.span()
-    holds = {
-        Only.AT_LINE_START: start in line_starts,
-        Only.RAISED: start in line_starts or text[start - 1] in ":(]",
-        Only.AT_LINE_END: end in line_starts,
-        Only.AT_CLAUSE_END: end in line_starts or text[end] in ",)}",
-    }
-    is_misplaced = any(condition in only and not met for condition, met in holds.items())
-    return not is_misplaced and not _ends_in_doubtful_number(found, line_starts)
+    at_start, at_end = start in line_starts, end in line_starts
+    for condition in opening.conditions:
+        if (
+            (condition is Only.AT_LINE_START and not at_start)
+            or (condition is Only.RAISED and not (at_start or text[start - 1] in ":(]"))
+            or (condition is Only.AT_LINE_END and not at_end)
+            or (condition is Only.AT_CLAUSE_END and not (at_end or text[end] in ",)}"))
+        ):
+            return False
+    return not _ends_in_doubtful_number(found, line_starts)
 
 
 def _without_overlaps(candidates: Sequence[Found]) -> Iterator[Found]:
@@ -76,21 +84,21 @@ class OpeningFinder:
     def __init__(self, openings: Sequence[Opening]) -> None:
         self._openings = [(opening.template.keyword, opening) for opening in openings]
         self.keywords = frozenset(keyword for keyword, _ in self._openings)
-        self._index = KeywordIndex(self.keywords)
+        self._sieve = KeywordSieve(self.keywords)
 
     def find(self, text: str, line_starts: Set[int]) -> list[Found]:
         """In order and without overlaps. `line_starts` includes the length of the text."""
-        present = self._index.found_in(text.encode())
+        present = self._sieve.candidates(text.encode())
         candidates = [
             (found, opening)
             for keyword, opening in self._openings
             if keyword in present
             for found in opening.template.pattern.finditer(text)
-            if _is_in_place(found, opening.only, line_starts)
+            if _is_in_place(found, opening, line_starts)
         ]
         covered = bytearray(len(text) + _NEAR)
         for found, opening in candidates:
-            if Only.ALONE not in opening.only:
+            if Only.ALONE not in opening.conditions:
                 start, end = max(found.start() - _NEAR, 0), found.end() + _NEAR
                 covered[start:end] = b"\1" * (end - start)
         return list(
@@ -98,7 +106,7 @@ class OpeningFinder:
                 [
                     (found, opening)
                     for found, opening in candidates
-                    if Only.ALONE not in opening.only or not covered[found.start()]
+                    if Only.ALONE not in opening.conditions or not covered[found.start()]
                 ]
             )
         )

@@ -1,23 +1,31 @@
 """Finds the messages in a log of any size, in bounded memory."""
 
 import bisect
+import itertools
 import re
 from collections.abc import Iterable, Iterator
 
-from tensorblame.explain.cleaning import LogLine, as_text, blocks, lines, squeeze
-from tensorblame.explain.clues import FAR_CLUES, NEAR_CLUES
+from tensorblame.explain.cleaning import (
+    LogLine,
+    as_text,
+    blocks,
+    lines,
+    squeeze,
+    without_terminal_codes,
+)
+from tensorblame.explain.clues import FAR_CLUES, near_clues
 from tensorblame.explain.forms import OPENINGS
-from tensorblame.explain.keywords import KeywordIndex
+from tensorblame.explain.keywords import KeywordSieve
 from tensorblame.explain.openings import OpeningFinder
 from tensorblame.model.log import Clue, Form, Log, LogMatch, Message
 
 _FINDER = OpeningFinder(OPENINGS)
 # Text that has none of these is passed over. The last two are for a message whose own is split.
 _KEYWORDS = _FINDER.keywords | {b"Traceback", b"slurmstepd:error"}
-_INDEX = KeywordIndex(_KEYWORDS | {template.keyword for _, template in FAR_CLUES})
+_SIEVE = KeywordSieve(_KEYWORDS | {template.keyword for _, template in FAR_CLUES})
 _LONGEST_MESSAGE = 6000  # squeezed; room for a clause on each of 150 processes
 _CONTEXT = 32 << 10  # so much is read on each side of a keyword
-_LONGEST_KEYWORD = max(map(len, _KEYWORDS))
+_SEAM = 512  # holds the start of a keyword that goes on in the next block
 _MOST_WRITERS = 256
 _KEPT_OF_EACH_KIND = 8
 _NEW_ERROR = re.compile(r"Traceback|(?:torch\.[\w.]{0,60}|Runtime)Error:")
@@ -34,7 +42,7 @@ class _Passage:
     def add(self, position: int, line: LogLine) -> list[LogMatch]:
         self._lines.append((position, line))
         self._length += len(line.squeezed)
-        if self._length - self._searched < 3 * _LONGEST_MESSAGE:
+        if self._length - self._searched < 4 * _LONGEST_MESSAGE:
             return []
         found = self.search(leave=_LONGEST_MESSAGE)  # a message at the end may go on
         dropped = 0
@@ -46,10 +54,8 @@ class _Passage:
         return found
 
     def search(self, leave: int = 0) -> list[LogMatch]:
-        text = "".join(line.squeezed for _, line in self._lines)
-        starts = [0]
-        for _, line in self._lines:
-            starts.append(starts[-1] + len(line.squeezed))
+        squeezed = [line.squeezed for _, line in self._lines]
+        text, starts = "".join(squeezed), [0, *itertools.accumulate(map(len, squeezed))]
         openings = _FINDER.find(text, set(starts))
         ends = [words.start() for words, _ in openings[1:]] + [len(text)]
         found = []
@@ -88,9 +94,12 @@ def _near_keywords(chunks: Iterable[bytes], clues: set[Clue]) -> Iterator[str | 
     before = seam = b""
     still_wanted = _CONTEXT
     for block in blocks(chunks):
-        squeezed = seam + squeeze(block)
-        seam = squeezed[-_LONGEST_KEYWORD:]
-        if keywords := _INDEX.found_in(squeezed):
+        searched = seam + block
+        seam = searched[-_SEAM:]
+        keywords = _SIEVE.candidates(searched)
+        if keywords:
+            squeezed = squeeze(without_terminal_codes(searched))
+            keywords = {keyword for keyword in keywords if keyword in squeezed}
             clues.update(_far_clues(squeezed, keywords, clues))
         if not keywords.isdisjoint(_KEYWORDS):
             yield as_text(before + block)
@@ -113,13 +122,15 @@ def _matches(chunks: Iterable[bytes], clues: set[Clue]) -> Iterator[LogMatch]:
             while passages:
                 yield from passages.popitem()[1].search()
             continue
-        clues.update(clue for clue in NEAR_CLUES.keys() - clues if NEAR_CLUES[clue].search(text))
+        clues.update(near_clues(text, clues))
         for line in lines(text):
             # A terminal wraps a line without repeating its prefix.
             if line.writer or _NEW_ERROR.match(line.squeezed):
                 writer = line.writer
-            passage = passages[writer] = passages.pop(writer, _Passage())
-            yield from passage.add(position, line)
+            passage = passages.pop(writer) if writer in passages else _Passage()
+            passages[writer] = passage
+            if found := passage.add(position, line):
+                yield from found
             position += len(line.squeezed)
             if len(passages) > _MOST_WRITERS:
                 yield from passages.pop(next(iter(passages))).search()

@@ -4,6 +4,8 @@ import contextlib
 import re
 from collections.abc import Iterator
 
+from tensorblame.explain.repeats import distinct_lines, masked
+
 # The translations of "Killed" in glibc's catalogues, and then the others in bash's.
 _TRANSLATIONS = """
     Забіты, Безусловно прекъснат, Matat, Zabit (SIGKILL), Dræbt, Getötet, Σκοτώθηκε, Buĉita,
@@ -38,9 +40,19 @@ _OF_A_JOB = re.compile(
 )
 # "run.sh: line 7: 4242 Killed  python", where "line" is translated too.
 _IN_A_SCRIPT = re.compile(rb"%s {0,5}\d{2,7} %s\s" % (_COLON, _TRANSLATED))
+# In UTF-16 a letter's bytes can pass for a digit or a line end.
+_WITHOUT_DIGITS = re.compile(
+    b"|".join(
+        re.escape(max(masked(spelling).replace(b"0", b"").split(b"\n"), key=len))
+        for text in ("illed", *_TRANSLATIONS.split(","))
+        for spelling in set(_spellings(text.strip()))
+    )
+)
 
 
 def with_plain_kills(text: bytes) -> bytes:
+    if not _WITHOUT_DIGITS.search(distinct_lines(text).replace(b"0", b"")):
+        return text
     for report in (_OF_A_JOB, _IN_A_SCRIPT):
         text = report.sub(b"\nKilled\n", text)
     return _BARE.sub(b"Killed", text)
