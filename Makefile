@@ -20,6 +20,7 @@ CORE_TESTS := tests/integration/api/test_api.py \
 	$(patsubst %,tests/integration/diagnose/test_%.py,healthy leaks) \
 	$(patsubst %,tests/contracts/test_%.py,compatibility torch_abi) \
 	tests/safety/test_compiled.py tests/safety/test_threads_and_forks.py
+CORE_TESTS += tests/integration/live/test_attach.py::test_a_main_thread_that_waits_for_another_is_no_obstacle
 # These fill the core's own tables, whichever version allocates.
 CORE_TESTS += $(addprefix --deselect tests/integration/record/test_bounds.py::test_,many_sites very_many_blocks)
 # Those have each kind of leak already, and the device does not change how its holder is found.
@@ -55,7 +56,7 @@ C_FLAGS = -std=c11 -D_GNU_SOURCE=1 -Isrc -Wall -Wextra -Wshadow -Wno-unused-para
 	-isystem $(shell $(BIN)/python -c 'import sysconfig; print(sysconfig.get_path("include"))')
 
 .PHONY: demo test test-cpu test-cuda test-unit test-core test-install matrix sanitize lint bench \
-	gpu-packages test-gpu test-gpu-simulated tools chromium clean
+	gpu-packages test-gpu test-gpu-simulated tools system-packages clean
 
 demo: $(VENV)/.core $(VENV)/.torch
 	$(BIN)/tensorblame run -o $(VENV)/demo.tbt examples/leaky_training.py
@@ -65,7 +66,7 @@ test-cpu test-cuda test-core test-install test-gpu-simulated sanitize: export OM
 test: $(VENV)/.core $(VENV)/.tools
 	$(MAKE) --keep-going test-cpu test-cuda
 
-test-cpu: $(VENV)/.core $(VENV)/.tools chromium
+test-cpu: $(VENV)/.core $(VENV)/.tools system-packages
 	$(PYTEST)
 
 test-cuda: $(VENV)/.core $(VENV)/.tools
@@ -131,8 +132,9 @@ test-gpu-simulated: $(VENV)/.core $(VENV)/.tools
 
 tools: $(VENV)/.tools
 
-chromium:
-	tools/install-chromium
+system-packages:
+	tools/install-package chromium 'the HTML report' chromium-browser
+	tools/install-package gdb attach
 
 clean:
 	rm -rf $(VENV) $(VENV)-3.* build python/*.egg-info python/tensorblame/*.so

@@ -136,7 +136,9 @@ def test_the_manual_has_every_field_and_value():
             return words_in_code("fit.md")
         if path.startswith("diff."):
             return words_in_code("diff.md") | words_in_code("report.md", "JSON")
-        if path.startswith("holders()"):
+        if path in ("attach.holders", "attach.holders[]"):
+            return words_in_code("live.md")
+        if path.startswith(("holders()", "attach.holders")):
             return words_in_code("usage.md", "What holds memory right now")
         if re.match(r"report\.(oom\.largest|devices\[\]\.peak\.tensors)\[\]\.", path):
             return words_in_code("peak.md")

@@ -70,7 +70,7 @@ def command_lines(text):
 
 def is_accepted(arguments):
     try:
-        make_parser().parse_args(arguments)
+        make_parser().parse_args(["4242" if word == "PID" else word for word in arguments])
     except SystemExit as ending:
         return ending.code == 0  # after --help
     return True
@@ -87,7 +87,7 @@ def test_command_lines_are_accepted():
     spans = [span for page in PAGES for span in re.findall(r"`([^`]*)`", prose(page))]
     named = [line for span in spans for line in command_lines(" ".join(span.split()))]
     assert named
-    assert [line for line in named if not any(map(is_accepted, (line, [*line, "FILE"])))] == []
+    assert [line for line in named if not any(map(is_accepted, (line, [*line, "PID"])))] == []
 
 
 def test_the_synopsis_has_every_option():

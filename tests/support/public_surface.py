@@ -17,6 +17,7 @@ from tensorblame import testing
 from tensorblame.analysis import composition
 from tensorblame.cli import doctor, gate, output
 from tensorblame.cli.main import make_parser
+from tensorblame.live.attach.outcome import AttachReport
 from tensorblame.model.diff import Diff
 from tensorblame.model.fit import Fit
 from tensorblame.render.json_report import SCHEMA
@@ -97,6 +98,7 @@ def _fields(path, class_):
 def _results():
     yield f"value report.schema: {SCHEMA}"
     yield from _fields("report", tensorblame.Report)
+    yield from _field("attach.holders", typing.get_type_hints(AttachReport)["holders"])
     yield from _fields("fit", Fit)
     yield from _fields("diff", Diff)
     for name, value in vars(composition).items():

@@ -20,7 +20,7 @@ _unhook = contextlib.ExitStack()
 @isolated
 def join_or_start() -> Recording | None:
     """The post-mortem's recording gives way, as it reports nothing else."""
-    if session.current in (None, session.recording_of(Owner.POSTMORTEM)):
+    if session.current in (None, session.recording_of(Owner.POSTMORTEM, Owner.ATTACH)):
         with contextlib.suppress(NestingError):  # another thread came first
             session.start(Owner.CALLBACK, Recording())
             _hook_endings()

@@ -3,13 +3,15 @@
 import argparse
 import sys
 
-from tensorblame.cli import diff, doctor, explain, fit, report, run
+from tensorblame.cli import attach, diff, doctor, explain, fit, report, run, watch
 from tensorblame.cli.output import BAD_INPUT
 from tensorblame.errors import TensorblameError, say
 
 _VERBS = {
     "run": run,
     "report": report,
+    "watch": watch,
+    "attach": attach,
     "diff": diff,
     "fit": fit,
     "explain": explain,
@@ -18,6 +20,8 @@ _VERBS = {
 _EXAMPLES = """examples:
   tensorblame run train.py --epochs 3
   tensorblame report train-4242.tbt
+  tensorblame watch train-4242.tbt
+  tensorblame attach 4242
   tensorblame diff old.tbt new.tbt
   tensorblame fit train.py --batch-size {batch}
   tensorblame explain slurm-4242.out

@@ -25,12 +25,16 @@ def add_json_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", metavar="FILE", help="also write the report as JSON; - is stdout")
 
 
-def add_options(parser: argparse.ArgumentParser) -> None:
+def add_file_options(parser: argparse.ArgumentParser) -> None:
     add_json_option(parser)
     parser.add_argument("--html", metavar="FILE", help="also write it as a page with charts")
     parser.add_argument(
         "--no-source", action="store_true", help="leave the program's source out of every output"
     )
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    add_file_options(parser)
     gate.add_options(parser)
 
 

@@ -13,7 +13,9 @@ def doubts(trace: Trace) -> Iterator[Limit]:
     """The reasons why growth may have gone unseen, besides damage and faults."""
     has_trend = len(trace.samples) > FEWEST_LEVELS + 1
     too_few = Limit("too-few-steps", "", trace.steps)
-    if not trace.knows.holders:  # then a trend in the tensors is all that could be seen
+    if trace.info.is_attached:
+        yield Limit("attached", amount=trace.steps)
+    elif not trace.knows.holders:  # then a trend in the tensors is all that could be seen
         if not has_trend:
             yield too_few if trace.samples else Limit("no-steps")
     elif not trace.info.torch:

@@ -45,6 +45,7 @@ LimitCode = Literal[
     "too-few-steps",
     "steps-not-counted",
     "never-scanned",
+    "attached",
     "scan-short-of-memory",
     "scan-sampled",
     "scan-cut-short",

@@ -151,6 +151,7 @@ class RunInfo:
     misses_driver_events: bool = False
     error: str | None = None  # the type of the exception that ended the run
     failure: Failure | None = None
+    is_attached: bool = False  # to a job that ran before and after the recording
     is_redacted: bool = False  # keys and messages were, before they were written
 
 

@@ -28,8 +28,8 @@ class Owner(Enum):
     """What starts a recording, by the name that the user knows.
 
     PARENT, or else POSTMORTEM, fills the gaps between the others, and gives way to any of them in
-    silence. STEP and CALLBACK print their reports and give way to those in _REPLACE_STEP. No other
-    gives way.
+    silence. So does ATTACH, of which the program knows nothing. STEP and CALLBACK print their
+    reports and give way to those in _REPLACE_STEP. No other gives way.
     """
 
     PARENT = "the recording of a parent process"
@@ -42,6 +42,7 @@ class Owner(Enum):
     MAGIC = "%%tensorblame"
     RUN = "`tensorblame run`"
     DOCTOR = "tensorblame doctor"
+    ATTACH = "`tensorblame attach`"
 
 
 _REPLACE_STEP = (Owner.PROFILE, Owner.ASSERT_NO_LEAK, Owner.ASSERT_MAX_PEAK)
@@ -100,7 +101,7 @@ class Session:
         self._replace_step(owner)
         try:
             with self._lock:
-                if silent := self.recording_of(*_FILL_GAPS):
+                if silent := self.recording_of(*_FILL_GAPS, Owner.ATTACH):
                     _discard(silent)
                 if self._latest and self.current:
                     raise NestingError(
@@ -110,7 +111,8 @@ class Session:
                 self._tidying.close()
                 self._latest = owner, recording
                 recording.start()
-                before_os_exit(self._on_os_exit)
+                if owner is not Owner.ATTACH:  # which must leave os._exit as it is
+                    before_os_exit(self._on_os_exit)
                 if recording.family:
                     self._tidying.callback(recording.family.close)
                     self._tidying.callback(children.invite(recording.family.ticket))
@@ -160,7 +162,7 @@ class Session:
 
     def start_for_step(self) -> None:
         """Record until exit, unless another owner records or has reserved. It is tried once."""
-        is_free = self.current in (None, self.recording_of(Owner.POSTMORTEM))
+        is_free = self.current in (None, self.recording_of(Owner.POSTMORTEM, Owner.ATTACH))
         if self._step_has_tried or self._reservations or not is_free:
             return
         if self._try_to_start(Owner.STEP, Recording()):

@@ -69,6 +69,8 @@ SENTENCES: dict[LimitCode, str] = {
     "steps-not-counted": f"{_TOO_FEW_STEPS} Run at least {{total}}, and if they are not counted, "
     "mark them with @tensorblame.step.",
     "never-scanned": "The heap was never scanned, so only tensors could be seen to grow.",
+    "attached": "The recording has only {steps} of a longer job, so slower or rarer growth cannot "
+    "show. `attach --seconds` records for longer.",
     "scan-short-of-memory": "Memory was short, so a scan covered only part of the heap. It did not "
     "look for garbage, or for what only C code holds.",
     "scan-sampled": "A scan took a sample of each large container, so their sizes are estimates. "

@@ -22,9 +22,13 @@ class Follower:
         self._header: Header | None = None  # as of the last read
         self._decoder: object = None
         self._length = 0  # of what the decoder has had
+        self._has_asked = False
 
     def close(self) -> None:
+        """A request that the job has not taken is withdrawn."""
         if self._fd >= 0:
+            if self._has_asked:
+                self._set_request(0)
             os.close(self._fd)
         self._fd, self._decoder = -1, None
 
@@ -49,8 +53,12 @@ class Follower:
 
     def ask_for_scan(self) -> bool:
         """As src/format/scan_request.h says. False if this user or file system may not."""
+        self._has_asked = self._set_request(stat.S_IXUSR)
+        return self._has_asked
+
+    def _set_request(self, bit: int) -> bool:
         try:
-            os.fchmod(self._fd, stat.S_IMODE(os.fstat(self._fd).st_mode) | stat.S_IXUSR)
+            os.fchmod(self._fd, stat.S_IMODE(os.fstat(self._fd).st_mode) & ~stat.S_IXUSR | bit)
         except OSError:
             return False
         return True

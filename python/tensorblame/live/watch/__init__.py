@@ -1,0 +1,1 @@
+"""Shows a job that is recording, from its traces alone."""
