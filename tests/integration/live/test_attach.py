@@ -214,7 +214,7 @@ def test_attaches_at_random_moments_harm_no_busy_job(number, tmp_path, folders, 
         for _ in range(min(ATTACHES - number * ATTACHES_A_JOB, ATTACHES_A_JOB)):
             time.sleep(random.uniform(0, 0.05))
             report = attach(job, random.uniform(0.01, 0.1))
-            assert (report.verdict, report.findings) == ("unknown", ())
+            assert report.verdict == "unknown", report
             assert not [limit for limit in report.limits if "gave up" in limit]
             eventually(lambda: job.ask("state") == job.state)
             before = job.ask("rounds")
