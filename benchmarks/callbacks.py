@@ -116,7 +116,7 @@ def main() -> None:
     for name, train in (("Trainer", with_trainer), ("Lightning", with_lightning)):
         for every in (BURST, 1):
             prepare = functools.partial(in_bursts, train, every)
-            times = paired_times(prepare, modes, sets=4, rounds=4, clock=time.process_time_ns)
+            times = paired_times(prepare, modes, sets=3, rounds=5, clock=time.process_time_ns)
             own, whole, noise, bare = (
                 ns / BURST / 1e6
                 for ns in (

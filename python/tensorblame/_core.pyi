@@ -126,6 +126,9 @@ def take_peak() -> tuple[int, bytes] | None:
     sum_by_category. None at the first call in a recording, or the first after stop_metering."""
 
 def stop_metering() -> None: ...
+def add_own_memory(host_bytes: int, /) -> None:
+    """Leave so many more resident bytes out of the program's, or fewer if it is negative."""
+
 def sum_by_category(sites: bytes, rules: list[bytes], /) -> tuple[list[int], int]:
     """The bytes by the number of their category, and those of sites that have no rules.
     analysis.category_rules makes the rules."""

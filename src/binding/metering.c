@@ -32,6 +32,14 @@ static PyObject *stop_metering(PyObject *module, PyObject *unused) {
     Py_RETURN_NONE;
 }
 
+static PyObject *add_own_memory(PyObject *module, PyObject *amount) {
+    int64_t host_bytes = PyLong_AsLongLong(amount);
+    if (PyErr_Occurred())
+        return NULL;
+    recorder_add_own_memory(host_bytes);
+    Py_RETURN_NONE;
+}
+
 /* Returns the bytes that no rule took. */
 static uint64_t apply_rules(struct metered_site site, const char *rules, size_t size,
                             uint64_t *totals) {
@@ -79,6 +87,7 @@ static PyObject *ignore_loops(PyObject *module, PyObject *code) {
 PyMethodDef metering_methods[] = {
     {"take_peak", take_peak, METH_NOARGS, NULL},
     {"stop_metering", stop_metering, METH_NOARGS, NULL},
+    {"add_own_memory", add_own_memory, METH_O, NULL},
     {"sum_by_category", sum_by_category, METH_VARARGS, NULL},
     {"ignore_loops", ignore_loops, METH_O, NULL},
     {NULL, NULL, 0, NULL},

@@ -59,6 +59,7 @@ static struct recording {
     uint32_t launches;        /* their count, which numbers them */
     id_array launch_sites;    /* by a launch's number, modulo RECENT_LAUNCHES */
     struct peak_meter meter;
+    int64_t own_host_bytes; /* that our Python side has told of */
 } recording;
 
 static struct foresight foresight; /* likewise */
@@ -264,6 +265,7 @@ enum copied recorder_copy_totals(struct state *copy) {
 static uint64_t without_own_memory(uint64_t host_bytes) {
     uint64_t own = state_bytes(&recording.state) + ARRAY_BYTES(recording.launch_sites) +
                    nodes_bytes(&recording.tracker.nodes);
+    own += recording.own_host_bytes > 0 ? (uint64_t)recording.own_host_bytes : 0;
     return host_bytes > own ? host_bytes - own : 0;
 }
 
@@ -614,6 +616,13 @@ bool recorder_take_peak(metered_sites *sites) {
     peak_meter_begin(&recording.meter, ledger);
     leave(true);
     return is_read;
+}
+
+void recorder_add_own_memory(int64_t host_bytes) {
+    if (!enter())
+        return;
+    recording.own_host_bytes += host_bytes;
+    leave(true);
 }
 
 void recorder_stop_metering(void) {

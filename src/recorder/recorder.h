@@ -79,6 +79,9 @@ void recorder_ignore_loops(const void *code);
 bool recorder_take_peak(metered_sites *sites);
 void recorder_stop_metering(void);
 
+/* So much more of the resident memory is ours, and is left out of the program's. */
+void recorder_add_own_memory(int64_t host_bytes);
+
 /* Asks for a pause at each step from `tick` on, at any where either total has risen that far above
  * its lowest since this call, and at any whose kind is `step_kind` or better. */
 struct watch {

@@ -31,11 +31,14 @@ def category_rules(trace: Trace) -> CategoryRules:
     composer = RunIndex(trace).composer
     numbers: dict[str, int] = {}
 
+    alike: dict[bytes, bytes] = {}  # most sites share their rules, and need no object of their own
+
     def packed(site: int) -> bytes:
-        return b"".join(
+        rules = b"".join(
             _RULE.pack(numbers.setdefault(name, len(numbers)), limit, takes_freed)
             for name, limit, takes_freed in _limits(composer, site)
         )
+        return alike.setdefault(rules, rules)
 
     sites = enumerate(trace.sites)
     by_site = [packed(index) if site.space.holds_tensors else b"" for index, site in sites]

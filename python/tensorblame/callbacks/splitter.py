@@ -20,6 +20,12 @@ class Peak(NamedTuple):
     sites: bytes  # as core.take_peak packs them
 
 
+def _rules_so_far() -> CategoryRules | None:
+    """Without a scan, weights from before the recording would be "other tensors"."""
+    trace = read_own_recording("running")
+    return category_rules(trace) if trace.scans else None
+
+
 class Splitter:
     """Applying the rules takes microseconds. Making them means reading the recording, which is
     done only when they are out of date, and after the first few times within a share of the time.
@@ -52,9 +58,22 @@ class Splitter:
         return self._readings < _FREE_READINGS or time.monotonic() >= self._rested_at
 
     def _make_rules(self) -> None:
-        began, trace = time.monotonic(), read_own_recording("running")
-        if trace.scans:  # without one, weights from before the recording would be "other tensors"
-            self._rules = category_rules(trace)
+        """In a pause, which sets off no garbage collection. What it adds to the process must not
+        pass for the program's growth, which would bring a scan."""
+        faults: list[Exception] = []
+
+        def make(_reasons: int) -> None:
+            before = progress().host_bytes
+            try:
+                self._rules = _rules_so_far() or self._rules
+            except Exception as fault:
+                faults.append(fault)
+            core.add_own_memory(progress().host_bytes - before)
+
+        began = time.monotonic()
+        core.call_paused(make)
+        if faults:
+            raise faults.pop()
         self._made_at = progress()
         self._readings += 1
         self._rested_at = began + (time.monotonic() - began) / _TIME_SHARE
