@@ -79,6 +79,9 @@ def note(key: str, content: bytes, /) -> None: ...
 def on_pause(callback: Callable[[int], object], /) -> None:
     """Set what a pause calls. Its argument has the bits of record.scan.pause.Reason."""
 
+def before_next_operation(callback: Callable[[int], object] | None, /) -> None:
+    """Call it once, in a pause, before PyTorch's next operation. None takes that back."""
+
 def watch(tick: int, tensor_rise: int, host_rise: int, step_kind: int, /) -> None:
     """Say at which steps to pause. The arguments are the fields of record.scan.schedule.Watch."""
 

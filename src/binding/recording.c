@@ -162,6 +162,11 @@ static PyObject *on_pause(PyObject *module, PyObject *callback) {
     Py_RETURN_NONE;
 }
 
+static PyObject *before_next_operation(PyObject *module, PyObject *callback) {
+    pause_before_next_operation(callback == Py_None ? NULL : callback);
+    Py_RETURN_NONE;
+}
+
 static PyObject *watch(PyObject *module, PyObject *args) {
     unsigned long long tick, tensor_rise, host_rise, step_kind;
     if (!PyArg_ParseTuple(args, "KKKK", &tick, &tensor_rise, &host_rise, &step_kind))
@@ -209,6 +214,7 @@ PyMethodDef recording_methods[] = {
     {"optimizer_step", optimizer_step, METH_VARARGS, NULL},
     {"note", note, METH_VARARGS, NULL},
     {"on_pause", on_pause, METH_O, NULL},
+    {"before_next_operation", before_next_operation, METH_O, NULL},
     {"watch", watch, METH_VARARGS, NULL},
     {"call_paused", call_paused, METH_O, NULL},
     {"read_tensors", read_tensors, METH_O, NULL},

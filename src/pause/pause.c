@@ -30,6 +30,7 @@ static _Atomic pthread_t scanning_thread; /* or 0; first use of a thread-local m
 static atomic_bool refused;
 static atomic_uint threads_with_reasons; /* spares all other times a look at `this_thread` */
 static PyObject *usual_callback;         /* owned; guarded by the GIL */
+static PyObject *first_callback;         /* likewise */
 
 static struct {
     int *count; /* the collector's own, while a scan has it set aside; else NULL */
@@ -195,7 +196,22 @@ static __attribute__((noinline)) void hold_operation(struct operation *operation
     errno = saved_errno;
 }
 
+void pause_before_next_operation(PyObject *callback) {
+    Py_XSETREF(first_callback, Py_XNewRef(callback));
+}
+
+static __attribute__((cold, noinline)) void call_first(void) {
+    PyObject *callback = first_callback;
+    first_callback = NULL;
+    if (pause_and_call(callback, 0))
+        Py_DECREF(callback);
+    else
+        Py_XSETREF(first_callback, callback);
+}
+
 __attribute__((flatten, hot)) PyThreadState *pause_operation_begins(void) {
+    if (__builtin_expect(first_callback != NULL, 0))
+        call_first();
     struct operation *operation = operations_begin(PyThreadState_Get());
     PyThreadState *thread = PyEval_SaveThread();
     if (operation && paused)

@@ -22,6 +22,10 @@ enum pause_reason {
  * `probe` runs on the paused thread, and returns further bits for the argument. */
 void pause_set_callback(PyObject *callback, unsigned (*probe)(void));
 
+/* Needs the GIL. Has `callback` called once, in a pause, before the next operation of any thread.
+ * NULL takes that back. */
+void pause_before_next_operation(PyObject *callback);
+
 /* From any thread, under any lock: this thread will pause at its next pause point. A refusal is
  * taken up by whichever thread comes first once no backward pass runs. */
 void pause_request(enum pause_reason reason);

@@ -66,7 +66,7 @@ class Job:
             users_path=users_path,
             family=self._family and self._family.of_program(users_path),
         )
-        recording.file.on_named = on_named
+        recording.file.on_named, recording.file.is_whole_jobs = on_named, True
         session.start(Owner.RUN, recording)
         self._overseer.note_trace(recording.file.path, recording.file.output_tag)
         if recording.file.path:

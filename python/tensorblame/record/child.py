@@ -47,13 +47,13 @@ class ChildRecording(Recording):
         from tensorblame.record.scan.vigil import Vigil
         from tensorblame.record.torch_api.loaders import before_workers_batch
 
-        before_workers_batch(self._before_batch)
+        before_workers_batch(self.before_batch)
         if self._journal.info.rank is None:
             self._vigil = Vigil(self._journal)
         else:
             self._wake()
 
-    def _before_batch(self) -> None:
+    def before_batch(self) -> None:
         if not self.is_running:
             return
         if self._journal.info.role == "worker":

@@ -73,6 +73,11 @@ class Recording:
         self._note_place(place)
         self.file = TraceFile(path, place, is_default=is_default_path)
 
+    @property
+    def is_attached(self) -> bool:
+        """Whether it has hooked PyTorch, which lasts for the process and its forks."""
+        return self._attachment is not None
+
     def start(self) -> None:
         """No other recording may be running. If it raises, nothing is left behind."""
         try:
@@ -106,10 +111,8 @@ class Recording:
             self._torch_watch.cancel()
 
     def _start(self) -> None:
-        info, had_torch = (
-            self._journal.info,
-            "torch" in sys.modules and self._adopts_earlier_tensors,
-        )
+        info = self._journal.info
+        had_torch = "torch" in sys.modules and self._adopts_earlier_tensors
 
         def set_origins() -> None:
             info.origins = apply_origin_rules(self._users_path)
@@ -187,6 +190,8 @@ class Recording:
             )
             detach = self._attachment.detach
             self._undo.callback(self._journal.guard, "ending the recording", detach)
+            if self.family:  # once here, and not in each fork
+                importlib.import_module("tensorblame.record.torch_api.loaders")
             self._attached()
             self._journal.save()
 

@@ -35,6 +35,7 @@ class TraceFile:
     def __init__(self, path: str | None, place: Place, *, is_default: bool) -> None:
         self.created = time.time()
         self.is_quiet = False  # nobody has asked for it, so nothing is said of it
+        self.is_whole_jobs = False  # it keeps its name if the process becomes the first rank
         self.on_named: Callable[[TraceFile], object] = id  # called whenever it has a new name
         self._asked_for, self._place, self._is_default = path, place, is_default
         self._tag = place.label
@@ -93,6 +94,8 @@ class TraceFile:
 
         if not self._asked_for:
             self._place, self._tag = place, place.label
+        elif self.is_whole_jobs and place.rank == 0 and not self._place.label:
+            return  # as with Lightning, where the script starts the other ranks
         elif place.label != self._place.label:
             self._claim(self._absolute, place, move)
 

@@ -51,12 +51,19 @@ def invite(new_ticket: str) -> Callable[[], None]:
     return withdraw
 
 
-def join() -> None:
-    """Record this process from when it has torch, if it has a ticket."""
-    global _joined, _torch_watch
+def take_ticket() -> str | None:
+    """Makes the ticket that this process was started with its own."""
+    global _joined
     if _torch_watch:
         _torch_watch.cancel()
-    if _joined := ticket():
+    _joined = ticket()
+    return _joined
+
+
+def join() -> None:
+    """Record this process from when it has torch, if it has a ticket."""
+    global _torch_watch
+    if take_ticket():
         _hook_launchers()
         _torch_watch = ImportWatch("torch", _start_recording, before=_load_core)
 

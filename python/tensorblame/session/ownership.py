@@ -9,6 +9,7 @@ from enum import Enum
 from types import TracebackType
 
 from tensorblame.errors import NestingError, TensorblameError, say
+from tensorblame.extension import core
 from tensorblame.formats.tbt.family import add_entry
 from tensorblame.model.family import Entry
 from tensorblame.record.child import ChildRecording
@@ -82,6 +83,7 @@ class Session:
         self._reservations: set[Owner] = set()
         self._postmortem_requests: set[Owner] = set()
         self._step_has_tried = False  # a fork inherits it, so a worker starts no second recording
+        self._waits = False  # to follow, in a fork that has not used torch yet
         self._tidying = contextlib.ExitStack()  # for when _latest is released
 
     @property
@@ -99,6 +101,7 @@ class Session:
         Raises NestingError if the current one does not, and TensorblameError for a bad path.
         """
         self._replace_step(owner)
+        self._stop_waiting()
         try:
             with self._lock:
                 if silent := self.recording_of(*_FILL_GAPS, Owner.ATTACH):
@@ -162,6 +165,7 @@ class Session:
 
     def start_for_step(self) -> None:
         """Record until exit, unless another owner records or has reserved. It is tried once."""
+        self._on_first_use(0)
         is_free = self.current in (None, self.recording_of(Owner.POSTMORTEM, Owner.ATTACH))
         if self._step_has_tried or self._reservations or not is_free:
             return
@@ -190,6 +194,7 @@ class Session:
 
     def follow(self) -> None:
         """Record for the family that this process has joined. Torch must have been imported."""
+        self._stop_waiting()
         self.end_child(None)
         if not self.current and (family := _joined_family()):
             self._try_to_start(Owner.PARENT, ChildRecording(family))
@@ -264,12 +269,38 @@ class Session:
     def after_fork_in_child(self) -> None:
         """The recording stays the parent's. Reservations and requests hold in both."""
         self._lock, self._tidying = threading.RLock(), contextlib.ExitStack()
+        has_hooks = self._waits or bool(self._latest and self._latest[1].is_attached)
         if self._latest:
             self._latest[1].abandon()
-        children.join()
+        if not has_hooks:
+            children.join()
+        elif children.take_ticket():
+            self._follow_at_first_use()
+
+    def _follow_at_first_use(self) -> None:
+        """Each object that a fork touches costs it a page, and it may never use torch."""
+        from tensorblame.record.torch_api.loaders import before_workers_batch
+
+        self._waits = True
+        core.before_next_operation(self._on_first_use)
+        before_workers_batch(self._on_first_batch)
+
+    def _on_first_use(self, _reasons: int) -> None:
+        if self._waits:
+            self.follow()
+
+    def _on_first_batch(self) -> None:
+        self._on_first_use(0)
+        if isinstance(recording := self.current, ChildRecording):
+            recording.before_batch()
+
+    def _stop_waiting(self) -> None:
+        self._waits = False
+        core.before_next_operation(None)
 
     def stop_at_exit(self) -> None:
         """No hook may read Python's frames once the interpreter is being torn down."""
+        self._stop_waiting()
         self.end_child(_last_error())
         if recording := self.current:
             _discard(recording)

@@ -74,7 +74,7 @@ def with_lightning():
         enable_model_summary=False,
         **quiet,
     )
-    trainer.fit(module := Module(), BATCHES)
+    trainer.fit(module := Module(), iter(BATCHES))
     return module
 
 
