@@ -11,6 +11,10 @@ from tensorblame.formats.tbt.naming import TRACE_SUFFIX
 from tensorblame.record.detail import Detail
 from tensorblame.record.system.strangers import Lookout
 
+# By process, the name of a temporary folder that stayed empty. It is used again, since libc
+# never frees a value that the environment has had.
+_unused: dict[int, str] = {}
+
 
 @dataclass(frozen=True)
 class Family:
@@ -26,7 +30,8 @@ class Family:
         """Beside the trace if that can be done, and else among the temporary files."""
         try:
             place = trace or os.path.join(tempfile.gettempdir(), "tensorblame")
-            os.mkdir(folder := folders.new_folder_for(place), 0o700)
+            unused = None if trace else _unused.pop(os.getpid(), None)
+            os.mkdir(folder := unused or folders.new_folder_for(place), 0o700)
         except OSError:
             return Family.open(None, detail) if trace else None
         return Family(folder, detail, is_temporary=not trace, opener=os.getpid(), lookout=Lookout())
@@ -69,6 +74,8 @@ class Family:
         """No process joins after this. Only the opener's call counts."""
         if os.getpid() != self.opener:
             return
+        if self.is_temporary and self.is_empty:
+            _unused[self.opener] = self.folder
         if self.is_temporary or self.is_empty:
             folders.remove_folder(self.folder)
         with contextlib.suppress(OSError):  # unless it is gone
