@@ -1,17 +1,21 @@
-"""The time and memory that `tensorblame report` takes to merge the traces of 64 ranks.
+"""The time and memory that `tensorblame report` takes to merge the traces of 1,024 ranks.
 
-Two runs of a narrow 12-layer GPT-2 are recorded, one with a leak. The healthy trace is copied
-for 63 ranks, since recording each would take an hour and change nothing for the reader.
+Two runs of a narrow 12-layer GPT-2 are recorded, one with a leak. The healthy trace is copied for
+the other ranks, since recording each would take hours and change nothing for the reader. They are
+merged as a kill of all processes leaves them, and then with their summaries.
 """
 
 import argparse
+import contextlib
 import dataclasses
 import json
+import os
 import shutil
 import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import psutil
@@ -20,13 +24,15 @@ from harness import row
 from transformers import GPT2Config, GPT2LMHeadModel
 
 from tensorblame.extension import core
+from tensorblame.formats.tbt.reader import read_trace
+from tensorblame.job.summaries import leave_summary
 from tensorblame.model import run_info as notes
 from tensorblame.record.recording import Recording
 from tensorblame.session.ownership import Owner, session
 from tensorblame.units import size
 
-RANKS, LEAKY_RANK = 64, 37
-TARGET_SECONDS = 10
+RANKS, LEAKY_RANK = 1024, 37
+TARGET_SECONDS, TARGET_BYTES = 30, 1 << 30
 
 
 def record(folder: Path, ranks: list[int], steps: int, *, leaks: bool) -> None:
@@ -51,33 +57,43 @@ def record(folder: Path, ranks: list[int], steps: int, *, leaks: bool) -> None:
     original.unlink()
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=int, default=300)
-    steps = parser.parse_args().steps
-    with tempfile.TemporaryDirectory() as name:
-        folder, output = Path(name), Path(name, "report.json")
-        record(folder, [rank for rank in range(RANKS) if rank != LEAKY_RANK], steps, leaks=False)
-        record(folder, [LEAKY_RANK], steps, leaks=True)
-        total = sum(path.stat().st_size for path in folder.iterdir())
-
-        command = [sys.executable, "-m", "tensorblame", "report", "--json", str(output), name]
-        start, resident, cpu = time.perf_counter(), 0, 0.0
-        with subprocess.Popen(command, stdout=subprocess.DEVNULL) as merger:
-            process = psutil.Process(merger.pid)
-            while merger.poll() is None:
-                resident = max(resident, process.memory_info().rss)
-                cpu = sum(process.cpu_times()[:2])
-                time.sleep(0.02)
-        seconds = time.perf_counter() - start
-        findings = json.loads(output.read_text())["findings"]
-
+def merge(folder: Path, work: str) -> None:
+    command = [sys.executable, "-m", "tensorblame", "report", "--json", "report.json", "."]
+    start, resident = time.perf_counter(), 0
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, cwd=folder) as merger:
+        first = psutil.Process(merger.pid)
+        while merger.poll() is None:
+            with contextlib.suppress(psutil.Error):
+                processes = (first, *first.children())
+                resident = max(resident, sum(one.memory_info().rss for one in processes))
+            time.sleep(0.1)
+    seconds = time.perf_counter() - start
+    findings = json.loads((folder / "report.json").read_text())["findings"]
     problems = [(f["holder"], f["ranks"]) for f in findings if f["severity"] == "problem"]
     if problems != [("kept[*]", [LEAKY_RANK])]:
         sys.exit(f"The merged report is wrong: {problems}")
-    work = f"Merging {RANKS} traces, {size(total)} in all"
-    ours = f"{seconds:.1f} s ({cpu:.1f} s of CPU time), {size(resident)}"
-    row(work, ours, "", f"{TARGET_SECONDS} s", seconds <= TARGET_SECONDS)
+    is_met = seconds <= TARGET_SECONDS and resident <= TARGET_BYTES
+    row(work, f"{seconds:.1f} s, {size(resident)}", "", f"{TARGET_SECONDS} s, 1 GiB", is_met)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--steps", type=int, default=30)
+    steps = parser.parse_args().steps
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        record(folder, [rank for rank in range(RANKS) if rank != LEAKY_RANK], steps, leaks=False)
+        record(folder, [LEAKY_RANK], steps, leaks=True)
+        paths = [str(path) for path in folder.iterdir()]
+        work = f"Merging {RANKS:,} traces, {size(sum(map(os.path.getsize, paths)))} in all"
+        merge(folder, f"{work}, with no summaries")
+        with ProcessPoolExecutor() as pool:
+            list(pool.map(summarise, paths))
+        merge(folder, f"{work}, with summaries")
+
+
+def summarise(path: str) -> None:
+    leave_summary(path, read_trace(path))
 
 
 if __name__ == "__main__":

@@ -15,7 +15,8 @@ from tensorblame.formats.tbt.naming import TRACE_SUFFIX
 from tensorblame.job.members import Member, member_of
 from tensorblame.job.merge import merge, merge_trees
 from tensorblame.job.reading import read_member
-from tensorblame.job.tree import trees_of
+from tensorblame.job.summaries import read_summary
+from tensorblame.job.tree import Read, trees_of
 from tensorblame.model.trace import Trace
 from tensorblame.report import MOST_CHARTED, Report, report_of, without_source
 from tensorblame.units import MIB, size
@@ -91,8 +92,9 @@ class Inputs:
                 trees = trees_of([member_of(path, opened[path], self._children)], read)
                 diagnosis, self.reported_on = merge_trees(trees, {}, is_alone=True)
             else:
-                trees = trees_of(self._roots(read(self.files, ())), read)
-                diagnosis, self.reported_on = merge(trees, self._named, self._unreadable)
+                skim = functools.partial(self._skim, read)
+                trees = trees_of(self._roots(skim(self.files, ())), skim)
+                diagnosis, self.reported_on = merge(trees, self._named, self._unreadable, read)
             if not with_charts:
                 return report_of(
                     diagnosis, [opened[path] for path in self.reported_on[:1] if path in opened]
@@ -103,6 +105,13 @@ class Inputs:
             for trace, row in zip(traces, diagnosis.processes, strict=False):
                 trace.info.rank = row.rank  # a snapshot holds none
             return report_of(diagnosis, traces)
+
+    @staticmethod
+    def _skim(read: Read, paths: Sequence[str], killed: Collection[int]) -> dict[str, Member | str]:
+        """Only a file with no summary is read."""
+        summaries = {path: summary for path in paths if (summary := read_summary(path))}
+        found = {**summaries, **read([path for path in paths if path not in summaries], killed)}
+        return {path: found[path] for path in paths}
 
     def _roots(self, found: Mapping[str, Member | str]) -> list[Member]:
         self._unreadable = {path: why for path, why in found.items() if isinstance(why, str)}

@@ -1,6 +1,7 @@
 """What the supervisor of `tensorblame run` does: it minds the job's children, and reports."""
 
 import argparse
+import contextlib
 import mmap
 import os
 import pickle
@@ -12,9 +13,11 @@ from typing import TYPE_CHECKING
 
 from tensorblame.cli import gate, output
 from tensorblame.errors import say
+from tensorblame.formats.opening import open_run
 from tensorblame.formats.tbt.family import add_entry, own_traces
 from tensorblame.formats.tbt.liveness import is_alive
 from tensorblame.job.folding import Folding
+from tensorblame.job.summaries import is_large, leave_summary, read_summary
 from tensorblame.model.family import Entry
 from tensorblame.record.family import Family
 from tensorblame.record.system.host import kills_for_memory
@@ -38,6 +41,13 @@ class Standing:
     trace: str | None = None  # as it was asked for, from the folder where the command was typed
     tag: str = ""  # for the names of the other files
     status: int | None = None  # once it has been reported on
+
+
+def _leave_summaries(report: "Report") -> None:
+    for path in filter(None, (rank.file for rank in report.ranks)):
+        with contextlib.suppress(Exception):  # the report has told of any fault
+            if not read_summary(path):
+                leave_summary(path, open_run(path))
 
 
 class Overseer:
@@ -86,7 +96,10 @@ class Overseer:
         try:
             if not standing.pid or standing.status is not None:
                 return standing.status or 0
-            return self.deliver(self._report(standing, code))
+            status = self.deliver(report := self._report(standing, code))
+            if report and is_large(report.world_size):
+                _leave_summaries(report)
+            return status
         except KeyboardInterrupt:
             say(f"tensorblame: interrupted. For the report: tensorblame report {standing.trace}")
             raise

@@ -34,8 +34,12 @@ def _steps_left(worst: Finding, member: Member, sightings: Sequence[_Sighting]) 
     return worst.steps_left // max(len(sharers), 1)
 
 
+def _worst(sightings: Sequence[_Sighting]) -> _Sighting:
+    return max(sightings, key=lambda sighting: sort_key(sighting[0]))
+
+
 def _once(sightings: Sequence[_Sighting], folded: Sequence[Entry]) -> Finding:
-    worst, member = max(sightings, key=lambda sighting: sort_key(sighting[0]))
+    worst, member = _worst(sightings)
     fingerprints = {finding.fingerprint for finding, _ in sightings}
     owners: list[Member | Entry] = [owner for _, owner in sightings]
     owners += (entry for entry in folded if fingerprints.intersection(entry.fingerprints))
@@ -49,16 +53,24 @@ def _once(sightings: Sequence[_Sighting], folded: Sequence[Entry]) -> Finding:
     )
 
 
-def merged_findings(members: Sequence[Member], entries: Sequence[Entry]) -> tuple[Finding, ...]:
-    """Each has the figures of the process where it is worst."""
+def _by_cause(members: Sequence[Member]) -> list[list[_Sighting]]:
     alike: dict[Hashable, list[_Sighting]] = {}
     for member in members:
         seen: Counter[Hashable] = Counter()  # what one process tells apart stays apart
         for finding in member.diagnosis.findings:
             seen[identity := _identity(finding)] += 1
             alike.setdefault((identity, seen[identity]), []).append((finding, member))
+    return [*alike.values()]
+
+
+def worst_hit(members: Sequence[Member]) -> list[Member]:
+    """For each cause, the process that gives its figures."""
+    return [_worst(sightings)[1] for sightings in _by_cause(members)]
+
+
+def merged_findings(members: Sequence[Member], entries: Sequence[Entry]) -> tuple[Finding, ...]:
     folded = [entry for entry in entries if entry.fingerprints]
-    findings = [_once(sightings, folded) for sightings in alike.values()]
+    findings = [_once(sightings, folded) for sightings in _by_cause(members)]
     # A process that ended sooner may not have shown what another did: that this is a leak.
     leaks = {finding.fingerprint for finding in findings if finding.severity == "problem"}
     news = (

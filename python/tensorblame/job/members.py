@@ -41,6 +41,7 @@ class Member:
     folder: str | None  # of its children
     entries: tuple[Entry, ...]
     followed: tuple[int, ...]
+    is_summary: bool = False  # see summaries.py
 
     @property
     def peak_bytes(self) -> int:

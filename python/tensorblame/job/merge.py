@@ -1,15 +1,25 @@
 """Makes one diagnosis of those of a job's processes."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from tensorblame.job.findings import merged_findings
+from tensorblame.job.findings import merged_findings, worst_hit
 from tensorblame.job.gaps import gaps_in, left_out, unread
 from tensorblame.job.jobs import jobs_among, numbered, standing_for
 from tensorblame.job.members import Member, peak_bytes, uses_gpu
 from tensorblame.job.odd_ranks import Comparison
-from tensorblame.job.tree import Tree
-from tensorblame.model.diagnosis import Device, Diagnosis, Finding, Process, Rank, Verdict, sort_key
+from tensorblame.job.roster import Roster
+from tensorblame.job.tree import Read, Tree
+from tensorblame.model.diagnosis import (
+    Device,
+    Diagnosis,
+    Finding,
+    OutOfMemory,
+    Process,
+    Rank,
+    Verdict,
+    sort_key,
+)
 from tensorblame.model.family import Entry
 from tensorblame.model.ranks import Difference
 from tensorblame.model.trace import Ending
@@ -21,18 +31,6 @@ _MOST_LISTED = 32  # of the processes that have no trace
 _ENDINGS_BY_WEIGHT: tuple[Ending, ...] = ("running", "error", "killed", "unknown", "finished")
 
 
-def _principals(members: Sequence[Member], roots: Sequence[Member]) -> list[Member]:
-    """Those that do the job's work, and so must each be long enough for a verdict. A launcher
-    is none, and neither is a child that helps a working parent."""
-    working = [one for one in members if one.has_run_model or not one.brevity]
-    leaders = [one for one in working if one.rank is not None or one in roots]
-    children = [one for one in working if one.role != "worker"]
-    ranks = [one for one in members if one.rank is not None and one not in roots]
-    if leaders or children or ranks:
-        return [*(leaders or children), *(one for one in ranks if one not in working)]
-    return [one for one in working if not one.brevity] or [*roots]
-
-
 def _weight(member: Member) -> tuple[object, ...]:
     own = member.diagnosis
     problems = [sort_key(finding) for finding in own.findings if finding.severity == "problem"]
@@ -40,10 +38,7 @@ def _weight(member: Member) -> tuple[object, ...]:
     return saw_refusal, own.oom is not None, problems[:1], not member.is_damaged
 
 
-def _ranks(members: Sequence[Member], findings: Sequence[Finding]) -> list[Rank]:
-    """A rank that was restarted is shown by its latest attempt."""
-    latest = sorted(members, key=lambda member: member.started)
-    by_rank = dict(sorted({one.rank: one for one in latest if one.rank is not None}.items()))
+def _ranks(by_rank: Mapping[int, Member], findings: Sequence[Finding]) -> list[Rank]:
     if not by_rank:
         return []
     diagnoses = {rank: member.diagnosis for rank, member in by_rank.items()}
@@ -90,40 +85,35 @@ def _process(one: Member | Entry, *, on_gpu: bool) -> Process:
     )
 
 
-def _without_traces(members: Sequence[Member], entries: Sequence[Entry]) -> list[Entry]:
-    """The most telling first."""
-    traced = {(member.pid, member.started) for member in members}
-    rest = (one for one in entries if (one.pid, one.started) not in traced)
-    return sorted(
-        (one for one in rest if not one.was_killed_for_memory),
-        key=lambda one: (one.unrecorded is not None, one.uses_gpu, one.peak_bytes),
-        reverse=True,
-    )
+def _fullest(members: Sequence[Member]) -> dict[str, Member]:
+    """By device."""
+    peaks: dict[str, list[tuple[int, Member]]] = {}
+    for member in members:
+        for device in member.diagnosis.devices:
+            peaks.setdefault(device.name, []).append((device.peak_bytes, member))
+    return {name: max(own, key=lambda pair: pair[0])[1] for name, own in peaks.items()}
 
 
 def _devices(members: Sequence[Member]) -> tuple[Device, ...]:
-    fullest: dict[str, Device] = {}
-    for member in members:
-        for device in member.diagnosis.devices:
-            if device.name not in fullest or device.peak_bytes > fullest[device.name].peak_bytes:
-                is_child = member.rank is None and member.role in ("child", "worker")
-                pid = member.pid if is_child else None
-                fullest[device.name] = replace(device, rank=member.rank, process=pid)
-    return tuple(sorted(fullest.values(), key=lambda one: (one.name == "cpu", -one.peak_bytes)))
+    devices = []
+    for name, member in _fullest(members).items():
+        device = next(device for device in member.diagnosis.devices if device.name == name)
+        is_child = member.rank is None and member.role in ("child", "worker")
+        devices.append(replace(device, rank=member.rank, process=member.pid if is_child else None))
+    return tuple(sorted(devices, key=lambda one: (one.name == "cpu", -one.peak_bytes, one.name)))
 
 
-def _limits(members: Sequence[Member], principals: Sequence[Member]) -> Iterator[str]:
+def _limits(members: Sequence[Member], principals: set[Member]) -> Iterator[str]:
+    """Each says whose it is, unless it is the main process's or that of all the principals."""
     alike: dict[str, list[Member]] = {}
     for member in members:
-        is_principal = member in principals
         for limit in dict.fromkeys(member.diagnosis.limits):
-            if is_principal or limit not in member.brevity:
+            if member in principals or limit not in member.brevity:
                 alike.setdefault(limit, []).append(member)
     for limit, owners in alike.items():
         whose = process_names([_process(owner, on_gpu=False) for owner in owners])
-        is_shared = set(owners) >= set(principals) and (principals[1:] or not members[1:])
-        is_roots = owners == principals and owners[0].role == "main"
-        yield limit if is_shared or is_roots else f"{whose[0].upper()}{whose[1:]}: {limit}"
+        is_shared = principals <= set(owners) and (len(principals) > 1 or owners[0].rank is None)
+        yield limit if is_shared else f"{whose[0].upper()}{whose[1:]}: {limit}"
 
 
 def _verdict(judged: Sequence[Member], *, is_whole: bool) -> Verdict:
@@ -133,99 +123,102 @@ def _verdict(judged: Sequence[Member], *, is_whole: bool) -> Verdict:
     return "healthy" if verdicts == {"healthy"} and is_whole else "unknown"
 
 
-def _members(trees: Sequence[Tree]) -> list[Member]:
-    """A launcher that Slurm has numbered is no rank beside those that it starts."""
-    members = []
+def _failure(members: Sequence[Member]) -> OutOfMemory | None:
+    """That of the first, with all that ran out as it did."""
+    if not (oom := members[0].diagnosis.oom):
+        return None
+    alike = [one for one in members if _weight(one)[:2] == _weight(members[0])[:2]]
+    ranks = {one.rank for one in alike if one.rank is not None and members[1:]}
+    pids = {one.pid for one in alike if one.pid is not None}
+    return replace(oom, ranks=tuple(sorted(ranks)), processes=tuple(sorted(pids)))
+
+
+def _knows_peak(roster: Roster) -> bool:
+    """A snapshot does not say how its job ended."""
+    has_finished = all(
+        one.diagnosis.ended == "finished" or not (one.started or one.diagnosis.oom)
+        for one in roster.heads
+    )
+    is_recorded = any(one.diagnosis.devices for one in roster.members)
+    return has_finished and is_recorded and all(one.has_all_tensors for one in roster.members)
+
+
+def _most_telling_first(roster: Roster, ranks: Sequence[Rank], *, on_gpu: bool) -> list[Member]:
+    turns = {row.file: -index for index, row in enumerate(ranks)}
+
+    def key(one: Member) -> tuple[object, ...]:
+        turn, peak = turns.get(one.path, -len(ranks)), peak_bytes(one.diagnosis, on_gpu=on_gpu)
+        return _weight(one), one in roster.principals, turn, peak
+
+    return sorted(roster.members, key=key, reverse=True)
+
+
+def _read_whole(trees: Sequence[Tree], shown: Iterable[Member], read: Read) -> bool:
+    """Puts whole diagnoses in the place of those summaries. Returns whether there were any."""
+    found = read([*{one.path for one in shown if one.is_summary}], ())
     for tree in trees:
-        root, *rest = tree.members
-        is_launcher = root.brevity and not root.has_run_model
-        if is_launcher and any(member.rank is not None for member in rest):
-            tree.members[0] = replace(root, rank=None, world_size=None, role="main")
-        members += tree.members
-    return members
+        for index, member in enumerate(tree.members):
+            if isinstance(whole := found.get(member.path), Member):
+                tree.members[index] = whole
+            elif whole:
+                tree.members[index] = replace(member, is_summary=False)
+                tree.unreadable[member.path] = whole
+    return bool(found)
 
 
 def merge_trees(
-    trees: Sequence[Tree], unreadable: Mapping[str, str], *, is_alone: bool
+    trees: Sequence[Tree],
+    unreadable: Mapping[str, str],
+    *,
+    is_alone: bool,
+    read: Read | None = None,
 ) -> tuple[Diagnosis, list[str]]:
     """The diagnosis of one job, and the paths of its files, the most telling first.
 
     `unreadable` has the reason for each further file that may be of it. If the one tree
-    `is_alone`, as it is for a single rank, the other ranks are not missed.
+    `is_alone`, as it is for a single rank, the other ranks are not missed. Summaries need `read`.
     """
-    members, roots = _members(trees), [tree.root for tree in trees]
-    entries = [entry for tree in trees for entry in tree.entries]
-    principals, findings = _principals(members, roots), merged_findings(members, entries)
-    ranks, on_gpu = _ranks(members, findings), any(uses_gpu(one.diagnosis) for one in members)
-    turn = {row.file: -index for index, row in enumerate(ranks)}
-    members.sort(
-        key=lambda one: (
-            (_weight(one), one in principals, turn.get(one.path, -len(ranks))),
-            peak_bytes(one.diagnosis, on_gpu=on_gpu),
-        ),
-        reverse=True,
-    )
-    judged = [one for one in members if one in principals or not one.brevity]
-    lead, oom = next(one for one in members if one in principals), members[0].diagnosis.oom
-    ran_out = [
-        one for one in members if oom and one.diagnosis.oom and _weight(one)[0] == bool(oom.device)
-    ]
-    world_size = next((one.world_size for one in members if one.rank is not None), None)
-    remarks, is_whole = gaps_in(trees, [row.rank for row in ranks], world_size, is_alone=is_alone)
-    remarks += unread(unreadable, [row.rank for row in ranks])
+    roster = Roster(trees)
+    by_rank, findings = roster.by_rank, merged_findings(roster.members, roster.entries)
+    ranks, on_gpu = _ranks(by_rank, findings), any(uses_gpu(m.diagnosis) for m in roster.members)
+    members, others = _most_telling_first(roster, ranks, on_gpu=on_gpu), roster.without_traces
+    listed: list[Member | Entry] = [*members, *others[:_MOST_LISTED]]
+    world_size = by_rank[ranks[0].rank].world_size if ranks else None
+    remarks, is_whole = gaps_in(trees, [*by_rank], world_size, is_alone=is_alone)
+    remarks += unread(unreadable, [*by_rank])
     # Without a world size, a file that cannot be read may be the rank that matters.
     is_whole &= world_size is not None or not unreadable
-    heads = _heads(members, roots)
-    others = _without_traces(members, entries)
-    listed: list[Member | Entry] = [*members, *others[:_MOST_LISTED]]
-    is_merged = len(members) > 1
+
+    first = next(one for one in members if one in roster.principals)
+    shown = members[0], first, *worst_hit(roster.members), *_fullest(members).values()
+    if read and _read_whole(trees, shown, read):
+        return merge_trees(trees, unreadable, is_alone=is_alone, read=read)
+
+    lead = first.diagnosis
+    if members[1:]:
+        limits = tuple(_limits(members, roster.principals))
+        lead = replace(lead, devices=_devices(members), findings=findings, limits=limits)
+    else:
+        lead = replace(lead, findings=tuple(replace(one, ranks=()) for one in findings))
     diagnosis = replace(
-        lead.diagnosis,
-        verdict=_verdict(judged, is_whole=is_whole),
-        conclusive=is_whole and all(one.diagnosis.conclusive for one in judged),
-        steps=max(one.diagnosis.steps for one in principals),
-        ended=min((one.diagnosis.ended for one in heads), key=_ENDINGS_BY_WEIGHT.index),
-        devices=_devices(members) if is_merged else lead.diagnosis.devices,
-        findings=findings if is_merged else tuple(replace(one, ranks=()) for one in findings),
-        oom=oom
-        and replace(
-            oom,
-            ranks=tuple(
-                sorted({one.rank for one in ran_out if one.rank is not None and is_merged})
-            ),
-            processes=tuple(sorted({one.pid for one in ran_out if one.pid is not None})),
-        ),
-        limits=(
-            *map(word_limit, remarks),
-            *(_limits(members, principals) if is_merged else lead.diagnosis.limits),
-        ),
+        lead,
+        verdict=_verdict(roster.judged, is_whole=is_whole),
+        conclusive=is_whole and all(one.diagnosis.conclusive for one in roster.judged),
+        steps=max(one.diagnosis.steps for one in roster.principals),
+        ended=min((one.diagnosis.ended for one in roster.heads), key=_ENDINGS_BY_WEIGHT.index),
+        oom=_failure(members),
+        limits=(*map(word_limit, remarks), *lead.limits),
         world_size=world_size,
         ranks=tuple(ranks),
         processes=tuple(_process(one, on_gpu=on_gpu) for one in listed),
         unlisted_processes=len(others[_MOST_LISTED:]),
-        knows_peak=is_whole and _knows_peak(members, heads),
+        knows_peak=is_whole and _knows_peak(roster),
     )
     return diagnosis, [member.path for member in members]
 
 
-def _heads(members: Sequence[Member], roots: Sequence[Member]) -> list[Member]:
-    """Those whose ending is the job's. Any other child may have been ended by its parent, and a
-    root goes on under its id after an exec."""
-    pids = {root.pid for root in roots}
-    return [one for one in members if one.pid in pids or one.rank is not None]
-
-
-def _knows_peak(members: Sequence[Member], heads: Sequence[Member]) -> bool:
-    """A snapshot does not say how its job ended."""
-    has_finished = all(
-        one.diagnosis.ended == "finished" or not (one.started or one.diagnosis.oom) for one in heads
-    )
-    is_recorded = any(member.diagnosis.devices for member in members)
-    return has_finished and is_recorded and all(member.has_all_tensors for member in members)
-
-
 def merge(
-    trees: Sequence[Tree], named: Sequence[str], unreadable: Mapping[str, str]
+    trees: Sequence[Tree], named: Sequence[str], unreadable: Mapping[str, str], read: Read
 ) -> tuple[Diagnosis, list[str]]:
     """The same for the latest job among the trees. `named` are the paths that the user gave."""
     by_path = {tree.root.path: tree for tree in trees}
@@ -235,7 +228,7 @@ def merge(
     for tree, before, after in zip(own, job, renumbered, strict=True):
         if before.rank != after.rank:
             tree.members[0] = replace(tree.root, rank=after.rank, role="rank")
-    diagnosis, paths = merge_trees(own, unreadable, is_alone=False)
+    diagnosis, paths = merge_trees(own, unreadable, is_alone=False, read=read)
     rest = left_out([[by_path[member.path] for member in other] for other in others])
     limits = (*map(word_limit, [*remarks, *rest]), *diagnosis.limits)
     return replace(diagnosis, limits=limits), paths

@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING
 
 from tensorblame.extension import core
 from tensorblame.formats.tbt.family import add_entry
+from tensorblame.leaks.thresholds import FEWEST_STEPS
+from tensorblame.model.diagnosis import Verdict
 from tensorblame.model.family import Entry
 from tensorblame.model.trace import StepKind
 from tensorblame.record.family import Family
@@ -33,7 +35,7 @@ class ChildRecording(Recording):
         super().__init__(None, family.detail, users_path=family.users_path)
         self._kin: Family = family
         self._vigil: Vigil | None = None
-        self._is_listed = False
+        self._listed_as: Verdict | None = None
         self.file.is_quiet = True
         info = self._journal.info
         info.role, info.awaits_growth = "child" if info.rank is None else "rank", True
@@ -74,7 +76,7 @@ class ChildRecording(Recording):
         wakes = Reason.REFUSAL in reasons or (is_training and not is_worker)
         if wakes or (Reason.STEP in reasons and self._vigil.sees_growth()):
             return not self._wake()
-        if not self._is_listed and Reason.STEP in reasons:
+        if Reason.STEP in reasons and self._listed_as != self._verdict():
             self._list()
         return True
 
@@ -119,14 +121,17 @@ class ChildRecording(Recording):
         elif progress().ticks or core.cpu_peak() >= MIB:
             self._has_trace()
 
+    def _verdict(self) -> Verdict:
+        return "healthy" if self._vigil and progress().steps >= FEWEST_STEPS else "unknown"
+
     def _list(self, unrecorded: str | None = None) -> None:
-        info, self._is_listed = self._journal.info, True
+        info, self._listed_as = self._journal.info, self._verdict()
         entry = Entry(
             pid=os.getpid(),
             started=info.started or 0,
             parent=info.parent,
             role=info.role,
-            verdict="unknown" if unrecorded is not None else "healthy",
+            verdict=self._listed_as if unrecorded is None else "unknown",
             peak_bytes=core.cpu_peak(),
             unrecorded=unrecorded,
         )

@@ -7,6 +7,7 @@ import sys
 
 from tensorblame.errors import printable, say, write_to_stderr
 from tensorblame.job.folding import Folding
+from tensorblame.job.summaries import leave_summary
 from tensorblame.model.limits import Limit
 from tensorblame.model.trace import Trace
 from tensorblame.record.failure import out_of_memory_message
@@ -40,6 +41,8 @@ def stop_and_diagnose(
     """Return None if the report cannot be made."""
     try:
         trace = recording.stop(error)
+        if trace.file and recording.file.is_whole():
+            leave_summary(trace.file, trace)
         return _report_on(recording, trace if source else without_source(trace))
     except Exception as fault:
         say(f"tensorblame: could not make the report: {describe_fault(fault)}")

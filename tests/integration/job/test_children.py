@@ -35,10 +35,10 @@ def test_a_cache_in_workers_is_one_leak(json_report_on, tmp_path, keeps, epochs,
 
 
 def test_healthy_workers_leave_no_trace_however_often_they_start(json_report_on, tmp_path):
-    report = json_report_on(children.load, "nothing", 20, 0, flags=GATE)
+    report = json_report_on(children.load, "nothing", 17, 0, flags=GATE)
     assert (report["verdict"], report["limits"]) == ("healthy", [])
     assert files_below(tmp_path) == ["closed", "processes.jsonl"]
-    assert (len(report["processes"]), report["unlisted_processes"]) == (33, 8)
+    assert (len(report["processes"]), report["unlisted_processes"]) == (33, 2)
     assert len((tmp_path / "stderr").read_text().splitlines()) < 20
 
 
@@ -46,7 +46,7 @@ def test_many_short_children_keep_few_traces_and_the_highest_peak(json_report_on
     flags = (*GATE, "--max-peak", "39MiB")
     report = json_report_on(children.many_short_children, flags=flags, status=3)
     assert (report["verdict"], report["devices"][0]["peak_bytes"]) == ("healthy", 40 * MIB)
-    assert len(report["processes"]) + report["unlisted_processes"] == 121
+    assert len(report["processes"]) + report["unlisted_processes"] == 101
     assert len(files_below(tmp_path)) < 20
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import http.client
 import json
+import os
 import signal
 import socket
 import subprocess
@@ -75,6 +76,15 @@ def answer(connection):
     return connection.getresponse().read().split()
 
 
+def connect(job, port):
+    while job.poll() is None:
+        connection = http.client.HTTPConnection("127.0.0.1", port, timeout=200)
+        with contextlib.suppress(ConnectionError):
+            return int(answer(connection)[0]), connection
+        time.sleep(0.2)
+    raise AssertionError("the server has ended")
+
+
 def test_uvicorns_workers(tmp_path):
     port, connections, results = free_port(), {}, set()
     server = f"uvicorn programs.job.served:app --workers 2 --port {port} --lifespan off"
@@ -90,17 +100,18 @@ def test_uvicorns_workers(tmp_path):
     ]
     with subprocess.Popen(command, cwd=tmp_path, env=environment(**VARIABLES)) as job:
         try:
-            deadline = time.monotonic() + 200
-            while len(connections) < 2:  # one for each worker
-                assert job.poll() is None and time.monotonic() < deadline
-                connection = http.client.HTTPConnection("127.0.0.1", port, timeout=200)
-                with contextlib.suppress(ConnectionError):
-                    connections.setdefault(int(answer(connection)[0]), connection)
-                time.sleep(0.2)
+            for _ in range(2):  # each worker in turn gets a connection, while the other is stopped
+                pid, connection = connect(job, port)
+                os.kill(pid, signal.SIGSTOP)
+                connections[pid] = connection
+            for pid in connections:
+                os.kill(pid, signal.SIGCONT)
             for connection in connections.values():
                 results |= {float(answer(connection)[1]) for _ in range(30)}
                 connection.close()
         finally:
+            for pid in connections:
+                os.kill(pid, signal.SIGCONT)
             job.send_signal(signal.SIGTERM)
     torch.manual_seed(0)
     assert (job.returncode, results) == (
@@ -108,5 +119,8 @@ def test_uvicorns_workers(tmp_path):
         {torch.nn.Linear(64, 512)(torch.ones(512, 64)).sum().item()},
     )
     report, leak = only_leak(tmp_path)
-    assert (leak["holder"], leak["processes"]) == ("history[*]", sorted(connections))
+    assert (leak["holder"], leak["processes"]) == (
+        "programs.job.served.history[*]",
+        sorted(connections),
+    )
     assert report["ended"] == "finished"

@@ -8,15 +8,19 @@ import pickle
 import shutil
 import subprocess
 import sys
+from unittest import mock
 
 import pytest
 import torch
 
+import tensorblame
 from support import MIB, cli, traced
 from support.snapshots import leaking
+from tensorblame.cli import inputs
 from tensorblame.cli.inputs import Inputs
 from tensorblame.extension import core
 from tensorblame.formats.tbt.reader import read_trace
+from tensorblame.formats.tbt.trailer import read_trailer
 from tensorblame.job.jobs import jobs_among
 from tensorblame.job.members import member_of
 from tensorblame.record.recording import Recording
@@ -140,6 +144,24 @@ def test_a_snapshot_that_kept_fewer_steps_does_not_stand_out(tmp_path):
         (tmp_path / f"rank{rank}.pickle").write_bytes(pickle.dumps(leaking(steps)))
     ranks = report_on(str(tmp_path)).ranks
     assert [(rank.steps, rank.differences) for rank in ranks] == [(12, ()), (11, ())]
+
+
+def test_a_large_job_is_merged_from_summaries_with_the_same_result(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for rank, leak in enumerate([0, 0, 1, 2, 0]):
+        with monkeypatch.context() as patch:
+            patch.setenv("RANK", str(rank))
+            patch.setenv("WORLD_SIZE", "64")
+            with tensorblame.profile("run.tbt"):
+                train(leak)
+    assert b"kept.append" not in read_trailer("run.rank3.tbt")
+    with mock.patch.object(inputs, "open_run", wraps=inputs.open_run) as opened:
+        quick = report_on(".")
+    assert [call.args[0] for call in opened.call_args_list] == ["run.rank3.tbt"]
+    assert (quick.findings[0].ranks, "kept.append" in str(quick)) == ((2, 3), True)
+    for path in tmp_path.glob("*.tbt"):
+        os.truncate(path, path.stat().st_size - 1)
+    assert report_on(".").to_json() == quick.to_json()
 
 
 def test_a_reader_that_leaves_early_does_not_hide_a_leak(folder):

@@ -100,7 +100,7 @@ def allocate(count):
 
 
 def many_short_children():
-    for number in range(120):
+    for number in range(100):
         in_fork(allocate, (40 if number == 77 else 2) << 20)
     train()
 

@@ -25,11 +25,14 @@ def new_folder_for(trace: str) -> str:
     return os.path.join(folder, f"{stem}.children-{os.urandom(4).hex()}")
 
 
-def folder_of(trace: Trace) -> str | None:
+def folder_beside(path: str, name: str) -> str | None:
     """It is not there if no child used torch."""
-    if trace.file and _FOLDER.fullmatch(trace.info.children):
-        return os.path.join(os.path.dirname(os.path.realpath(trace.file)), trace.info.children)
-    return None
+    is_valid = _FOLDER.fullmatch(name)
+    return os.path.join(os.path.dirname(os.path.realpath(path)), name) if is_valid else None
+
+
+def folder_of(trace: Trace) -> str | None:
+    return folder_beside(trace.file, trace.info.children) if trace.file else None
 
 
 def names_in(folder: str) -> list[str]:

@@ -18,6 +18,7 @@ _LARGEST_NOTE, _LARGEST_TOTAL = 32 * MIB, 256 * MIB  # unpacked
 _MOST_GROUPS, _DEEPEST_GROUP = 10_000, 64  # a scan keeps 2,000, down to depth 32
 _LAST_STAND_IN = stand_in_site(255)
 _LARGEST_NUMBER = 1 << 128  # a container's bound is whatever the program says
+_DIGITS_ALIKE, _MANY_DIGITS = bytes.maketrans(b"123456789", b"0" * 9), b"0" * 38
 
 _Value = TypeVar("_Value")
 _Number = TypeVar("_Number", int, float)
@@ -42,9 +43,10 @@ def _bounded(number: _Number) -> _Number:
 
 def parse_json(text: bytes) -> object:
     """Raises ValueError. msgspec's own parser would refuse the lone surrogates in odd paths."""
+    may_be_large = _MANY_DIGITS in text.translate(_DIGITS_ALIKE)  # a check of each is slow
     return json.loads(
-        text,
-        parse_int=lambda digits: _bounded(int(digits)),
+        text.decode(),
+        parse_int=(lambda digits: _bounded(int(digits))) if may_be_large else None,
         parse_float=lambda digits: _bounded(float(digits)),
         parse_constant=lambda name: _bounded(float(name)),
     )

@@ -25,5 +25,5 @@ finally:
             from tensorblame.session.children import join
 
             join()
-    except (ImportError, SyntaxError):
+    except (ImportError, SyntaxError, TypeError):
         pass
