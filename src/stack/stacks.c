@@ -59,6 +59,11 @@ static uint32_t traits_of(const char *file, const char *function) {
     return traits | landmarks_traits(file, function) | TRAIT_INTERNAL;
 }
 
+/* The frames above are those of a fork's parent, which was in the constructor of a Popen. */
+static bool starts_process(const char *file, const char *function) {
+    return strcmp(function, "_bootstrap") == 0 && strstr(file, "/process.py");
+}
+
 static uint32_t intern_frame(struct state *state, uint32_t caller, const char *file,
                              const char *function, int line) {
     struct frame frame = {.caller = caller, .line = (uint32_t)line};
@@ -81,6 +86,8 @@ describe(struct state *state, const struct level *caller, size_t depth, void *fr
     char file[PATH_MAX], function[LONGEST_NAME];
     cpython_utf8(position.code->co_filename, file, sizeof file);
     cpython_utf8(position.code->co_name, function, sizeof function);
+    static const struct level outermost;
+    caller = starts_process(file, function) ? &outermost : caller;
     struct level level = *caller;
     level.code = position.code;
     level.offset = position.offset;

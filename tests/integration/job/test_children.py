@@ -65,6 +65,8 @@ def test_children_without_torch_import_little_and_leave_nothing(launch_recorded,
     "program",
     [
         children.unjoined_child,
+        children.fork_with_no_optimizer,
+        children.fork_with_no_model,
         children.subprocess_with_a_path_of_its_own,
         children.child_with_a_block,
     ],

@@ -2,6 +2,7 @@
 
 import ctypes
 import io
+import os
 
 import numpy as np
 import torch
@@ -137,6 +138,7 @@ class CachingNames(torch.utils.data.Dataset):
 
 
 def workers_of_a_fork_server():
+    del os.environ["TENSORBLAME_JOB"]  # so that they are seen only from outside
     model = torch.nn.Linear(8, 1)
     optimizer = torch.optim.SGD(model.parameters(), lr=0)
     for rows in torch.utils.data.DataLoader(

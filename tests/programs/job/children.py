@@ -126,6 +126,26 @@ def subprocess_with_a_path_of_its_own():
     train()
 
 
+def infer():
+    model, kept = torch.nn.Linear(64, 512), []
+    for _ in range(14):
+        kept.append(model(torch.ones(512, 64)).detach())
+
+
+def fork_with_no_optimizer():
+    in_fork(infer)
+
+
+def collect():
+    kept = []
+    for _ in range(30):
+        kept.append(torch.ones(1 << 18))
+
+
+def fork_with_no_model():
+    in_fork(collect)
+
+
 def own_block():
     with tensorblame.profile():
         leak()
