@@ -25,7 +25,8 @@ CORE_TESTS += tests/integration/live/test_attach.py::test_a_main_thread_that_wai
 CORE_TESTS += $(addprefix --deselect tests/integration/record/test_bounds.py::test_,many_sites very_many_blocks)
 # Those have each kind of leak already, and the device does not change how its holder is found.
 CORE_CUDA_TESTS := tests/cuda \
-	--deselect tests/cuda/test_device_leaks.py::test_leak_is_named_and_its_fix_is_clean
+	--deselect tests/cuda/test_device_leaks.py::test_leak_is_named_and_its_fix_is_clean \
+	--ignore tests/cuda/test_real_models.py
 # test_fit.py has all that `fit` asks of PyTorch.
 CORE_CUDA_TESTS += --ignore tests/cuda/test_fit_scripts.py --ignore tests/cuda/test_fit_frameworks.py
 
