@@ -78,7 +78,7 @@ def report_on(trace: Trace, path: str | None = None, children: str | None = None
 
     (tree,) = trees_of(
         [member_of(path or "", trace, children)],
-        lambda paths, killed: {path: read_member(path, open_child, killed) for path in paths},
+        lambda paths, news: {path: read_member(path, open_child, news) for path in paths},
     )
     report = _report_on_tree(tree, traces)
 

@@ -22,7 +22,7 @@ def join_or_start() -> Recording | None:
     """The post-mortem's recording gives way, as it reports nothing else."""
     if session.current in (None, session.recording_of(Owner.POSTMORTEM, Owner.ATTACH)):
         with contextlib.suppress(NestingError):  # another thread came first
-            session.start(Owner.CALLBACK, Recording())
+            session.start_with_children(Owner.CALLBACK)
             _hook_endings()
     return session.current
 

@@ -5,14 +5,14 @@ import functools
 import os
 import re
 import signal
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from tensorblame.cli.progress import Progress
 from tensorblame.errors import TensorblameError
 from tensorblame.formats.opening import beginning_of, open_run, stretch_with_peak
 from tensorblame.formats.tbt.header import MAGIC
 from tensorblame.formats.tbt.naming import TRACE_SUFFIX
-from tensorblame.job.members import Member, member_of
+from tensorblame.job.members import Member, News, member_of
 from tensorblame.job.merge import merge, merge_trees
 from tensorblame.job.reading import read_member
 from tensorblame.job.summaries import read_summary
@@ -58,8 +58,8 @@ def _open(path: str, source: bool, with_charts: bool = False) -> Trace:
     return trace if source else without_source(trace)
 
 
-def _read_member(path: str, source: bool, killed: Collection[int]) -> Member | str:
-    return read_member(path, functools.partial(_open, source=source), killed)
+def _read_member(path: str, source: bool, news: News) -> Member | str:
+    return read_member(path, functools.partial(_open, source=source), news)
 
 
 class Inputs:
@@ -93,7 +93,7 @@ class Inputs:
                 diagnosis, self.reported_on = merge_trees(trees, {}, is_alone=True)
             else:
                 skim = functools.partial(self._skim, read)
-                trees = trees_of(self._roots(skim(self.files, ())), skim)
+                trees = trees_of(self._roots(skim(self.files, News())), skim)
                 diagnosis, self.reported_on = merge(trees, self._named, self._unreadable, read)
             if not with_charts:
                 return report_of(
@@ -107,10 +107,10 @@ class Inputs:
             return report_of(diagnosis, traces)
 
     @staticmethod
-    def _skim(read: Read, paths: Sequence[str], killed: Collection[int]) -> dict[str, Member | str]:
+    def _skim(read: Read, paths: Sequence[str], news: News) -> dict[str, Member | str]:
         """Only a file with no summary is read."""
         summaries = {path: summary for path in paths if (summary := read_summary(path))}
-        found = {**summaries, **read([path for path in paths if path not in summaries], killed)}
+        found = {**summaries, **read([path for path in paths if path not in summaries], news)}
         return {path: found[path] for path in paths}
 
     def _roots(self, found: Mapping[str, Member | str]) -> list[Member]:
@@ -120,9 +120,9 @@ class Inputs:
         return [member for member in found.values() if isinstance(member, Member)]
 
     def _read_all(
-        self, progress: Progress, paths: Sequence[str], killed: Collection[int]
+        self, progress: Progress, paths: Sequence[str], news: News
     ) -> dict[str, Member | str]:
-        read = functools.partial(_read_member, source=self._source, killed=killed)
+        read = functools.partial(_read_member, source=self._source, news=news)
         found, total = {}, sum(map(_size_of, paths))
         with _mapping(paths, total) as mapped:
             members = mapped(read, paths)

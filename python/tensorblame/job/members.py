@@ -1,7 +1,8 @@
 """What is kept of one process's trace, so that those of a job need not all be in memory."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from tensorblame.diagnose import rules
 from tensorblame.formats.tbt.family import entries_in, folder_of
@@ -10,6 +11,7 @@ from tensorblame.model.family import Entry
 from tensorblame.model.limits import LimitCode
 from tensorblame.model.run_info import Failure, ProcessRole
 from tensorblame.model.trace import StepKind, Trace
+from tensorblame.oom.failed_device import failed_device
 from tensorblame.wording.limits import word_limit
 
 _TOO_BRIEF: set[LimitCode] = {"no-torch", "too-few-steps", "steps-not-counted"}
@@ -18,6 +20,16 @@ _PEAK_IN_DOUBT: set[LimitCode] = {
     *("no-history", "events-contradict"),
 }
 _KILL = Failure("", host_available=0, is_kill=True)
+
+
+class News(NamedTuple):
+    """What only its parents know of how a process ended."""
+
+    killed: frozenset[int] = frozenset()  # by the kernel, for lack of memory
+    errors: tuple[Failure, ...] = ()  # that a pool or a DataLoader has raised again
+
+
+_NO_NEWS = News()
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -41,6 +53,7 @@ class Member:
     folder: str | None  # of its children
     entries: tuple[Entry, ...]
     followed: tuple[int, ...]
+    foreign_failure: Failure | None = None  # it ended the process, and came from no refusal there
     is_summary: bool = False  # see summaries.py
 
     @property
@@ -61,15 +74,23 @@ def killed_for_memory(entries: Collection[Entry]) -> set[int]:
     return {entry.pid for entry in entries if entry.was_killed_for_memory}
 
 
-def member_of(
-    path: str, trace: Trace, folder: str | None = None, killed: Collection[int] = ()
-) -> Member:
-    """`folder` is that of its children, if it is not beside the trace. `killed` has the ids of
-    processes that the kernel killed for lack of memory."""
+def news_of(parents: Collection[Member]) -> News:
+    killed = killed_for_memory([entry for parent in parents for entry in parent.entries])
+    return News(frozenset(killed), tuple(filter(None, (one.foreign_failure for one in parents))))
+
+
+def _failure_of(trace: Trace, killed: Collection[int], errors: Sequence[Failure]) -> Failure | None:
+    if trace.ended == "killed" and trace.info.pid in killed:
+        return replace(_KILL)
+    return next((error for error in errors if failed_device(trace, error)[1]), None)
+
+
+def member_of(path: str, trace: Trace, folder: str | None = None, news: News = _NO_NEWS) -> Member:
+    """`folder` is that of its children, if it is not beside the trace."""
     folder = folder or folder_of(trace)
     entries = entries_in(folder) if folder else []
-    if trace.ended == "killed" and trace.info.pid in {*killed, *killed_for_memory(entries)}:
-        trace.info.failure = trace.info.failure or replace(_KILL)
+    killed = news.killed | killed_for_memory(entries)
+    trace.info.failure = trace.info.failure or _failure_of(trace, killed, news.errors)
     info, found = trace.info, rules.assess(trace)
     diagnosis = rules.diagnosis_of(found)
     is_sound = not (trace.damage or info.had_fault)
@@ -100,4 +121,5 @@ def member_of(
         folder=folder,
         entries=tuple(entries),
         followed=tuple(info.followed),
+        foreign_failure=info.failure if diagnosis.oom and not diagnosis.oom.device else None,
     )

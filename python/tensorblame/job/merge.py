@@ -6,7 +6,7 @@ from dataclasses import replace
 from tensorblame.job.findings import merged_findings, worst_hit
 from tensorblame.job.gaps import gaps_in, left_out, unread
 from tensorblame.job.jobs import jobs_among, numbered, standing_for
-from tensorblame.job.members import Member, peak_bytes, uses_gpu
+from tensorblame.job.members import Member, News, peak_bytes, uses_gpu
 from tensorblame.job.odd_ranks import Comparison
 from tensorblame.job.roster import Roster
 from tensorblame.job.tree import Read, Tree
@@ -155,7 +155,7 @@ def _most_telling_first(roster: Roster, ranks: Sequence[Rank], *, on_gpu: bool) 
 
 def _read_whole(trees: Sequence[Tree], shown: Iterable[Member], read: Read) -> bool:
     """Puts whole diagnoses in the place of those summaries. Returns whether there were any."""
-    found = read([*{one.path for one in shown if one.is_summary}], ())
+    found = read([*{one.path for one in shown if one.is_summary}], News())
     for tree in trees:
         for index, member in enumerate(tree.members):
             if isinstance(whole := found.get(member.path), Member):

@@ -1,16 +1,15 @@
 """A recording with all the processes below it."""
 
 import os
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from tensorblame.formats.tbt.family import own_traces, traces_of
-from tensorblame.job.members import Member, killed_for_memory
+from tensorblame.job.members import Member, News, news_of
 from tensorblame.model.family import Entry
 
-# Takes paths, and the ids of processes that were killed for memory. For each path it gives the
-# member, or else why that cannot be read.
-Read = Callable[[Sequence[str], Collection[int]], Mapping[str, Member | str]]
+# For each path it gives the member, or else why that cannot be read.
+Read = Callable[[Sequence[str], News], Mapping[str, Member | str]]
 
 
 @dataclass
@@ -55,9 +54,8 @@ def trees_of(roots: Sequence[Member], read: Read) -> list[Tree]:
                     owners[path] = tree
                 elif key in given and given[key] is not tree.root and key in trees:
                     _graft(trees.pop(key), tree)
-        killed = killed_for_memory([entry for _, member in latest for entry in member.entries])
-        latest = []
-        for path, found in read([*owners], killed).items():
+        news, latest = news_of([member for _, member in latest]), []
+        for path, found in read([*owners], news).items():
             if isinstance(found, Member):
                 owners[path].members.append(found)
                 latest.append((owners[path], found))

@@ -76,8 +76,9 @@ def test_a_childs_leak_fails_the_job(json_report_on, program):
     assert (leak["holder"], len(leak["processes"])) == ("kept[*]", 1)
 
 
-def test_a_child_that_runs_out_of_memory_gets_the_post_mortem(json_report_on, tmp_path):
-    report = json_report_on(children.child_runs_out, status=1)
+@pytest.mark.parametrize("program", [children.child_runs_out, children.task_runs_out])
+def test_a_child_that_runs_out_of_memory_gets_the_post_mortem(json_report_on, tmp_path, program):
+    report = json_report_on(program, status=1)
     (pid,) = report["oom"]["processes"]
     assert (report["oom"]["cause"], report["processes"][0]["pid"]) == ("request-too-big", pid)
     assert f"in step 4, on process {pid}\n" in (tmp_path / "stderr").read_text()

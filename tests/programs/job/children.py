@@ -49,6 +49,11 @@ def child_runs_out():
     torch.multiprocessing.start_processes(run_out, nprocs=1, start_method="fork")
 
 
+def task_runs_out():
+    with FORK.Pool(1) as pool:
+        pool.map(run_out, [0])
+
+
 class Samples(Dataset):
     def __init__(self, keeps):
         self.keeps, self.cache = keeps, {}
