@@ -74,9 +74,9 @@ def job(leaky_job, folders, eventually):
     assert leaky_job.log.read_text() == printed
 
 
-def attach(job, seconds=0.05):
+def attach(job, seconds=0.05, path=None):
     target = Target(job.pid)
-    with recorded(target, seconds, None, id) as trace:
+    with recorded(target, seconds, path, id) as trace:
         return report_on_attached(target, trace, source=True)
 
 
@@ -156,12 +156,11 @@ def test_a_main_thread_that_waits_for_another_is_no_obstacle(job, monkeypatch):
         job.ask("")
 
 
-@pytest.mark.parametrize("is_expired", [True, False], ids=["expired", "replaced"])
-def test_a_blocked_jobs_request_does_nothing_later(
-    job, tmp_path, monkeypatch, eventually, is_expired
-):
-    """The file that is put in its place passes for the request only in the first case."""
-    seen = {}
+@pytest.mark.parametrize("case", ["expired", "forged", "neither"])
+def test_a_blocked_jobs_request_does_nothing_later(job, tmp_path, monkeypatch, eventually, case):
+    """Another file is put in its place. The last case shows that this would run, unless Python's
+    own way of asking, which can be undone, was used."""
+    seen, is_expired = {}, case == "expired"
 
     def note_request(_):
         (seen["path"],) = Path(tempfile.gettempdir()).glob("tensorblame-*/request")
@@ -169,7 +168,7 @@ def test_a_blocked_jobs_request_does_nothing_later(
         if not is_expired:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(request, "PATIENCE", 100 if not is_expired else 0.5)
+    monkeypatch.setattr(request, "PATIENCE", 0.5 if is_expired else 300)
     monkeypatch.setattr(request, "_RETRIES", ())
     assert job.ask("block") == "blocking"
     eventually(lambda: Path(f"/proc/{job.pid}/syscall").read_text().split()[1:2] == ["0x0"])
@@ -180,13 +179,13 @@ def test_a_blocked_jobs_request_does_nothing_later(
         pass
     assert not is_expired or "ran no Python code in 0.5 seconds" in str(caught.value)
     seen["path"].parent.mkdir()
-    mark = seen["mark"] if is_expired else "#"
+    mark = "#" if case == "forged" else seen["mark"]
     seen["path"].write_text(f"{mark}\nopen({str(tmp_path / 'ran')!r}, 'w').close()\n")
     time.sleep(1.1 * is_expired)
     job.ask("")
     eventually(lambda: job.ask("state") == job.state)
     shutil.rmtree(seen["path"].parent)
-    assert not (tmp_path / "ran").exists()
+    assert (tmp_path / "ran").exists() == (case == "neither" and sys.version_info < (3, 14))
 
 
 @pytest.mark.skipif(sys.version_info >= (3, 14), reason="it needs no gdb")
@@ -211,10 +210,10 @@ def test_attaches_at_random_moments_harm_no_busy_job(number, tmp_path, folders, 
     """The job checks its own results. It ends during one more attach, as it would have alone."""
     with Job(tmp_path, "busy") as job:
         assert not job.ask("loaded")
-        for _ in range(min(ATTACHES - number * ATTACHES_A_JOB, ATTACHES_A_JOB)):
+        for turn in range(min(ATTACHES - number * ATTACHES_A_JOB, ATTACHES_A_JOB)):
             time.sleep(random.uniform(0, 0.05))
-            report = attach(job, random.uniform(0.01, 0.1))
-            assert report.verdict == "unknown", report
+            report = attach(job, random.uniform(0.01, 0.1), str(tmp_path / f"{turn}.tbt"))
+            assert report.verdict != "healthy" and "of a longer job" in "".join(report.limits)
             assert not [limit for limit in report.limits if "gave up" in limit]
             eventually(lambda: job.ask("state") == job.state)
             before = job.ask("rounds")

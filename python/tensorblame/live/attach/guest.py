@@ -41,9 +41,16 @@ def _await_end_of_backward(visit: Visit) -> None:
         time.sleep(_NAP)
 
 
-def _is_enough(seconds: float, longest: float) -> bool:
-    now = progress()
-    return now.time_ns / 1e9 >= (longest if 0 < now.steps < _ENOUGH_STEPS else seconds)
+def _wait(visit: Visit, recording: Recording, seconds: float, longest: float) -> None:
+    """A job that is at work, but has not made enough steps, gets the longer time."""
+    first, is_at_work = progress(), False
+    while recording.is_running and visit.is_wanted():
+        now = progress()
+        is_at_work |= now.steps > 0 or now.tensor_bytes != first.tensor_bytes
+        limit = longest if is_at_work and now.steps < _ENOUGH_STEPS else seconds
+        if not now.recording or now.time_ns - first.time_ns >= limit * 1e9:
+            return
+        time.sleep(_NAP)
 
 
 def _record(visit: Visit, path: str, seconds: float, longest: float) -> str | None:
@@ -60,11 +67,7 @@ def _record(visit: Visit, path: str, seconds: float, longest: float) -> str | No
         if not recording.file.path:
             raise TensorblameError(f"there is no room for the trace {path}")
         visit.answer(RECORDING, trace=recording.file.absolute_path)
-        began = progress().time_ns / 1e9
-        while recording.is_running and visit.is_wanted():
-            if _is_enough(began + seconds, began + longest):
-                break
-            time.sleep(_NAP)
+        _wait(visit, recording, seconds, longest)
         if recording.is_running:
             _await_end_of_backward(visit)
             recording.stop(getattr(sys, "last_value", None) if visit.job_is_ending else None)
@@ -74,7 +77,7 @@ def _record(visit: Visit, path: str, seconds: float, longest: float) -> str | No
 
 
 def record(visit: Visit, path: str, seconds: float, longest: float) -> dict[str, object]:
-    """Returns the last answer. It goes on up to `longest` for a job whose steps are slow."""
+    """Returns the last answer."""
     try:
         trace = _record(visit, path, seconds, longest)
     except TensorblameError as error:

@@ -125,7 +125,7 @@ class Request:
     def _wait(self, text: str, show: Callable[[float], None]) -> None:
         target, began, retries = self._target, time.monotonic(), list(_RETRIES)
         while (self.folder / REQUEST).exists():
-            waited = time.monotonic() - began
+            show(waited := time.monotonic() - began)
             if not target.is_alive:
                 raise target.refusal("it has ended")
             if waited > PATIENCE:
@@ -133,12 +133,11 @@ class Request:
             if retries and waited > retries[0] and debugger.has_gdb():
                 del retries[0]
                 debugger.queue_text(target, text, interrupts_wait=True)
-            show(waited)
             time.sleep(_NAP)
 
     def _why_no_answer(self) -> str:
-        remedy = "" if debugger.has_gdb() else " With gdb installed, any thread would do."
+        remedy = "" if debugger.has_gdb() else " If it waits for other threads, install gdb."
         return (
             f"its main thread ran no Python code in {PATIENCE:g} seconds. It is blocked, or in a "
-            f"long call. The request is withdrawn.{remedy}{self._target.children_hint()}"
+            f"long call. The request has expired.{remedy}{self._target.children_hint()}"
         )

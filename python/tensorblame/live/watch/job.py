@@ -108,7 +108,7 @@ class WatchedJob:
         self.unreadable = set()
         for process in self.processes:  # which grows meanwhile
             for path in traces_below(process.trace) if process.trace else ():
-                with contextlib.suppress(FileNotFoundError):
+                with contextlib.suppress(OSError):
                     status = os.stat(path)
                     is_new = status.st_size and (status.st_dev, status.st_ino) not in known
                     if is_new and time.monotonic() < deadline:
