@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from tensorblame.model.limits import Limit
 from tensorblame.model.trace import Pool, Space, Trace, tensor_space
 
-_BEFORE_RECORDING = "<before recording>"  # from src/recorder/recorder.c
 _FAULTS = ("fault", "tensors-disagree")
 _MISS_EARLIER = {
     "earlier-cpu-tensors": Pool.CPU_TENSORS,
@@ -27,7 +26,7 @@ def fullest(trace: Trace, *, counts_earlier: bool) -> Usage | None:
     GPU must not hide the CPU. None if they allocated no tensor."""
     earlier, pools = Counter[Space](), set[Pool]()
     for site in trace.sites:
-        if site.stack and site.stack.file == _BEFORE_RECORDING:
+        if site.is_before_recording:
             earlier[site.space] += site.total
         elif site.space.holds_tensors:
             pools.add(site.space.pool)

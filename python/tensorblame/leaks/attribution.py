@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from tensorblame.analysis.holders.holder_path import HolderPath
 from tensorblame.analysis.holders.paths import Key
 from tensorblame.analysis.run_index import RunIndex
+from tensorblame.leaks.earlier import EarlierSite
 from tensorblame.leaks.thresholds import PASSER_BY, STILL_THERE
 from tensorblame.model.scan import EdgeKind
 
@@ -84,6 +85,15 @@ def attribute(run: RunIndex, units: Sequence[tuple[int, ...]]) -> list[Attributi
         kept = {cause: gain for cause, gain in gains.items() if gain > least}
         for cause in filter(None, kept):
             found[cause].parts.update(dict.fromkeys(unit, kept[cause] / sum(kept.values())))
+
+    for site in (
+        site for site in run.timeline.by_site if run.trace.sites[site].is_before_recording
+    ):
+        earlier = EarlierSite(run, site)
+        for cause, one in found.items():
+            one.parts.pop(site, None)
+            if one.parts and (share := earlier.share_of(cause)):
+                one.parts[site] = share
 
     # What autocast has cast has no Python object at all, and goes with what it was cast from.
     if cached := next((one for one in found.values() if one.holder.is_in_autocast_cache), None):

@@ -113,6 +113,11 @@ class Site:
     forward: Frame | None = None  # in a backward pass, the stack of the operation that it undoes
 
     @property
+    def is_before_recording(self) -> bool:
+        """The name is from src/recorder/recorder.c."""
+        return self.stack is not None and self.stack.file == "<before recording>"
+
+    @property
     def gpu_time_ns(self) -> int:
         return self.total if self.space.pool is Pool.KERNELS else 0
 

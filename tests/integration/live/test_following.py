@@ -8,7 +8,7 @@ from unittest import mock
 import pytest
 import torch
 
-from support import stop_scanning
+from support import PROGRAMS, stop_scanning
 from tensorblame.errors import TensorblameError
 from tensorblame.extension import core
 from tensorblame.formats.tbt.following import Follower
@@ -17,6 +17,8 @@ from tensorblame.formats.tbt.reader import read_trace
 from tensorblame.record.detail import Detail
 from tensorblame.record.recording import Recording
 from tensorblame.session.ownership import Owner, session
+
+NFS = 0x6969
 
 
 @pytest.fixture
@@ -107,3 +109,8 @@ def test_a_scan_comes_once_for_each_request(follow):
         take_steps(kept, 3)
         assert [scan.moment for scan in follower.read().scans] == ["step"] * count
     assert stat.S_IMODE(os.stat(follower.path).st_mode) == 0o600
+
+
+def test_a_request_also_arrives_through_a_file_server(launch):
+    done = launch(PROGRAMS / "live/scan_request.py", DISK_TYPE=NFS)
+    assert done.stdout == "True\n['step']\n"
