@@ -46,6 +46,17 @@ def test_new_sites_that_stop_coming_or_come_at_once_are_no_leak(starts):
     assert rules.diagnose(trace_of(stairs(starts))).verdict == "healthy"
 
 
+@pytest.mark.parametrize(
+    ("old", "verdict"),
+    [
+        ([(40 - step) * MIB for step in range(40)], "healthy"),
+        ([100 * MIB * (step < 20) for step in range(40)], "problem"),
+    ],
+)
+def test_growth_is_offset_only_by_a_fall_that_keeps_pace(old, verdict):
+    assert rules.diagnose(trace_of([[step * MIB for step in range(40)], old])).verdict == verdict
+
+
 @pytest.mark.parametrize(("files", "count"), [(["a.py", "b.py"], 2), (["a.py", "a.py"], 1)])
 def test_one_line_number_in_two_files_is_two_causes(monkeypatch, files, count):
     def held(run):

@@ -1,7 +1,7 @@
 """Shares out each site's memory among the holders that the scans found."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 from tensorblame.analysis.holders.holder_path import HolderPath
@@ -21,10 +21,6 @@ class Attribution:
     gain: int = 0  # of the path that stands for it
 
 
-def _bytes(held: Held) -> int:
-    return sum(size for size, _ in held.values())
-
-
 def _claim(run: RunIndex, holder: HolderPath, blocks: int) -> tuple[bool, bool, bool]:
     """A weaker one only has the latest of what a stronger one keeps: one block beside a container,
     a library's function beside the program, and a plain local beside an object's attribute."""
@@ -36,48 +32,40 @@ def _claim(run: RunIndex, holder: HolderPath, blocks: int) -> tuple[bool, bool, 
 def _gains(
     run: RunIndex, site: int, by_scan: dict[int, Held]
 ) -> Iterator[tuple[HolderPath | None, int]]:
-    """In the scan that saw most of the site, against an earlier one that saw clearly less."""
-    sizes = {index: _bytes(held) for index, held in by_scan.items()}
+    """In the scan that saw most of the site, against the earlier ones that saw clearly less."""
+    sizes = {index: sum(size for size, _ in held.values()) for index, held in by_scan.items()}
     # The scan at the end finds the user's variables gone, and the memory under odder names.
     running = [index for index in sizes if run.views[index].scan.moment != "exit"]
     best = max(running or sizes, key=lambda index: (sizes[index], index))
-    if sizes[best] * 4 < max(sizes.values()):
-        best = max(sizes, key=sizes.__getitem__)
-    smaller = [
-        index for index in sizes if index < best and sizes[index] < sizes[best] * STILL_THERE
-    ]
-    before = by_scan[max(smaller)] if smaller else {}
+    smaller = [at for at in sizes if at < best and sizes[at] < sizes[best] * STILL_THERE]
     unheld = run.views[best].unheld[site]
     yield None, unheld - (run.views[max(smaller, default=0)].unheld[site] if best else 0)
     gains = []
     for key, (size, blocks) in by_scan[best].items():
         # A path may be missing from one scan, in which its memory had another name.
-        others = [
-            held[key] for at, held in by_scan.items() if smaller and at < best and key in held
-        ]
-        if (gain := size - before.get(key, min(others, default=(0, 0)))[0]) > 0:
+        before = [by_scan[at][key][0] for at in smaller if key in by_scan[at]]
+        if (gain := size - min(before, default=0)) > 0:
             holder = run.growing_holder(key, best)
             gains.append((_claim(run, holder, blocks), holder, gain))
     strongest = max((claim for claim, _, _ in gains), default=None)
     yield from ((holder, gain) for claim, holder, gain in gains if claim == strongest)
 
 
-def attribute(run: RunIndex, units: Sequence[tuple[int, ...]]) -> list[Attribution]:
-    """The sites of a unit go together. What no holder has a share of is not known to be held."""
-    first_of = {site: unit[0] for unit in units for site in unit}
-    held: dict[int, dict[int, Held]] = defaultdict(lambda: defaultdict(dict))
+def attribute(run: RunIndex, units: Mapping[int, tuple[int, ...]]) -> list[Attribution]:
+    """Each site goes with the others of its unit. What no holder has may not be held at all."""
+    held: dict[tuple[int, ...], dict[int, Held]] = defaultdict(lambda: defaultdict(dict))
     for index, view in enumerate(run.views):
         for path in view.paths:
             for site, size, blocks, _ in path.leaf.shares:
-                if site in first_of:
-                    by_path = held[first_of[site]][index]
+                if site in units:
+                    by_path = held[units[site]][index]
                     size_so_far, blocks_so_far = by_path.get(path.key, (0, 0))
                     by_path[path.key] = size_so_far + size, blocks_so_far + blocks
 
     found: dict[Key, Attribution] = {}
-    for unit in (unit for unit in units if unit[0] in held):
+    for unit, by_scan in held.items():
         gains: Counter[Key | None] = Counter()
-        for holder, gain in _gains(run, unit[0], held[unit[0]]):
+        for holder, gain in _gains(run, unit[0], by_scan):
             gains[holder.cause if holder else None] += gain
             if holder and gain > (one := found.setdefault(holder.cause, Attribution(holder))).gain:
                 one.holder, one.gain = holder, gain
@@ -97,7 +85,7 @@ def attribute(run: RunIndex, units: Sequence[tuple[int, ...]]) -> list[Attributi
 
     # What autocast has cast has no Python object at all, and goes with what it was cast from.
     if cached := next((one for one in found.values() if one.holder.is_in_autocast_cache), None):
-        for site in first_of.keys() & {site for view in run.views for site in view.unheld}:
+        for site in units.keys() & {site for view in run.views for site in view.unheld}:
             others = (one.parts.get(site, 0) for one in found.values() if one is not cached)
             cached.parts[site] = 1 - sum(others)
     return [one for one in found.values() if one.parts]

@@ -6,8 +6,6 @@ Scans show which part grows, and the resident size shows what happened between a
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import accumulate
-from operator import sub
 
 from tensorblame.analysis.observation import Reason, Subject
 from tensorblame.analysis.run_index import RunIndex
@@ -21,7 +19,7 @@ from tensorblame.leaks.by_scan import (
     saw_little,
 )
 from tensorblame.leaks.growth import Growth
-from tensorblame.leaks.trend import Trend, measure
+from tensorblame.leaks.trend import Trend, largest_rise, measure
 from tensorblame.model.remedies import Remedy
 from tensorblame.model.scan import Group
 from tensorblame.model.trace import tensor_space
@@ -56,8 +54,10 @@ def _in_holders(run: RunIndex, resident: list[int]) -> Iterator[Growth]:
         # shows in what is allocated, or in the size, which has mapped files too.
         scans = (scan for scan in run.trace.scans if 0 <= run.timeline.index_at(scan) <= trend.top)
         in_use = [scan.host.allocated or 0 for scan in scans]
-        gains = *map(sub, in_use, accumulate(in_use, min)), resident[trend.top] - min(resident)
-        if max(gains) >= trend.gained * at.SHOWS:
+        if (
+            max(largest_rise(in_use), resident[trend.top] - min(resident))
+            >= trend.gained * at.SHOWS
+        ):
             yield Growth.of(run, trend, _subject(holder.path.leaf), holder=holder)
 
 
@@ -109,18 +109,14 @@ def _unexplained(run: RunIndex, trend: Trend, known: Sequence[Growth]) -> Growth
 
 def _remainders(run: RunIndex, resident: list[int], known: Sequence[Growth]) -> Iterator[Growth]:
     timeline, scans = run.timeline, [s for s in run.trace.scans if s.host.allocated is not None]
-    samples = {timeline.index_at(scan): scan.host for scan in scans if scan.moment == "step"}
-    hosts = [(sample, samples[sample]) for sample in sorted(samples) if sample >= 0]
-    in_use = measure_to_end(
-        run, [(sample, host.allocated or 0) for sample, host in hosts], resident
-    )
+    hosts = {timeline.index_at(scan): scan.host for scan in scans if scan.moment == "step"}
+    seen = sorted(hosts.keys() - {-1})
+    in_use = measure_to_end(run, [(n, hosts[n].allocated or 0) for n in seen], resident)
     whole = measure(timeline, list(enumerate(resident))[int(len(resident) * at.WARM_UP) :])
     # Scans come at new heights, so only the size shows the falls, as when garbage is collected.
-    is_same = (
-        in_use and whole and at.ACCOUNTS < whole.gained / max(in_use.gained, 1) < 1 / at.ACCOUNTS
-    )
-    if in_use and whole and is_same and whole.falls == "sawtooth":
-        in_use = replace(in_use, falls=whole.falls, climbs=whole.climbs)
+    if in_use and whole and whole.falls == "sawtooth":
+        is_same = at.ACCOUNTS < whole.gained / max(in_use.gained, 1) < 1 / at.ACCOUNTS
+        in_use = replace(in_use, falls=whole.falls, climbs=whole.climbs) if is_same else in_use
     if in_use and (growth := _unexplained(run, in_use, known)):
         known = [*known, growth]
         yield _in_native_code(run, growth)
@@ -128,11 +124,9 @@ def _remainders(run: RunIndex, resident: list[int], known: Sequence[Growth]) -> 
     tensors = timeline.total(tensor_space("cpu"))
     if not whole or tensors[whole.top] - tensors[whole.start - 1] > whole.gained * at.ACCOUNTS:
         return
-    saw = [sample for sample, _ in hosts if whole.start - 1 <= sample <= whole.top] or [0]
+    saw = [sample for sample in seen if whole.start - 1 <= sample <= whole.top] or [0]
     steps = timeline.steps[saw[-1]] - timeline.steps[saw[0]]
-    free = measure_to_end(
-        run, [(sample, host.malloc_free or 0) for sample, host in hosts], resident
-    )
+    free = measure_to_end(run, [(n, hosts[n].malloc_free or 0) for n in seen], resident)
     if free and free.per_step > whole.per_step * at.ACCOUNTS and whole.shape != "plateau":
         # The scans may have ended before it did.
         share = min(free.per_step / max(whole.per_step, 1), 1)

@@ -4,13 +4,12 @@ The source can only excuse growth. Where it is missing, what it might have excus
 """
 
 import ast
-import math
 from collections.abc import Callable, Iterable, Iterator
 from heapq import nlargest
 from itertools import pairwise
 
 from tensorblame.analysis.forecast import steps_left
-from tensorblame.analysis.holders.caps import cap_of, periodic_reset
+from tensorblame.analysis.holders.caps import AWAITED, cap_of, triggers
 from tensorblame.analysis.holders.holder_path import HolderPath
 from tensorblame.analysis.holders.usage import empties, extends_itself, feeds_back, joins
 from tensorblame.analysis.lines import file_and_line, is_inside_module
@@ -18,7 +17,7 @@ from tensorblame.analysis.observation import Reason
 from tensorblame.analysis.run_index import RunIndex
 from tensorblame.leaks import thresholds as at
 from tensorblame.leaks.growth import Growth
-from tensorblame.leaks.trend import measure
+from tensorblame.leaks.trend import largest_rise
 from tensorblame.model.scan import EdgeKind
 from tensorblame.model.trace import Frame, tensor_space
 
@@ -47,34 +46,33 @@ def _releases(case: Growth) -> Iterator[Reason]:
         yield Reason("sawtooth" if trend.falls == "sawtooth" else "outgrown")
 
 
-def _is_full(case: Growth, most_bytes: float | None) -> bool:
-    """Whether a pause is its limit: it has about that much, or is still made anew at every step."""
+def _refills(case: Growth) -> Iterator[Reason]:
+    """A block that has paused but is still made anew at every step is a window that is full."""
     trend, by_site = case.trend, case.run.timeline.by_site
-    if most_bytes or not case.is_replaced or trend.steps_after <= at.FEWEST_LEVELS:
-        return case.seen.bytes >= (most_bytes or math.inf) * at.STILL_THERE
-    blocks = max(max(by_site[site].blocks) for site in case.seen.sites)
-    passes = sum(site.calls for site in case.sites) / blocks
-    return abs(passes - (trend.rise_steps + trend.steps_after + 2)) <= 2
+    if case.is_replaced and trend.shape == "paused" and trend.steps_after > at.FEWEST_LEVELS:
+        blocks = max(max(by_site[site].blocks) for site in case.seen.sites)
+        passes = sum(site.calls for site in case.sites) / blocks
+        if abs(passes - (trend.rise_steps + trend.steps_after + 2)) <= 2:
+            yield Reason("levelled-off")
 
 
 def _limits(case: Growth) -> Iterator[Reason]:
     holder, seen, rate = case.holder, case.seen, case.trend.per_step
-    box, cap, most_bytes = holder and holder.container, None, None
-    if holder and (box or not holder.has_role("node")):
-        cap = cap_of(case.usage, box.items // max(box.members, 1) if box else case.trend.levels)
-    if holder and (bound := holder.bound or (box and cap and cap.counts_items and cap.number)):
+    if not holder or (holder.has_role("node") and not holder.container):
+        return
+    box = holder.container
+    cap = cap_of(case.usage, box.items // max(box.members, 1) if box else case.trend.levels)
+    if bound := holder.bound or (box and cap and cap.counts_items and cap.number):
         items = holder.path.groups[holder.level].members
         item = rate / holder.items_per_step if holder.items_per_step else seen.bytes / items
-        most_bytes, room = bound * item, steps_left(case.run.trace, seen.device, rate)
-        fits = room is None or most_bytes - seen.bytes <= room * rate
+        room = steps_left(case.run.trace, seen.device, rate)
+        fits = room is None or bound * item - seen.bytes <= room * rate
         yield Reason("bounded" if fits else "bound-too-high", count=bound)
     elif cap:
         line = file_and_line(case.run.source.line_of(cap.statement))
         yield Reason("capped" if cap.number else "maybe-capped", line)
-    elif holder and (capacity := holder.capacity) and not case.run.source.program.statements:
-        yield Reason("capacity-beside", *capacity)
-    if case.trend.shape == "paused" and _is_full(case, most_bytes):
-        yield Reason("levelled-off")
+    elif holder.capacity and not case.run.source.program.statements:
+        yield Reason("capacity-beside", *holder.capacity)
 
 
 def _training_state(case: Growth) -> Iterator[Reason]:
@@ -103,15 +101,17 @@ def _inputs(case: Growth) -> Iterator[Reason]:
     if not case.is_replaced or (case.holder and case.holder.is_training_state):
         return
     site, program = case.sites[0], case.run.source.program
-    roles = site.stack.roles if site.stack else frozenset()
+    stack = [program.at(frame) for frame in site.frames() if "pytorch" not in frame.roles]
+    line, roles = next(iter(stack), None), site.stack.roles if site.stack else frozenset()
     if "data loader" in site.roles or roles & {"pytorch", "functional", "optimizer"} == {"pytorch"}:
         yield Reason("follows-input")
     elif _temporaries_grow(case):
-        stack = [program.at(frame) for frame in site.frames() if "pytorch" not in frame.roles]
-        if stack and stack[0] and not joins(stack[0]):
+        if line and not joins(line):
             yield Reason("follows-input")
-        elif not (stack and stack[0] and any(map(extends_itself, filter(None, stack)))):
+        elif not (line and any(map(extends_itself, filter(None, stack)))):
             yield Reason("may-follow-input")
+    elif case.holder and case.trend.levels * at.STAGE <= case.trend.rise_steps:
+        yield from [Reason("rebuilt")] * (line in case.usage.resets)
 
 
 def _loops_of(run: RunIndex, frames: Iterable[Frame]) -> list[ast.stmt]:
@@ -120,63 +120,45 @@ def _loops_of(run: RunIndex, frames: Iterable[Frame]) -> list[ast.stmt]:
     return [node for each in stack for node in reversed(each.around) if node in each.loops]
 
 
-def _rebuilding(case: Growth) -> Iterator[Reason]:
-    """What is made afresh: a block for each larger size, or a longer list in each step."""
-    holder, trend = case.holder, case.trend
-    if not holder or case.seen.subject != "tensors":
-        return
-    # A list that only gains items has had each allocated once.
-    times = case.share(lambda site: site.total) / trend.climbs
-    if holder.piles_up and times * at.STAGE > trend.rise_steps >= at.FEWEST_STEPS:
-        loops = set(_loops_of(case.run, case.sites[0].frames()))
-        if any(case.usage.repeats(reset, loops) for reset in case.usage.resets):
-            yield Reason("rebuilt")
-    elif case.is_replaced and trend.levels * at.STAGE <= trend.rise_steps:
-        stack = case.run.source.program.on_stack(case.sites[0].frames())
-        if stack and stack[0] in case.usage.resets:
-            yield Reason("rebuilt")
-
-
-def _rounds(case: Growth) -> Iterator[Reason]:
-    """It grew within one period, or one pass of an outer loop, which starts it afresh. Only a model
-    that outlasts the loop shows that this is an epoch, and not a loop around the whole job."""
-    run, program = case.run, case.run.source.program
-    is_one_rise = case.trend.falls == "never" and case.end_of_run >= case.trend.top
-    if case.holder and is_one_rise and (due := periodic_reset(case.usage, case.trend.rise_steps)):
-        yield Reason("maybe-reset", file_and_line(run.source.line_of(due)))
-        return
-    if not (case.holder and is_one_rise and run.parameter_sites):
-        return
-    # With no tensor to show where it grows, the busiest line stands for the step.
-    sites = case.sites[:1] or nlargest(1, run.trace.sites, key=lambda site: site.calls)
-    frames = [frame for site in sites for frame in site.frames()]
+def _rounds(run: RunIndex, frames: list[Frame]) -> set[object]:
+    """The outer loops, and the classes whose methods a library calls. Only a model that outlasts a
+    loop shows that this is an epoch, and not a loop around the whole job."""
     building = (_loops_of(run, run.trace.sites[site].frames()) for site in run.parameter_sites)
-    outer = set(_loops_of(run, frames)[1:]).difference(*building)
-    # A library that runs the steps by one method of a class may run its other methods too.
     by_library = (
         frame
         for frame, caller in pairwise(frames)
         if not (run.trace.is_users(caller.file) or "pytorch" in caller.roles)
     )
-    hooked = {each.scope.owner for each in program.on_stack(by_library)} - {""}
-    for reset in filter(empties, case.usage.resets) if outer or hooked else ():
-        is_hook = reset.scope.owner in hooked and not (reset.blocks or program.callers(reset.scope))
-        if (is_hook and reset.scope.name != "__init__") or case.usage.repeats(reset, outer):
+    hooked = {each.scope.owner for each in run.source.program.on_stack(by_library)}
+    return {*_loops_of(run, frames)[1:], *hooked}.difference(*building)
+
+
+def _resets(case: Growth) -> Iterator[Reason]:
+    """The source starts it afresh: in each step, after a round, or when something happens."""
+    run, trend = case.run, case.trend
+    if not (case.holder and case.usage.resets):
+        return
+    # With no tensor to show where it grows, the busiest line stands for the step.
+    sites = case.sites[:1] or nlargest(1, run.trace.sites, key=lambda site: site.calls)
+    frames = [frame for site in sites for frame in site.frames()]
+    in_one_round = run.parameter_sites and case.end_of_run >= trend.top
+    to_come = {AWAITED, *(_rounds(run, frames) if in_one_round else ())}
+    # A list that only gains items has had each allocated once.
+    times = case.share(lambda site: site.total) / trend.climbs
+    is_remade = case.holder.piles_up and times * at.STAGE > trend.rise_steps >= at.FEWEST_STEPS
+    for reset in case.usage.resets:
+        found = set(triggers(case.usage, reset, trend.rise_steps))
+        if is_remade and found.intersection(_loops_of(run, frames)):
+            yield Reason("rebuilt")
+        elif found & to_come and empties(reset) and trend.falls != "sawtooth":
             yield Reason("maybe-reset", file_and_line(run.source.line_of(reset)))
-            return
 
 
 def _replacement(case: Growth) -> Iterator[Reason]:
-    """New entries may push out old ones that another line made."""
-    timeline, trend = case.run.timeline, case.trend
-    if case.seen.subject != "tensors" or trend.shape == "plateau":
-        return
-    total = timeline.total(tensor_space(case.seen.device))
-    own = [timeline.by_site[site] for site in case.seen.sites]
-    samples = range(trend.start, trend.top + 1, (trend.top - trend.start) // 32 + 1)
-    fall = measure(timeline, [(n, sum(one.bytes_at(n) for one in own) - total[n]) for n in samples])
-    is_steady = fall and fall.levels * 2 >= min(trend.levels, len(samples))
-    if fall and is_steady and fall.gained >= trend.gained * at.STILL_THERE:
+    """New entries may push out old ones that another line made, so that the whole does not grow."""
+    total = case.run.timeline.total(tensor_space(case.seen.device))
+    rise = largest_rise(total[case.trend.start - 1 : case.trend.top + 2])
+    if case.seen.subject == "tensors" and rise < case.trend.gained * at.SHOWS:
         yield Reason("replaces-others")
 
 
@@ -203,8 +185,12 @@ def _use_of_results(case: Growth, holder: HolderPath, loop: Frame) -> Reason | N
         statement = program.at(loop)
         return Reason("decoding" if statement and feeds_back(statement) else "maybe-decoding")
     is_comprehension = (root.via, root.type) == (EdgeKind.NATIVE, "list")
-    may_be_result, has_trained = holder.piles_up or is_passing, run.timeline.has_training
-    if is_comprehension or (may_be_result and case.usage.is_result(of_any_use=has_trained)):
+    may_be_result, uses = (
+        holder.piles_up or is_passing,
+        case.usage.uses_after(_loops_of(run, [loop])),
+    )
+    is_used = any(run.timeline.has_training or isinstance(use.node, ast.Return) for use in uses)
+    if is_comprehension or (may_be_result and (is_used or case.usage.is_joined)):
         return Reason("used-after-loop")
     if is_passing and not holder.piles_up and holder.is_variable and run.model_builds:
         return Reason("maybe-scoped", root.text)
@@ -214,9 +200,11 @@ def _use_of_results(case: Growth, holder: HolderPath, loop: Frame) -> Reason | N
 def _results(case: Growth) -> Iterator[Reason]:
     """What one run of a loop collects is limited by its input, if the loop ends and it is used."""
     timeline, trace, holder, trend = case.run.timeline, case.run.trace, case.holder, case.trend
-    end, of_models = case.end_of_run, holder and holder.path.hops[holder.level].role == "module"
-    if of_models and trace.ended_normally and case.usage.runs_items():
-        yield Reason("used-after-loop")
+    if holder and holder.path.hops[holder.level].role == "module" and trace.ended_normally:
+        loops = _loops_of(case.run, [frame for site in case.sites[:1] for frame in site.frames()])
+        if any(write.how == "each" for use in case.usage.uses_after(loops) for write in use.writes):
+            yield Reason("used-after-loop")  # as an ensemble
+    end = case.end_of_run
     if not case.loop or end < trend.top or (holder and not holder.has_plain_data):
         return
     later = timeline.steps[-1] - timeline.steps[end]
@@ -286,8 +274,8 @@ _INSPECTORS: list[Callable[[Growth], Iterator[Reason]]] = [
     _limits,
     _training_state,
     _inputs,
-    _rebuilding,
-    _rounds,
+    _refills,
+    _resets,
     _one_call,
     _replacement,
     _failure,

@@ -1,6 +1,6 @@
 """Measures the memory that is recorded block by block: tensors, and what comes from the driver."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
@@ -34,20 +34,19 @@ def _growth(
     is_replaced = blocks * 2 < trend.levels
     if is_replaced and trend.shape == "too short":  # the size of a batch varies
         return None
-    sites: Counter[int] = Counter()
-    for site, part in parts.items():
-        sampled, final = timeline.by_site[site].bytes_at(top), run.trace.sites[site].live_bytes
-        sites[site] = round(part * (final if top > last else sampled))
+    sites = {
+        site: round(part * timeline.by_site[site].bytes_at(top)) for site, part in parts.items()
+    }
     growth = Growth.of(run, trend, "tensors", device=space.device, sites=sites, holder=holder)
     return replace(growth, is_replaced=is_replaced and space.holds_tensors)
 
 
 def _without_holder(run: RunIndex, space: Space, shares: Mapping[int, float]) -> Iterator[Growth]:
     """Sites that behave alike are taken together, so that noise in one hides no leak in another."""
-    timeline = run.timeline
+    timeline, units = run.timeline, run.timeline.changing_sites(space)
     pools: dict[object, dict[int, float]] = defaultdict(dict)
     for site, part in shares.items():
-        series = timeline.with_alternates(site)
+        series = timeline.alternating_sites.get(units.get(site, ())) or timeline.by_site[site]
         if series.change_count == 1:  # generated code may leave memory at a new site in each step
             kind: object = "once"
         elif max(series.blocks) < 2:
@@ -62,16 +61,12 @@ def _without_holder(run: RunIndex, space: Space, shares: Mapping[int, float]) ->
             yield growth
 
 
-def _changing_sites(run: RunIndex, space: Space) -> list[int]:
-    return [site for site, series in run.timeline.sites_in(space).items() if series.samples[-1] > 0]
-
-
 def tensor_growth(run: RunIndex) -> Iterator[Growth]:
     for space in (space for space in run.trace.peaks if space.holds_tensors):
-        sites = _changing_sites(run, space)
+        sites = run.timeline.changing_sites(space)
         left: dict[int, float] = dict.fromkeys(sites, 1.0)
         single: dict[Key, list[Attribution]] = defaultdict(list)
-        for one in attribute(run, list(dict.fromkeys(map(run.timeline.alternates_of, sites)))):
+        for one in attribute(run, sites):
             for site, part in one.parts.items():
                 left[site] = left.get(site, 0) - part
             if growth := _growth(run, space, one.parts, one.holder):
@@ -90,7 +85,7 @@ def tensor_growth(run: RunIndex) -> Iterator[Growth]:
 
 def driver_growth(run: RunIndex) -> Iterator[Growth]:
     for space in (space for space in run.trace.peaks if space.pool in (Pool.DRIVER, Pool.PINNED)):
-        for growth in _without_holder(run, space, dict.fromkeys(_changing_sites(run, space), 1.0)):
+        for growth in _without_holder(run, space, dict.fromkeys(run.timeline.sites_in(space), 1.0)):
             if space.pool is Pool.PINNED:
                 holder = largest_gain(run, borrowed_bytes)[0]
                 yield growth.but(subject="pinned", kind="host-heap", holder=holder)

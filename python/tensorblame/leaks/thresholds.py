@@ -23,7 +23,6 @@ HABIT, SHORTEST_TOOTH = 3, 1 / 4  # so many climbs, of that share of its length,
 OUTGROWN = 1.25  # a climb is, by one that is so many times higher
 SLOWING, SLOWING_TWICE = 0.5, 0.7  # the pace in a third of the rise, against the third before
 LEVELLED = 1 / 8  # of the whole gain, in the last third
-SPEEDING = 2  # the same, from which only the last third gives the pace
 OWN_LOOP = 1 / 4  # of the rises in the loop that has most
 
 # One measure of the host against another.

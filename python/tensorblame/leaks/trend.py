@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
-from operator import truediv
+from operator import sub, truediv
 from typing import Literal, NamedTuple
 
 from tensorblame.analysis.growth.timeline import Timeline
@@ -73,10 +73,14 @@ def _levels(climb: list[_Point]) -> list[_Point]:
     ]
 
 
+def _waits(knots: list[_Point]) -> list[int]:
+    return [max(after.clock - before.clock, 1) for before, after in pairwise(knots)]
+
+
 def _telling(knots: list[_Point]) -> list[_Point]:
     """Without the drift before the first real rise, and with one lone jump cut down to size."""
     rises = [after.value - before.value for before, after in pairwise(knots)]
-    waits = [max(after.clock - before.clock, 1) for before, after in pairwise(knots)]
+    waits = _waits(knots)
     paces = sorted(zip(map(truediv, rises, waits), range(len(rises)), strict=True))
     if len(rises) > 2 and paces[-1][0] > paces[-2][0] * at.LONE_JUMP:
         rises[paces[-1][1]] = round(paces[-2][0] * waits[paces[-1][1]])
@@ -99,7 +103,7 @@ def _gains_by_third(knots: list[_Point]) -> list[float]:
 
 
 def _shape(knots: list[_Point], quiet: int, fewest: int, scanned: bool) -> Shape:
-    waits = [after.clock - before.clock for before, after in pairwise(knots)]
+    waits = _waits(knots)
     is_overdue = quiet > max(waits) * (1 if scanned else at.OVERDUE)  # scans come when it rises
     if len(knots) < fewest:
         return "plateau" if is_overdue else "too short"
@@ -121,83 +125,44 @@ def _length(levels: list[_Point]) -> int:
     return levels[-1].clock - levels[min(1, len(levels) - 1)].clock
 
 
-class _Measure(NamedTuple):
-    steps: Sequence[int]  # of the whole run, by sample
-    clock: Sequence[int]  # and of its own loops
-    end: _Point
-    scanned: bool
+def _telling_climb(climbs: list[list[_Point]], fewest: int) -> list[_Point]:
+    """The first that is about as high as any, unless the last has gone on for much longer."""
+    lowest, last = min(each[0].value for each in climbs), climbs[-1]
+    real = [each for each in climbs if len(each) > 2] or climbs
+    least = (max(each[-1].value for each in real) - lowest) / at.OUTGROWN
+    first = next(each for each in real if each[-1].value - lowest >= least)
+    return last if len(last) > fewest and _length(last) > at.OVERDUE * _length(first) else first
 
-    @property
-    def fewest(self) -> int:
-        return at.FEWEST_SCANS if self.scanned else at.FEWEST_LEVELS
 
-    def of(self, points: list[_Point]) -> Trend | None:
-        climbs = _climbs(points)
-        levels = [_levels(climb) for climb in climbs]
-        lows, last = [each[0] for each in levels], levels[-1]
-        if len(lows) >= at.FEWEST_LEVELS and all(a.value < b.value for a, b in pairwise(lows)):
-            one_rise = max((each[-1].value - each[0].value) / len(each) for each in levels)
-            if lows[-1].value - lows[1].value > at.ABOUT * one_rise:  # a leak under a sawtooth
-                return self._of_climb(lows, [])
-        chosen = max(levels, key=lambda each: (len(each) > 2, each[-1].value))
-        if len(last) > self.fewest and _length(last) > at.OVERDUE * _length(chosen):
-            chosen = last
-        # After one long wait, what came before was warm-up.
-        waits = [after.clock - before.clock for before, after in pairwise(chosen)]
-        if chosen is last and len(waits) > self.fewest and not self.scanned:
-            gap = waits.index(longest := max(waits))
-            is_late = 0 < gap <= len(waits) - self.fewest and longest > sum(waits[gap + 1 :])
-            if is_late and longest > at.OVERDUE * sorted(waits)[-2]:
-                return self.of([point for point in points if point.sample >= chosen[gap].sample])
-        return self._of_climb(chosen, [each for each in levels if each is not chosen])
+def _after_warm_up(levels: list[_Point]) -> list[_Point]:
+    """What came before one long wait, if it has risen often enough since."""
+    waits = _waits(levels)
+    gap = waits.index(longest := max(waits))
+    is_late = 0 < gap <= len(waits) - at.FEWEST_LEVELS and longest > sum(waits[gap + 1 :])
+    return levels[gap:] if is_late and longest > at.OVERDUE * sorted(waits)[-2] else levels
 
-    def _of_climb(self, levels: list[_Point], others: list[list[_Point]]) -> Trend | None:
-        if len(levels) < 3:
-            return None
-        base, first, top = levels[0], levels[1], levels[-1]
-        knots = _telling(levels if self.scanned and base.value else levels[1:])
-        length, after = max(top.clock - knots[0].clock, 1), max(self.end.clock - top.clock, 0)
-        later = [each[0].clock for each in others if each[0][:2] > top[:2]]
-        quiet = later[0] - 1 - top.clock if later else after
-        shape = _shape(knots, 0 if later and self.scanned else quiet, self.fewest, self.scanned)
 
-        lowest = min(each[0].value for each in (levels, *others))
-        was_as_high = any(
-            (each[-1].value - lowest) * at.OUTGROWN >= top.value - lowest
-            and _length(each) * at.OVERDUE >= _length(levels)
-            for each in others
-        )
-        climbs = 1 + sum(len(each) > 2 for each in others)
-        is_habit = climbs >= at.HABIT and all(
-            _length(e) > length * at.SHORTEST_TOOTH for e in others if len(e) > 2
-        )
-        is_sawtooth = was_as_high or is_habit or (later and after >= length * at.LASTING)
-        has_fallen = climbs > 1 or (later and after > 1)
-        _, middle, late = gains = _gains_by_third(knots)
-        pace, gained = sum(gains) / length, top.value - base.value
-        if shape == "rising":
-            pace = (late if late > at.SPEEDING * middle else (middle + late) / 2) * 3 / length
-            gained = min(
-                gained,
-                round(pace * length * (1 + (knots[0].sample >= first.sample) / (len(knots) - 1))),
-            )
-        own, every = (
-            max(by[top.sample] - by[knots[0].sample], 1) for by in (self.clock, self.steps)
-        )
-        return Trend(
-            shape,
-            "sawtooth" if is_sawtooth else "unsure" if has_fallen else "never",
-            climbs,
-            first.sample,
-            top.sample,
-            len(levels) - 1,
-            top.value,
-            self.end.value,
-            gained,
-            pace * own / every,
-            length,
-            after,
-        )
+def _floor(climbs: list[list[_Point]]) -> list[_Point] | None:
+    """Their starts, if each is higher than the last. That is a leak under a sawtooth."""
+    lows = [each[0] for each in climbs]
+    if len(lows) < at.FEWEST_LEVELS or any(a.value >= b.value for a, b in pairwise(lows)):
+        return None
+    one_rise = max((each[-1].value - each[0].value) / len(each) for each in climbs)
+    return lows if lows[-1].value - lows[1].value > at.ABOUT * one_rise else None
+
+
+def _without_blips(points: list[_Point], clock: Sequence[int]) -> list[_Point]:
+    # What the last pass of its loop leaves behind shows only at the next loop's first sample.
+    for index, (sample, now, value) in enumerate(points):
+        if sample > 1 and now == clock[sample - 1] > clock[sample - 2]:
+            points[index] = _Point(sample - 1, now + 1, value)
+    trios = zip(points, points[1:], points[2:], strict=False)
+    return [points[0], *(b for a, b, c in trios if not b.value > c.value >= a.value), points[-1]]
+
+
+def largest_rise(values: Sequence[int]) -> int:
+    """From any one to a later one."""
+    return max(map(sub, values, accumulate(values, min)), default=0)
 
 
 def measure(
@@ -212,12 +177,45 @@ def measure(
         return None
     clock = _own_clock(timeline, points, scanned)
     kept = [_Point(sample, clock[sample], value) for sample, value in points]
-    if not scanned:
-        # What the last pass of its loop leaves behind shows only at the next loop's first sample.
-        for index, (sample, now, value) in enumerate(kept):
-            if sample > 1 and now == clock[sample - 1] > clock[sample - 2]:
-                kept[index] = _Point(sample - 1, now + 1, value)
-        trios = zip(kept, kept[1:], kept[2:], strict=False)
-        kept[1:-1] = [b for a, b, c in trios if not b.value > c.value >= a.value]  # no spikes
-    end = kept[-1] if scanned else kept[-1]._replace(clock=clock[-1])
-    return _Measure(timeline.steps, clock, end, scanned).of(kept)
+    climbs = [*map(_levels, _climbs(kept if scanned else _without_blips(kept, clock)))]
+    climbs = [floor] if (floor := _floor(climbs)) else climbs
+    fewest = at.FEWEST_SCANS if scanned else at.FEWEST_LEVELS
+    if len(levels := _telling_climb(climbs, fewest)) < 3:
+        return None
+    later = climbs[climbs.index(levels) + 1 :]
+    if not (later or scanned) and (late := _after_warm_up(levels)) is not levels:
+        levels, climbs = late, [late]
+
+    base, first, top = levels[0], levels[1], levels[-1]
+    knots = _telling(levels if scanned and base.value else levels[1:])
+    length = max(top.clock - knots[0].clock, 1)
+    after = max(clock[points[-1][0] if scanned else -1] - top.clock, 0)
+    quiet = (0 if scanned else later[0][0].clock - 1 - top.clock) if later else after
+    shape, (early, middle, late_gain) = (
+        _shape(knots, quiet, fewest, scanned),
+        _gains_by_third(knots),
+    )
+    pace, gained = (early + middle + late_gain) / length, top.value - base.value
+    if shape == "rising":
+        pace, rises = (middle + late_gain) * 1.5 / length, len(knots) - 1
+        gained = min(gained, round(pace * length * (1 + (knots[0].sample > base.sample) / rises)))
+    own, every = (max(by[top.sample] - by[knots[0].sample], 1) for by in (clock, timeline.steps))
+
+    teeth = [_length(each) for each in climbs if len(each) > 2]
+    is_habit = len(teeth) >= at.HABIT and min(teeth) > length * at.SHORTEST_TOOTH
+    is_sawtooth = is_habit or (later and after >= length * at.LASTING)
+    has_fallen = len(teeth) > 1 or (later and after > 1)
+    return Trend(
+        shape,
+        "sawtooth" if is_sawtooth else "unsure" if has_fallen else "never",
+        len(teeth),
+        first.sample,
+        top.sample,
+        len(levels) - 1,
+        top.value,
+        points[-1][1],
+        gained,
+        pace * own / every,
+        length,
+        after,
+    )

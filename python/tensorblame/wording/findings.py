@@ -105,6 +105,11 @@ _SETTLES: dict[ReasonId, str] = {
     "workers-unscanned": "",
 }
 
+_FOR_RESULTS = (
+    "None is needed for this input, but it grows with the number of items. If more must fit, "
+    "reduce each or write it to disk as it comes."
+)
+
 
 def word_reason(reason: Reason) -> str:
     return REASONS[reason.id].format(**vars(reason))
@@ -135,6 +140,8 @@ def _summary(seen: Observation) -> str:
 def _fix(candidate: Candidate) -> str:
     seen, fix = candidate.observation, word_fix(candidate.fix)
     if seen.outcome == "expected":
+        if not fix and seen.reasons[0].id in ("used-after-loop", "loop-ended"):
+            return _FOR_RESULTS
         return (
             f"None is needed while it fits. To save the memory: {fix}" if fix else "None is needed."
         )

@@ -3,7 +3,13 @@
 import pytest
 from torch import nn
 
-from programs.diagnose.healthy import HEALTHY, block, deque_that_is_still_filling, training
+from programs.diagnose.healthy import (
+    HEALTHY,
+    block,
+    deque_that_is_still_filling,
+    predictions_of_a_job_that_only_predicts,
+    training,
+)
 from support import problems, record
 
 pytestmark = pytest.mark.whole_heap  # nothing that a library keeps may be blamed
@@ -27,6 +33,12 @@ def test_a_bounded_container_is_a_note_that_says_where_it_stops():
     (note,) = record(deque_that_is_still_filling).findings
     assert (note.severity, note.holder, note.fix) == ("note", "recent[*]", "None is needed.")
     assert "stop at 50 items" in note.summary
+
+
+def test_the_outputs_of_a_job_that_only_predicts_are_a_note_that_says_what_they_grow_with():
+    (note,) = record(predictions_of_a_job_that_only_predicts).findings
+    assert (note.severity, note.holder) == ("note", "outputs[*]")
+    assert "grows with the number of items" in note.fix
 
 
 def test_too_few_steps_give_no_verdict():

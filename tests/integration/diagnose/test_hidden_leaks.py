@@ -102,6 +102,38 @@ def emptied_at_every_thousandth_step():
     training(keep)
 
 
+def emptied_at_a_new_best_score():
+    def keep(_, model):
+        nonlocal best
+        kept.append(block())
+        score = model[0].bias.abs().sum().item()
+        if score < best:
+            best = score
+            kept.clear()
+
+    kept, best = [], 0
+    training(keep)
+
+
+class Rollout:
+    def __init__(self):
+        self.kept = []
+
+    def end(self):
+        del self.kept[:]
+
+
+def emptied_when_an_episode_ends(most=1000):
+    kept = Rollout()
+    optimizer = torch.optim.SGD(network("cpu").parameters(), lr=0)
+    for step in range(24):
+        optimizer.step()
+        kept.kept.append(block())
+        done = step + 1 >= most
+        if done:
+            kept.end()
+
+
 def a_cap_from_outside():
     def keep(*_):
         kept.append(block())
@@ -130,6 +162,8 @@ def extended_for_one_call():
         (a_local_of_each_epoch, "maybe-reset"),
         (a_meter_of_each_epoch, "maybe-reset"),
         (emptied_at_every_thousandth_step, "maybe-reset"),
+        (emptied_at_a_new_best_score, "maybe-reset"),
+        (emptied_when_an_episode_ends, "maybe-reset"),
         (a_cap_from_outside, "maybe-capped"),
         (extended_for_one_call, "maybe-scoped"),
     ],
@@ -142,6 +176,28 @@ def test_an_end_that_the_run_does_not_show_leaves_it_undecided(program, reason):
 
 def a_reset_that_is_optional_or_of_a_twin():
     with_meters(resets_it=False)
+
+
+def an_event_that_a_setting_turns_off(rolls_back=False):
+    def keep(_, model):
+        kept.append(block())
+        if rolls_back and model[0].bias.sum() > 0:
+            kept.clear()
+
+    kept = []
+    training(keep)
+
+
+class Lazy:
+    def keep(self, *_):
+        if not hasattr(self, "kept"):
+            self.kept = []
+        self.kept.append(block())
+
+
+def a_list_that_is_made_on_first_use():
+    lazy = Lazy()
+    training(lazy.keep)
 
 
 def in_the_only_fold():
@@ -353,6 +409,8 @@ def a_tensor_whose_last_value_is_in_a_local():
     "program",
     [
         a_reset_that_is_optional_or_of_a_twin,
+        an_event_that_a_setting_turns_off,
+        a_list_that_is_made_on_first_use,
         in_the_only_fold,
         in_a_loop_around_a_job_with_no_model,
         a_cap_that_is_passed_in_and_will_not_fit,

@@ -64,6 +64,13 @@ def makers_of(program: Program, statement: Statement, value: ast.AST) -> set[Sta
     return _inputs(program, [(statement, value)], is_plain, enters_calls=False).statements
 
 
+def may_change(program: Program, statement: Statement, value: ast.AST) -> bool:
+    """Whether it is computed or assigned anew as the job goes on, and so is no mere setting."""
+    found = _inputs(program, [(statement, value)], lambda _: False, enters_calls=False)
+    is_reassigned = any(len(program.writes_to(variable)) > 1 for variable in found.variables)
+    return is_reassigned or any(map(program.may_repeat, found.statements))
+
+
 def backward_calls(program: Program) -> list[Call]:
     return program.calls_of(*_BACKWARD)
 

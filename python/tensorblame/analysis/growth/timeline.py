@@ -51,16 +51,11 @@ class Timeline:
         }
         return {sites: whole for sites, whole in sums.items() if max(whole.blocks) == 1}
 
-    @cached_property
-    def _alternates(self) -> dict[int, tuple[int, ...]]:
-        return {site: sites for sites in self.alternating_sites for site in sites}
-
-    def alternates_of(self, site: int) -> tuple[int, ...]:
-        """The site itself is among them."""
-        return self._alternates.get(site, (site,))
-
-    def with_alternates(self, site: int) -> Series:
-        return self.alternating_sites.get(self.alternates_of(site)) or self.by_site[site]
+    def changing_sites(self, space: Space) -> dict[int, tuple[int, ...]]:
+        """Each with those that it alternates with, itself among them."""
+        changing = (site for site, series in self.sites_in(space).items() if series.samples[-1] > 0)
+        alternates = {site: sites for sites in self.alternating_sites for site in sites}
+        return {site: alternates.get(site, (site,)) for site in changing}
 
     def sites_in(self, space: Space) -> dict[int, Series]:
         return self._by_space[space]
@@ -88,10 +83,8 @@ class Timeline:
 
     def work_by_half(self, first: int, last: int) -> tuple[float, float]:
         """The bytes that a step allocates, in each half of that stretch."""
-        middle = (first + last) // 2
-        halves = (first, middle), (middle, last)
-        early, late = (self.bytes_allocated_per_step(*half) for half in halves)
-        return early, late
+        middle, per_step = (first + last) // 2, self.bytes_allocated_per_step
+        return per_step(first, middle), per_step(middle, last)
 
     def clock(self, sources: frozenset[int]) -> list[int]:
         """By sample, the steps that those sources have made."""

@@ -1,11 +1,13 @@
-"""The ways in which a program limits the length of a container by hand."""
+"""The ways in which a program limits a container by hand: it caps it, or starts it afresh."""
 
 import ast
 import math
 import operator
 from collections.abc import Callable, Iterator
+from itertools import takewhile
 from typing import NamedTuple
 
+from tensorblame.analysis.code.flow import may_change
 from tensorblame.analysis.code.program import Program, variable_of
 from tensorblame.analysis.code.statements import Scope, Statement
 from tensorblame.analysis.code.syntax import callee, lookup_of, method_of
@@ -14,11 +16,9 @@ from tensorblame.analysis.holders.usage import Usage
 
 _ARITHMETIC: dict[type, Callable[[float, float], float]]
 _ARITHMETIC = {ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul}
-# With the count on the left, and on the right
-_COUNT_IS_ABOVE = {ast.Gt: (True, False), ast.GtE: (True, False), ast.Eq: (True, True)}
-_COUNT_IS_ABOVE |= {ast.Lt: (False, True), ast.LtE: (False, True)}
-_DEEPEST = 8  # names that lead to names
-_UNKNOWN = math.nan
+_BY_SIZE = (ast.Lt, ast.LtE, ast.Gt, ast.GtE, ast.Eq)
+_DEEPEST, _CALLS = 8, 4  # names that lead to names, and calls between a loop and a reset
+_UNKNOWN, AWAITED = math.nan, object()
 
 
 class Cap(NamedTuple):
@@ -27,8 +27,8 @@ class Cap(NamedTuple):
     counts_items: bool  # rather than rows or bytes
 
 
-def _tests(statement: Statement, *, is_full: bool) -> Iterator[tuple[ast.expr, ast.expr]]:
-    """Each count and limit such that it runs only if that is reached, or only if it is not."""
+def _comparisons(statement: Statement) -> set[tuple[ast.expr, ast.expr, bool]]:
+    """The two sides of each that decides whether it runs, and the branch that it is in."""
     tests = [
         (node.test, not node.orelse or statement.line < node.orelse[0].lineno)
         for node in statement.around
@@ -41,32 +41,33 @@ def _tests(statement: Statement, *, is_full: bool) -> Iterator[tuple[ast.expr, a
         if isinstance(node.body[-1], ast.Return | ast.Continue)
         if statement.blocks[: len(other.blocks)] == other.blocks
     )
-    for test, holds in tests:
-        for part in ast.walk(test):
-            if isinstance(part, ast.Compare) and (sides := _COUNT_IS_ABOVE.get(type(part.ops[0]))):
-                pair = part.left, part.comparators[0]
-                for (count, limit), is_above in zip((pair, pair[::-1]), sides, strict=True):
-                    if is_above == (holds == is_full):
-                        yield count, limit
+    return {
+        (part.left, part.comparators[0], branch)
+        for test, branch in tests
+        for part in ast.walk(test)
+        if isinstance(part, ast.Compare) and isinstance(part.ops[0], _BY_SIZE)
+    }
 
 
 def _guarded(usage: Usage, sizes: dict[str, int]) -> Iterator[tuple[Statement, ast.expr, bool]]:
-    """By a test, so that it evicts or overwrites when it is full, or adds only while it is not."""
+    """By a test, under which it evicts, overwrites or does all its adding. Which way the test goes
+    need not be read, since the run shows that it grows while it is below the limit."""
     stores = [write.statement for write in usage.item_stores]
-    below = [set(_tests(each, is_full=False)) for each in usage.additions or stores]
-    stops = [((usage.additions or stores)[0], set.intersection(*below))] if below else []
-    evicts = [(each, set(_tests(each, is_full=True))) for each in usage.removals]
-    rings = {test for each in stores if usage.additions for test in _tests(each, is_full=True)}
-    for statement, tests in (*evicts, *stops):
-        for count, limit in sorted(tests, key=lambda test: test[0].col_offset):
-            is_length = (
-                isinstance(count, ast.Call)
-                and callee(count) == "len"
-                and usage.is_applied(count, statement.scope)
-            )
-            is_counter = isinstance(count, ast.Attribute) and getattr(limit, "attr", "") in sizes
-            if is_length or is_counter or (count, limit) in rings:
-                yield statement, limit, is_length
+    adding = usage.additions or stores
+    guards = [(each, _comparisons(each)) for each in usage.removals]
+    guards += (
+        (each, _comparisons(each).intersection(*map(_comparisons, adding))) for each in adding
+    )
+    overwrites = {test[:2] for each in stores if usage.additions for test in _comparisons(each)}
+    for statement, tests in guards:
+        for left, right, _ in sorted(tests, key=lambda test: test[0].col_offset):
+            for count, limit in (left, right), (right, left):
+                is_length = usage.is_applied(count, statement.scope, "len")
+                is_counter = (
+                    isinstance(count, ast.Attribute) and getattr(limit, "attr", "") in sizes
+                )
+                if is_length or is_counter or (count, limit) in overwrites:
+                    yield statement, limit, is_length
 
 
 def _kept_by(cut: ast.expr | None, *, deletes: bool) -> Iterator[ast.expr]:
@@ -120,17 +121,36 @@ def _number(program: Program, node: ast.expr, scope: Scope, depth: int = _DEEPES
     return numbers.pop() if len(numbers) == 1 else _UNKNOWN
 
 
-def periodic_reset(usage: Usage, steps: int) -> Statement | None:
-    """One that runs at every nth pass, unless so many steps must have come to it."""
-    for reset in usage.resets:
-        tests = (ast.walk(node.test) for node in reset.around if isinstance(node, ast.If))
-        for part in (part for test in tests for part in test):
-            period = (
-                part.right if isinstance(part, ast.BinOp) and type(part.op) is ast.Mod else None
-            )
-            if period and not _number(usage.program, period, reset.scope) < steps:
-                return reset
-    return None
+def _is_awaited(usage: Usage, statement: Statement, tests: list[ast.expr], steps: int) -> bool:
+    """Whether those tests wait for an nth pass that may not have come, or for an event such as a
+    new best score. A test of a setting may be off, and a test of the holder sets it up."""
+    program, scope = usage.program, statement.scope
+    nodes = [node for test in tests for node in ast.walk(test)]
+    if periods := [n.right for n in nodes if isinstance(n, ast.BinOp) and type(n.op) is ast.Mod]:
+        return not all(_number(program, period, scope) < steps for period in periods)
+    sets_up = any(callee(node) == "hasattr" or usage.is_it(node, scope) for node in nodes)
+    return not sets_up and all(
+        may_change(program, statement, part)
+        for test in tests
+        for part in (test.values if isinstance(getattr(test, "op", None), ast.And) else [test])
+    )
+
+
+def triggers(usage: Usage, reset: Statement, steps: int, depth: int = _CALLS) -> Iterator[object]:
+    """What sets it off: AWAITED, a loop that runs it in each pass, or the name of a class whose
+    method the source never calls. The holder has grown for so many `steps` without it."""
+    scope, inner = reset.scope, takewhile(lambda n: n not in reset.loops, reversed(reset.around))
+    if not depth or any(isinstance(node, ast.IfExp | ast.BoolOp) for node in reset.nodes):
+        return
+    if tests := [node.test for node in inner if isinstance(node, ast.If)]:
+        yield from [AWAITED] * _is_awaited(usage, reset, tests, steps)
+    elif reset.loops:
+        yield max(reset.loops, key=reset.around.index)
+    elif calls := usage.program.callers(scope):
+        for call in (call for call in calls if usage.is_called_on_it(call, scope)):
+            yield from triggers(usage, call.statement, steps, depth - 1)
+    elif scope.owner and scope.name != "__init__":
+        yield scope.owner
 
 
 def cap_of(usage: Usage, items: int) -> Cap | None:

@@ -1,13 +1,13 @@
 """What the source does with a holder: adds to it, starts it afresh, or uses what it collected."""
 
 import ast
-import math
-from collections.abc import Set
+import re
+from collections.abc import Collection
 from functools import cached_property
 
 from tensorblame.analysis.code.program import Call, Program
-from tensorblame.analysis.code.statements import MODULE, Scope, Statement, Write
-from tensorblame.analysis.code.syntax import JOINING, callee, last_name, mentions, parts
+from tensorblame.analysis.code.statements import Scope, Statement, Write
+from tensorblame.analysis.code.syntax import JOINING, callee, mentions, parts
 from tensorblame.analysis.code.values import added_part
 from tensorblame.analysis.holders.holder_path import HolderPath
 from tensorblame.analysis.holders.names import Match, Names
@@ -15,15 +15,16 @@ from tensorblame.analysis.holders.ownership import Ownership
 from tensorblame.model.trace import Trace
 
 _REMOVING = {"pop", "popleft", "popitem", "remove", "clear", "heappop"}
+_CLEARING = re.compile(r"\.clear\(\)|^del .*\[:\]")
 _CONCATENATING = JOINING - {"stack", "append"}
 _COMBINING = {*_CONCATENATING, "stack", "array", "pad_sequence", "save", "savez"}
 _CHOOSING = {"argmax", "multinomial", "sample", "topk"}
 _MOST_RUNS = 4  # a line that runs once can make a few tensors
-_MOST_CALLS = 4  # between a loop and a statement that it repeats
 
 
 def _is_size(node: ast.AST) -> bool:
-    return callee(node) in ("len", "size", "numel") or getattr(node, "attr", "") == "shape"
+    is_shape = isinstance(node, ast.Attribute) and node.attr == "shape" and not callee(node.value)
+    return is_shape or callee(node) in ("len", "size", "numel")
 
 
 def joins(statement: Statement) -> bool:
@@ -62,19 +63,22 @@ class Usage:
         self._trace, self.program, self.holder = trace, program, holder
         self._path = Ownership(trace, holder)
         self._names, self._level = Names(program, self._path), self._path.container
+        self._is_variable = self._path.is_variable(self._path.named(self._level))
 
-    def _is_it(self, node: ast.AST | None, scope: Scope, level: int | None = None) -> bool:
+    def is_it(self, node: ast.AST | None, scope: Scope, level: int | None = None) -> bool:
         """The container, or else the object at that level of its path."""
         at = self._level if level is None else level
         return isinstance(node, ast.expr) and self._names.match(node, scope, at) is Match.YES
 
-    def is_applied(self, call: ast.Call, scope: Scope) -> bool:
-        """Whether that calls a method of the holder, or a function with it first."""
+    def is_applied(self, call: ast.AST, scope: Scope, *functions: str) -> bool:
+        """Whether that calls one of them as a method of the holder, or with it first."""
+        if not isinstance(call, ast.Call) or callee(call) not in functions:
+            return False
         given = getattr(call.func, "value", None), *call.args[:1]
-        return any(self._is_it(each, scope) for each in given)
+        return any(self.is_it(each, scope) for each in given)
 
     def _has_item(self, target: ast.expr, scope: Scope) -> bool:
-        return isinstance(target, ast.Subscript) and self._is_it(target.value, scope)
+        return isinstance(target, ast.Subscript) and self.is_it(target.value, scope)
 
     @cached_property
     def _writes(self) -> list[Write]:
@@ -83,7 +87,7 @@ class Usage:
         own = (
             w for w in writes if not w.binds or is_set_by(w.target, w.statement.scope, self._level)
         )
-        return [write for write in own if self._is_it(write.target, write.statement.scope)]
+        return [write for write in own if self.is_it(write.target, write.statement.scope)]
 
     @cached_property
     def item_stores(self) -> list[Write]:
@@ -99,9 +103,8 @@ class Usage:
         """Those that take items out, or assign to it something else than itself with more."""
         found = [write.statement for write in self._writes if write.statement not in self.additions]
         for each in self.program.statements:
-            calls = (call for call in each.calls if callee(call) in _REMOVING)
             deleted = each.node.targets if isinstance(each.node, ast.Delete) else ()
-            found += (each for call in calls if self.is_applied(call, each.scope))
+            found += (each for call in each.calls if self.is_applied(call, each.scope, *_REMOVING))
             found += (each for target in deleted if self._has_item(target, each.scope))
         return found
 
@@ -109,35 +112,21 @@ class Usage:
     def resets(self) -> list[Statement]:
         """Those that leave nothing of what it had."""
         assigned = {write.statement for write in self._writes}
-        whole = (
-            each for each in self.removals if each in assigned or "clear" in map(callee, each.calls)
-        )
+        whole = (s for s in self.removals if s in assigned or _CLEARING.search(ast.unparse(s.node)))
         return [each for each in whole if not (joins(each) or extends_itself(each))]
 
-    def _is_called_on_it(self, call: Call, function: Scope) -> bool:
+    def is_called_on_it(self, call: Call, function: Scope) -> bool:
         """And not on another object of that class."""
         if not function.receiver or function.name == self.holder.function:
             return True
         is_new = function.name == "__init__"
         owner = call.result if is_new else call.argument(function, function.receiver)
-        return any(self._is_it(owner, call.statement.scope, n) for n in range(self._level + 1))
-
-    def repeats(self, statement: Statement, loops: Set[ast.stmt], depth: int = _MOST_CALLS) -> bool:
-        """Whether each pass of one of those loops runs it, under no condition."""
-        if not depth or any(isinstance(node, ast.IfExp | ast.BoolOp) for node in statement.nodes):
-            return False
-        if around := [n for n in statement.around if not isinstance(n, ast.With | ast.Try)]:
-            return around[-1] in loops
-        return any(
-            self._is_called_on_it(call, statement.scope)
-            and self.repeats(call.statement, loops, depth - 1)
-            for call in self.program.callers(statement.scope)
-        )
+        return any(self.is_it(owner, call.statement.scope, n) for n in range(self._level + 1))
 
     def _is_read_in(self, node: ast.AST, scope: Scope) -> bool:
         """Whether that reads its variable or attribute, for more than its size."""
         level = self._path.named(self._level)
-        return any(self._is_it(part, scope, level) for part in parts(node, _is_size))
+        return any(self.is_it(part, scope, level) for part in parts(node, _is_size))
 
     def _runs(self, call: Call) -> int:
         """How often its line has made a tensor. A function with no loop may be called from one."""
@@ -145,29 +134,19 @@ class Usage:
         sites = (s for s in self._trace.sites if s.stack and (s.stack.file, s.stack.line) == at)
         return max((site.calls for site in sites), default=0)
 
-    def is_result(self, *, of_any_use: bool) -> bool:
-        """Whether it is returned, joined or saved once its loop is over. With `of_any_use`, it is
-        enough that a variable is read then."""
-        is_variable = self._path.is_variable(self._path.named(self._level))
-        file, function = self.holder.root.file, self.holder.function
-        own = (each for each in self.program.statements if is_variable and each.scope.file == file)
-        inside = [each for each in own if function in (MODULE, each.scope.name)]
-        last = max((each.line for each in inside if each.loops), default=math.inf)
-        after = (each for each in inside if each.line > last)
-        uses = [(s.node, s.scope) for s in after if of_any_use or isinstance(s.node, ast.Return)]
-        return any(self._is_read_in(*use) for use in uses) or any(
-            (not is_variable) <= self._runs(call) <= _MOST_RUNS
+    def uses_after(self, loops: Collection[ast.stmt]) -> list[Statement]:
+        """Those that read its variable once those loops are over."""
+        own = (each for each in self.program.statements if self._is_variable)
+        last = {each.scope: each.line for each in own if not each.loops.isdisjoint(loops)}
+        below = (each for scope in last for each in scope.statements if each.line > last[scope])
+        return [s for s in below if self._is_read_in(getattr(s.node, "iter", s.node), s.scope)]
+
+    @property
+    def is_joined(self) -> bool:
+        """Or saved, by a line that does not run again and again."""
+        return any(
+            (not self._is_variable) <= self._runs(call) <= _MOST_RUNS
             for call in self.program.calls_of(*_COMBINING)
             if call.node.args and not (call.statement.loops or call.statement in self.additions)
             if self._is_read_in(call.node.args[0], call.statement.scope)
         )
-
-    def runs_items(self) -> bool:
-        """Whether its items are called once all are collected, as an ensemble's models are."""
-        filling = {loop for each in self.additions for loop in each.loops}
-        return any(
-            write.how == "each" and self._is_it(write.value, write.statement.scope)
-            and last_name(write.target) in [*map(callee, ast.walk(write.statement.node))]
-            for write in self.program.writes
-            if not write.statement.loops & filling
-        )  # fmt: skip
