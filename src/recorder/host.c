@@ -45,9 +45,28 @@ struct heap_info {
     size_t arena, ordblks, smblks, hblks, hblkhd, usmblks, fsmblks, uordblks, fordblks, keepcost;
 };
 
+static bool read_jemalloc(size_t *in_use) {
+    typedef int (*control)(const char *, void *, size_t *, void *, size_t);
+    control mallctl = (control)dlsym(RTLD_DEFAULT, "mallctl");
+    uint64_t epoch = 1; /* writing it refreshes the statistics */
+    size_t size = sizeof *in_use;
+    return mallctl && mallctl("epoch", NULL, NULL, &epoch, sizeof epoch) == 0 &&
+           mallctl("stats.allocated", in_use, &size, NULL, 0) == 0;
+}
+
+static bool read_tcmalloc(size_t *in_use) {
+    typedef int (*getter)(const char *, size_t *);
+    getter get = (getter)dlsym(RTLD_DEFAULT, "MallocExtension_GetNumericProperty");
+    return get && get("generic.current_allocated_bytes", in_use);
+}
+
 struct malloc_usage host_malloc_usage(void) {
     struct heap_info (*query)(void) = (struct heap_info (*)(void))dlsym(RTLD_DEFAULT, "mallinfo2");
     struct heap_info info = query ? query() : (struct heap_info){0};
-    /* With jemalloc or tcmalloc loaded, glibc's own heap is empty. */
-    return (struct malloc_usage){info.arena > 0, info.uordblks + info.hblkhd, info.fordblks};
+    if (info.arena > 0)
+        return (struct malloc_usage){true, info.uordblks + info.hblkhd, info.fordblks};
+    /* With another allocator loaded, glibc's own heap is empty. */
+    size_t in_use = 0;
+    bool known = query && (read_jemalloc(&in_use) || read_tcmalloc(&in_use));
+    return (struct malloc_usage){known, in_use, 0};
 }

@@ -19,7 +19,8 @@ struct host_gauge {
 uint64_t host_gauge_read(struct host_gauge *gauge);
 void host_gauge_close(struct host_gauge *gauge);
 
-/* The C library's heap. This takes malloc's locks and walks its free lists, so call it rarely. */
+/* The heap of glibc, jemalloc or tcmalloc; `free` is 0 but for glibc's. This takes malloc's locks
+ * and walks its free lists, so call it rarely. */
 struct malloc_usage {
     bool known;
     uint64_t in_use, free;

@@ -15,7 +15,8 @@ HOST, IN_FREED = "host", "in memory that was freed"
 
 
 class Run:
-    """Stands in for the recorder and the scanner. A scan takes as long as 300 short steps."""
+    """Stands in for the recorder and the scanner. A scan takes as long as 300 short steps,
+    and a check as long as one."""
 
     def __init__(self, job, steps, *, step_ms=1, workers=False, is_building=False):
         self.scans, self.checks, self.time_ns = [], 0, 0
@@ -40,7 +41,12 @@ class Run:
                 schedule.scanned(now, after, may_grow_unrecorded=workers)
             else:
                 self.checks += 1
-                schedule.postpone(now)
+                schedule.postpone(now, 10**6)
+
+    @property
+    def paid_checks(self):
+        """As many as take a two-thousandth of the time."""
+        return self.time_ns / 10**6 / 2000
 
     def between(self, start, end):
         return [tick for tick in self.scans if start <= tick <= end]
@@ -50,9 +56,10 @@ def ramp(tick, start, end, rate=MIB):
     return (min(max(tick, start), end) - start) * rate
 
 
-def test_a_steady_job_gets_two_scans_and_few_checks():
-    run = Run(lambda _: {}, 100_000)
-    assert run.scans == [2, 6] and run.checks < 80
+@pytest.mark.parametrize("step_ms", [1, 100])
+def test_a_steady_job_gets_two_scans_and_few_checks(step_ms):
+    run = Run(lambda _: {}, 100_000, step_ms=step_ms)
+    assert run.scans == [2, 6] and run.checks < 80 + run.paid_checks
 
 
 def test_a_leak_is_scanned_at_doubling_gaps():
@@ -79,6 +86,15 @@ def test_a_late_leak_gets_a_series_at_once(source, workers, is_building, step_ms
 def test_a_leak_that_does_not_raise_the_size_is_scanned(start):
     run = Run(lambda tick: {IN_FREED: ramp(tick, start, 2450, 256 * KIB)}, 2450)
     assert len(run.between(start + 1, start * 9 // 8 + 30)) >= 3
+
+
+@pytest.mark.parametrize("workers", [False, True])
+@pytest.mark.parametrize("steps", range(8000, 9000, 200))
+def test_such_a_leak_in_the_last_seconds_of_a_long_run_is_scanned(steps, workers):
+    def job(tick):
+        return {IN_FREED: ramp(tick, steps - 50, steps, 256 * KIB)}
+
+    assert len(Run(job, steps, step_ms=100, workers=workers).between(steps - 50, steps)) >= 3
 
 
 @pytest.mark.parametrize("source", [2, HOST])
@@ -117,7 +133,7 @@ def test_a_leak_in_the_last_fold_is_scanned_below_an_earlier_height(source):
 def test_a_sawtooth_is_not_scanned_for_ever(source, period):
     run = Run(lambda tick: {source: tick % period * MIB}, 60_000, step_ms=1000)
     assert not run.between(30_000, 60_000)
-    assert len(run.scans) <= 45 and run.checks < 800
+    assert len(run.scans) <= 45 and run.checks < 800 + run.paid_checks
 
 
 def test_batches_of_changing_size_cost_little():

@@ -117,11 +117,16 @@ def _remainders(run: RunIndex, resident: list[int], known: Sequence[Growth]) -> 
     if in_use and whole and whole.falls == "sawtooth":
         is_same = at.ACCOUNTS < whole.gained / max(in_use.gained, 1) < 1 / at.ACCOUNTS
         in_use = replace(in_use, falls=whole.falls, climbs=whole.climbs) if is_same else in_use
+    tensors = timeline.total(tensor_space("cpu"))
+    # Allocators other than glibc's, which tell no free space, round the size of a tensor up.
+    if in_use and hosts[seen[-1]].malloc_free is None:
+        first, last = in_use.start, in_use.top
+        gain = in_use.per_step * (timeline.steps[last] - timeline.steps[first])
+        in_use = in_use if gain > (tensors[last] - tensors[first]) * at.ROUNDING else None
     if in_use and (growth := _unexplained(run, in_use, known)):
         known = [*known, growth]
         yield _in_native_code(run, growth)
     # The size swings and jumps, so it is only asked whether the process has grown at all.
-    tensors = timeline.total(tensor_space("cpu"))
     if not whole or tensors[whole.top] - tensors[whole.start - 1] > whole.gained * at.ACCOUNTS:
         return
     saw = [sample for sample in seen if whole.start - 1 <= sample <= whole.top] or [0]

@@ -30,6 +30,7 @@ SHOWS, SHOWS_FROM = 1 / 4, MIB  # the process shows growth if it gains this shar
 ACCOUNTS = 1 / 3  # one accounts for another if it has this share of it
 WARM_UP, SWING = 1 / 8, 4  # the resident size counts after this share, at its most in so many steps
 HIGH_WATER = 4  # what larger batches may add, in peaks of tensors
+ROUNDING = 0.3  # what jemalloc or tcmalloc may add to the size of tensors
 LARGEST_NODE = 4 * NODE_BYTES
 
 # What explains growth.

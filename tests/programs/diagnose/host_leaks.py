@@ -1,5 +1,6 @@
 """Jobs whose host memory grows outside their tensors."""
 
+import collections
 import ctypes
 import io
 import os
@@ -89,6 +90,14 @@ def in_freed_memory(kind, first_step):
         train()
         if step >= first_step:
             kept.extend(make() for _ in range(4))
+
+
+def beside_a_buffer_that_fills():
+    """The size of its tensors is just above one of jemalloc's classes."""
+    train, recent = trainer(), collections.deque(maxlen=100)
+    for _ in range(STEPS):
+        train()
+        recent.append(torch.ones((1 << 18) + 64))
 
 
 def loss_of_each_epoch(epochs):

@@ -25,7 +25,8 @@ class HeapGauge:
         self._at_scan = self._rise = self._saved_rise = 0
 
     def malloc_usage(self) -> tuple[int, int] | None:
-        """The bytes in use and free, unless malloc does not tell or has been too slow."""
+        """The bytes in use and free, unless malloc does not tell or has been too slow. Only
+        glibc's tells the free ones, and the others give 0."""
         began = time.thread_time()
         usage = core.malloc_usage() if self._asks_malloc else None
         self._asks_malloc &= time.thread_time() - began < _LONGEST_MALLOC_QUERY

@@ -1,6 +1,7 @@
 """Takes scans and keeps them in the trace. All of it runs inside a pause."""
 
 import sys
+from time import thread_time_ns
 
 from tensorblame.extension import core
 from tensorblame.model import run_info as notes
@@ -47,6 +48,7 @@ class Scanner:
 
     def scan_if_due(self, reasons: Reason) -> bool:
         self._host.check()
+        began_ns = thread_time_ns()
         before, schedule = progress()._replace(heap_bytes=self._heap.check()), self._schedule
         due = False
         if schedule.begin_again_if_better(before):
@@ -63,7 +65,7 @@ class Scanner:
                 after = progress()._replace(heap_bytes=self._heap.scanned())
                 schedule.scanned(before, after, may_grow_unrecorded=grows)
         else:
-            schedule.postpone(before)
+            schedule.postpone(before, thread_time_ns() - began_ns)
         core.watch(*schedule.watch)
         return due
 
@@ -141,7 +143,7 @@ class Scanner:
         usage.available = host.available_bytes()
         if heap:
             usage.malloc_in_use = heap[0] - self._own_in_use
-            usage.malloc_free = heap[1] - self._own_free
+            usage.malloc_free = heap[1] - self._own_free if heap[1] else None
         usage.workers, usage.has_forked_workers, left_out = host.read_workers()
         if left_out:
             self._journal.add_limit(Limit("workers-left-out", amount=left_out))

@@ -12,8 +12,8 @@ from tensorblame.record.scan.unseen import HOST_UNIT, TENSOR_UNIT, UnseenGrowth
 _FIRST_GAP = 4  # so the first series is at steps 2, 6 and 10
 _EARLY_SCANS = 2  # these need no growth
 # Only a check sees growth that fits in freed memory. The next comes after this share of the steps
-# since the last scan.
-_CHECK_SHARE = 1 / 8
+# since the last scan, or sooner if checks then take less than that share of the time.
+_CHECK_SHARE, _CHECK_TIME_SHARE = 1 / 8, 0.0005
 
 # Once the free scans are spent, scans may take this share of the time. Memory that has grown by
 # half since the last scan gets one anyway, as the job may not live much longer.
@@ -82,6 +82,8 @@ class Schedule:
         self._needs_no_growth = self._grew_in_training = False
         self._blocked: Progress | None = None
         self._blocked_gap = 0
+        self._checked: Progress | None = None
+        self._check_gap = _ENDLESS  # the steps that pay for one check
 
     def begin_again_if_better(self, now: Progress) -> bool:
         """What came before a better kind of step was set-up, and may have stretched the wait."""
@@ -128,13 +130,18 @@ class Schedule:
         self._series_tick = None  # this scan is not one of them
         self._shortest_gap = max(now.ticks // 4, _FIRST_GAP)
 
-    def postpone(self, now: Progress) -> None:
+    def postpone(self, now: Progress, check_ns: int) -> None:
         """Checks become rarer too. So that noise cannot bring one at every step, the next takes
-        twice the rise, until one comes by its tick."""
+        twice the rise, until one comes by its tick. This one has cost `check_ns`."""
+        if self._checked:
+            pace = (now.ticks - self._checked.ticks) / max(now.time_ns - self._checked.time_ns, 1)
+            self._check_gap = max(int(check_ns / _CHECK_TIME_SHARE * pace), _FIRST_GAP)
+        self._checked = now
         watch, scanned_at = self.watch, self._last.ticks if self._last else 0
         if now.ticks >= watch.tick:
             self._growth.follow_fall()
-            tick = now.ticks + max(int((now.ticks - scanned_at) * _CHECK_SHARE), _FIRST_GAP)
+            wait = max(int((now.ticks - scanned_at) * _CHECK_SHARE), _FIRST_GAP)
+            tick = now.ticks + min(wait, self._check_gap)
             if now.ticks < scanned_at + self._gap:
                 tick = min(tick, scanned_at + self._gap)
             watch = Watch(tick, TENSOR_UNIT, HOST_UNIT, watch.step_kind)
@@ -169,8 +176,9 @@ class Schedule:
         starts_over = source_changed or (self._series_tick is not None and self._series_left)
         self._gap = max(0 if starts_over else self._gap * 2, self._shortest_gap)
         self._last, self._blocked, self._blocked_gap = after, None, 0
+        self._checked = after
         self.patience = _SHORTEST_PATIENCE
-        tick = after.ticks + max(self._gap // 2, self._shortest_gap)
+        tick = after.ticks + max(min(self._gap // 2, self._check_gap), self._shortest_gap)
         self.watch = Watch(tick, TENSOR_UNIT, HOST_UNIT, self.watch.step_kind)
 
     def is_due_at_refusal(self, now: Progress) -> bool:
