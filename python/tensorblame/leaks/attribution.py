@@ -37,6 +37,8 @@ def _gains(
     # The scan at the end finds the user's variables gone, and the memory under odder names.
     running = [index for index in sizes if run.views[index].scan.moment != "exit"]
     best = max(running or sizes, key=lambda index: (sizes[index], index))
+    if sizes[best] * 4 < max(sizes.values()):  # in a large heap, only that one may have seen it
+        best = max(sizes, key=sizes.__getitem__)
     smaller = [at for at in sizes if at < best and sizes[at] < sizes[best] * STILL_THERE]
     unheld = run.views[best].unheld[site]
     yield None, unheld - (run.views[max(smaller, default=0)].unheld[site] if best else 0)

@@ -163,10 +163,12 @@ def _replacement(case: Growth) -> Iterator[Reason]:
 
 
 def _one_call(case: Growth) -> Iterator[Reason]:
-    if not (case.holder and case.loop):
+    """It is a local of a forward pass, also of one that is called as a plain method."""
+    if not (case.holder and (loop := case.loop)):
         return
-    root = case.holder.root
-    if any(is_inside_module(site, root.file, root.text) for site in case.sites):
+    at_root = case.holder.root.file, case.holder.root.text
+    is_called_directly = "forward method" in loop.roles and at_root == (loop.file, loop.function)
+    if is_called_directly or any(is_inside_module(site, *at_root) for site in case.sites):
         yield Reason("one-forward-pass")
 
 

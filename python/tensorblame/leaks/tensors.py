@@ -85,7 +85,8 @@ def tensor_growth(run: RunIndex) -> Iterator[Growth]:
 
 def driver_growth(run: RunIndex) -> Iterator[Growth]:
     for space in (space for space in run.trace.peaks if space.pool in (Pool.DRIVER, Pool.PINNED)):
-        for growth in _without_holder(run, space, dict.fromkeys(run.timeline.sites_in(space), 1.0)):
+        sites = dict.fromkeys(run.timeline.changing_sites(space), 1.0)
+        for growth in _without_holder(run, space, sites):
             if space.pool is Pool.PINNED:
                 holder = largest_gain(run, borrowed_bytes)[0]
                 yield growth.but(subject="pinned", kind="host-heap", holder=holder)

@@ -1,6 +1,7 @@
 """Memory that rises for good reasons is called healthy, and says why."""
 
 import pytest
+import torch
 from torch import nn
 
 from programs.diagnose.healthy import (
@@ -11,6 +12,7 @@ from programs.diagnose.healthy import (
     training,
 )
 from support import problems, record
+from tensorblame.testing import assert_no_leak
 
 pytestmark = pytest.mark.whole_heap  # nothing that a library keeps may be blamed
 
@@ -39,6 +41,14 @@ def test_the_outputs_of_a_job_that_only_predicts_are_a_note_that_says_what_they_
     (note,) = record(predictions_of_a_job_that_only_predicts).findings
     assert (note.severity, note.holder) == ("note", "outputs[*]")
     assert "grows with the number of items" in note.fix
+
+
+def test_a_test_leaves_a_little_garbage_to_the_collector():
+    def step():
+        cycle = [torch.ones(4)]
+        cycle.append(cycle)
+
+    assert_no_leak(step)
 
 
 def test_too_few_steps_give_no_verdict():

@@ -416,6 +416,20 @@ def graphs_that_wait_for_their_episodes_backward():
         optimizer.step()
 
 
+class Unrolled(nn.Linear):
+    def forward(self, state):
+        states = []
+        for _ in range(30):
+            state = nn.functional.linear(state, self.weight).tanh()
+            states.append(state)
+        return state
+
+
+@healthy("one-forward-pass")
+def forward_pass_that_is_called_as_a_method():
+    Unrolled(256, 256).forward(torch.ones(512, 256))
+
+
 class Attention(nn.Linear):
     def forward(self, token, past):
         past = torch.cat([past, super().forward(token)], dim=1)
