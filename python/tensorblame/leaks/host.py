@@ -54,10 +54,8 @@ def _in_holders(run: RunIndex, resident: list[int]) -> Iterator[Growth]:
         # shows in what is allocated, or in the size, which has mapped files too.
         scans = (scan for scan in run.trace.scans if 0 <= run.timeline.index_at(scan) <= trend.top)
         in_use = [scan.host.allocated or 0 for scan in scans]
-        if (
-            max(largest_rise(in_use), resident[trend.top] - min(resident))
-            >= trend.gained * at.SHOWS
-        ):
+        shown = max(largest_rise(in_use), resident[trend.top] - min(resident))
+        if shown >= trend.gained * at.SHOWS:
             yield Growth.of(run, trend, _subject(holder.path.leaf), holder=holder)
 
 

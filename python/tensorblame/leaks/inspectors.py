@@ -11,7 +11,13 @@ from itertools import pairwise
 from tensorblame.analysis.forecast import steps_left
 from tensorblame.analysis.holders.caps import AWAITED, cap_of, triggers
 from tensorblame.analysis.holders.holder_path import HolderPath
-from tensorblame.analysis.holders.usage import empties, extends_itself, feeds_back, joins
+from tensorblame.analysis.holders.usage import (
+    calls_items,
+    empties,
+    extends_itself,
+    feeds_back,
+    joins,
+)
 from tensorblame.analysis.lines import file_and_line, is_inside_module
 from tensorblame.analysis.observation import Reason
 from tensorblame.analysis.run_index import RunIndex
@@ -187,10 +193,8 @@ def _use_of_results(case: Growth, holder: HolderPath, loop: Frame) -> Reason | N
         statement = program.at(loop)
         return Reason("decoding" if statement and feeds_back(statement) else "maybe-decoding")
     is_comprehension = (root.via, root.type) == (EdgeKind.NATIVE, "list")
-    may_be_result, uses = (
-        holder.piles_up or is_passing,
-        case.usage.uses_after(_loops_of(run, [loop])),
-    )
+    may_be_result = holder.piles_up or is_passing
+    uses = case.usage.uses_after(_loops_of(run, [loop]))
     is_used = any(run.timeline.has_training or isinstance(use.node, ast.Return) for use in uses)
     if is_comprehension or (may_be_result and (is_used or case.usage.is_joined)):
         return Reason("used-after-loop")
@@ -204,8 +208,8 @@ def _results(case: Growth) -> Iterator[Reason]:
     timeline, trace, holder, trend = case.run.timeline, case.run.trace, case.holder, case.trend
     if holder and holder.path.hops[holder.level].role == "module" and trace.ended_normally:
         loops = _loops_of(case.run, [frame for site in case.sites[:1] for frame in site.frames()])
-        if any(write.how == "each" for use in case.usage.uses_after(loops) for write in use.writes):
-            yield Reason("used-after-loop")  # as an ensemble
+        if any(map(calls_items, case.usage.uses_after(loops))):
+            yield Reason("used-after-loop")
     end = case.end_of_run
     if not case.loop or end < trend.top or (holder and not holder.has_plain_data):
         return

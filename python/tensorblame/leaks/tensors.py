@@ -34,9 +34,7 @@ def _growth(
     is_replaced = blocks * 2 < trend.levels
     if is_replaced and trend.shape == "too short":  # the size of a batch varies
         return None
-    sites = {
-        site: round(part * timeline.by_site[site].bytes_at(top)) for site, part in parts.items()
-    }
+    sites = {at: round(part * timeline.by_site[at].bytes_at(top)) for at, part in parts.items()}
     growth = Growth.of(run, trend, "tensors", device=space.device, sites=sites, holder=holder)
     return replace(growth, is_replaced=is_replaced and space.holds_tensors)
 

@@ -14,10 +14,26 @@ from programs.diagnose.healthy import (
 from support import problems, record
 from tensorblame.testing import assert_no_leak
 
-pytestmark = pytest.mark.whole_heap  # nothing that a library keeps may be blamed
+# Nothing that a library keeps may be blamed. The others ask no more of the libraries than these.
+WITH_WHOLE_HEAP = (
+    "activation_checkpointing",
+    "arrays_cached_in_the_first_epoch",
+    "best_weights_replaced",
+    "buffer_that_fills",
+    "data_set_that_is_built",
+    "decoding_beside_the_model",
+    "episodes_that_get_longer",
+    "sweep_over_wider_models",
+)
 
 
-@pytest.mark.parametrize("name", HEALTHY)
+@pytest.mark.parametrize(
+    "name",
+    [
+        *(name for name in HEALTHY if name not in WITH_WHOLE_HEAP),
+        *(pytest.param(name, marks=pytest.mark.whole_heap) for name in WITH_WHOLE_HEAP),
+    ],
+)
 def test_healthy(name):
     program, reason = HEALTHY[name]
     report = record(program)
@@ -26,6 +42,7 @@ def test_healthy(name):
     assert [finding.steps_left for finding in report.findings if finding.steps_left] == []
 
 
+@pytest.mark.whole_heap
 def test_building_a_model_is_no_problem():
     report = record(lambda: nn.Sequential(*[nn.Linear(512, 512) for _ in range(40)]).double())
     assert problems(report) == []

@@ -28,7 +28,7 @@ class Cap(NamedTuple):
 
 
 def _comparisons(statement: Statement) -> set[tuple[ast.expr, ast.expr, bool]]:
-    """The two sides of each that decides whether it runs, and the branch that it is in."""
+    """The two sides of each test that decides whether it runs, and the branch that it is in."""
     tests = [
         (node.test, not node.orelse or statement.line < node.orelse[0].lineno)
         for node in statement.around
@@ -55,17 +55,13 @@ def _guarded(usage: Usage, sizes: dict[str, int]) -> Iterator[tuple[Statement, a
     stores = [write.statement for write in usage.item_stores]
     adding = usage.additions or stores
     guards = [(each, _comparisons(each)) for each in usage.removals]
-    guards += (
-        (each, _comparisons(each).intersection(*map(_comparisons, adding))) for each in adding
-    )
+    guards += [(adding[0], set.intersection(*map(_comparisons, adding)))] if adding else []
     overwrites = {test[:2] for each in stores if usage.additions for test in _comparisons(each)}
     for statement, tests in guards:
         for left, right, _ in sorted(tests, key=lambda test: test[0].col_offset):
             for count, limit in (left, right), (right, left):
                 is_length = usage.is_applied(count, statement.scope, "len")
-                is_counter = (
-                    isinstance(count, ast.Attribute) and getattr(limit, "attr", "") in sizes
-                )
+                is_counter = hasattr(count, "attr") and getattr(limit, "attr", "") in sizes
                 if is_length or is_counter or (count, limit) in overwrites:
                     yield statement, limit, is_length
 
@@ -129,11 +125,9 @@ def _is_awaited(usage: Usage, statement: Statement, tests: list[ast.expr], steps
     if periods := [n.right for n in nodes if isinstance(n, ast.BinOp) and type(n.op) is ast.Mod]:
         return not all(_number(program, period, scope) < steps for period in periods)
     sets_up = any(callee(node) == "hasattr" or usage.is_it(node, scope) for node in nodes)
-    return not sets_up and all(
-        may_change(program, statement, part)
-        for test in tests
-        for part in (test.values if isinstance(getattr(test, "op", None), ast.And) else [test])
-    )
+    both = (n for n in nodes if isinstance(n, ast.BoolOp) and isinstance(n.op, ast.And))
+    parts = [*tests, *(part for node in both for part in node.values)]
+    return not sets_up and all(may_change(program, statement, part) for part in parts)
 
 
 def triggers(usage: Usage, reset: Statement, steps: int, depth: int = _CALLS) -> Iterator[object]:

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from tensorblame.analysis.code.program import Call, Program
 from tensorblame.analysis.code.statements import Scope, Statement, Write
-from tensorblame.analysis.code.syntax import JOINING, callee, mentions, parts
+from tensorblame.analysis.code.syntax import JOINING, callee, last_name, mentions, parts
 from tensorblame.analysis.code.values import added_part
 from tensorblame.analysis.holders.holder_path import HolderPath
 from tensorblame.analysis.holders.names import Match, Names
@@ -44,6 +44,12 @@ def empties(statement: Statement) -> bool:
         for part in parts(write.value, lambda n: type(n) is ast.keyword)
     )
     return statement.scope.variables.isdisjoint(getattr(part, "id", "") for part in used)
+
+
+def calls_items(statement: Statement) -> bool:
+    """Whether it calls each of what it goes through, as an ensemble does its models."""
+    called = set(map(callee, ast.walk(statement.node)))
+    return any(w.how == "each" and last_name(w.target) in called for w in statement.writes)
 
 
 def feeds_back(statement: Statement) -> bool:
