@@ -10,6 +10,7 @@ from tensorblame.cli import output
 from tensorblame.cli.overseer import Overseer
 from tensorblame.cli.program import Program, find_command
 from tensorblame.errors import NestingError, TensorblameError, say
+from tensorblame.extension import core
 from tensorblame.record.detail import Detail
 from tensorblame.record.family import Family
 from tensorblame.record.isolation import isolated
@@ -37,7 +38,8 @@ class Job:
         """It ends as the program does. The supervisor gives the gates their say."""
         command = None if self._options.is_module else find_command(target)
         if command:
-            self._start(target, trace, None).stop()
+            self._start(target, trace, None)
+            self._overseer.note_exec()
             return _become(command, [target, *arguments])
         program = Program(target, arguments, is_module=self._options.is_module)
         recording, pid = self._start(target, trace, program.users_path), os.getpid()
@@ -114,6 +116,7 @@ def _become(command: str, words: list[str]) -> int:
     """It is then recorded as any child is."""
     for ignored in (signal.SIGPIPE, signal.SIGXFSZ):  # by Python
         signal.signal(ignored, signal.SIG_DFL)
+    core.flush()
     try:
         os.execv(command, words)
     except OSError as error:

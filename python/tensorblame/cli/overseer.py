@@ -15,6 +15,7 @@ from tensorblame.cli import gate, output
 from tensorblame.errors import say
 from tensorblame.formats.opening import open_run
 from tensorblame.formats.tbt.family import add_entry, own_traces
+from tensorblame.formats.tbt.header import mark_ended
 from tensorblame.formats.tbt.liveness import is_alive
 from tensorblame.job.folding import Folding
 from tensorblame.job.summaries import is_large, leave_summary, read_summary
@@ -40,6 +41,7 @@ class Standing:
     pid: int = 0  # until it records
     trace: str | None = None  # as it was asked for, from the folder where the command was typed
     tag: str = ""  # for the names of the other files
+    is_command: bool = False  # it has gone on as another program, which cannot end the trace
     status: int | None = None  # once it has been reported on
 
 
@@ -73,6 +75,9 @@ class Overseer:
 
     def note_trace(self, trace: str | None, tag: str) -> None:
         self._write(Standing(os.getpid(), trace, tag))
+
+    def note_exec(self) -> None:
+        self._write(replace(self.standing, is_command=True))
 
     def note_status(self, status: int) -> None:
         self._write(replace(self.standing, status=status))
@@ -108,13 +113,15 @@ class Overseer:
                 replace(self._family, opener=os.getpid()).close()
 
     def _mind_children(self, most_folded: int | None) -> None:
-        if self._family and self._folding:
-            try:
+        try:
+            if self._family:
                 self._family.note_strangers()
+            if self._folding:
                 self._folding.fold(most_folded)
-            except Exception as fault:
-                say(f"tensorblame: gave up minding the job's children: {describe_fault(fault)}")
-                self._folding = None
+        except Exception as fault:
+            if self._folding:
+                say(f"tensorblame: gave up thinning the children's traces: {describe_fault(fault)}")
+            self._folding = None
 
     def _wait_for_stragglers(self, folder: str) -> None:
         """Lightning's first rank does not wait for the others."""
@@ -135,6 +142,8 @@ class Overseer:
         if standing.trace is None:
             say("tensorblame: there is no report, as the job had no trace and left abruptly")
             return None
+        if standing.is_command and code >= 0:
+            mark_ended(standing.trace, has_failed=code > 0)
         try:
             inputs = Inputs([standing.trace], source=not self._options.no_source, children=folder)
             return inputs.report(with_charts=bool(self._options.html))

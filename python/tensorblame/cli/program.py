@@ -15,7 +15,9 @@ from collections.abc import Callable
 from typing import Any
 
 from tensorblame.errors import NestingError, TensorblameError
+from tensorblame.formats.opening import beginning_of
 
+_LONGEST_SHEBANG = 256
 # CPython has no public way to do what its own command line does.
 _runpy: Any = runpy
 _threading: Any = threading
@@ -69,8 +71,14 @@ class Program:
 
 
 def find_command(target: str) -> str | None:
-    """The path of a program such as torchrun, if the target is that and no script of the user's."""
-    if os.path.exists(target) or target.startswith("python") or target.endswith(".py"):
+    """The path of a program such as torchrun or a shell script, unless Python is to run it."""
+    if os.path.basename(target).startswith("python") or target.endswith(".py"):
+        return None
+    if os.path.isfile(target):
+        first = beginning_of(target, _LONGEST_SHEBANG).partition(b"\n")[0]
+        is_native = first.startswith(b"\x7fELF") or (first[:2] == b"#!" and b"python" not in first)
+        return target if is_native and os.access(target, os.X_OK) else None
+    if os.path.exists(os.path.join(target, "__main__.py")):
         return None
     return shutil.which(target) or shutil.which(target, path=os.path.dirname(sys.executable))
 

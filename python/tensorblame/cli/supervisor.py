@@ -6,7 +6,9 @@ supervisor     has the process id that the caller knows, and ends as the job doe
 """
 
 import contextlib
+import functools
 import os
+import posix
 import resource
 import signal
 import sys
@@ -85,7 +87,8 @@ def _wait_for(job: int, witness: _Witness | None, poll: Callable[[], object]) ->
         if (received := signal.sigtimedwait(_HELD, _POLL_SECONDS)) is None:
             poll()
         elif (number := received.si_signo) != signal.SIGCHLD:
-            went_to_all = witness and witness.also_got(number)
+            if went_to_all := witness and witness.also_got(number):
+                signal.sigtimedwait([number], 0)  # `timeout` signals this process, and then all
             if not went_to_all or os.getpgid(job) != os.getpgrp():
                 os.kill(job, number)
     return code
@@ -113,6 +116,24 @@ def _conclude_unless_interrupted(conclude: Conclude, code: int) -> int:
     return code or status
 
 
+def _pass_for_leader(job: int, group: int) -> None:
+    """Bare, the job would lead its process group. Leaving this one would cost it the terminal."""
+    setpgid, killpg = os.setpgid, os.killpg
+
+    @functools.wraps(setpgid)
+    def join_group(pid: int, leader: int, /) -> None:
+        if (pid or os.getpid()) != job or leader not in (0, job):
+            setpgid(pid, group if leader == job else leader)
+
+    @functools.wraps(killpg)
+    def signal_group(leader: int, number: int, /) -> None:
+        killpg(group if leader == job else leader, number)
+
+    setpgrp = functools.wraps(os.setpgrp)(lambda: join_group(0, 0))
+    for module in (os, posix):
+        vars(module).update(setpgid=join_group, killpg=signal_group, setpgrp=setpgrp)
+
+
 def supervise(poll: Callable[[], object], conclude: Conclude) -> None:
     """Returns only in the job. `poll` is called each second while that runs, and must not raise."""
     for stream in filter(None, (sys.stdout, sys.stderr)):
@@ -124,6 +145,8 @@ def supervise(poll: Callable[[], object], conclude: Conclude) -> None:
         if os.getppid() != supervisor:
             signal.raise_signal(signal.SIGKILL)
         forget_fork()
+        if os.getpgrp() == supervisor:
+            _pass_for_leader(os.getpid(), supervisor)
         signal.signal(signal.SIGCHLD, on_child or signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         return

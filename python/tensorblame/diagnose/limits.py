@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from tensorblame.analysis.devices import partial_gpu_times
-from tensorblame.leaks.thresholds import FEWEST_LEVELS, FEWEST_SCANS, FEWEST_STEPS
+from tensorblame.leaks.thresholds import FEWEST_LEVELS, FEWEST_SCANS, FEWEST_STEPS, SIZES
 from tensorblame.model.limits import Limit
 from tensorblame.model.trace import Trace
 from tensorblame.units import MIB
@@ -27,6 +27,16 @@ def doubts(trace: Trace) -> Iterator[Limit]:
             yield too_few if trace.ended == "error" else uncounted
     elif not (trace.scans or trace.damage or trace.info.had_fault or trace.info.awaits_growth):
         yield Limit("never-scanned")
+
+
+def growth_before_scans(trace: Trace) -> Iterator[Limit]:
+    """For a child with no finding of growth, though its heap had grown and has not stopped."""
+    levels = [scan.host.allocated or 0 for scan in trace.scans]
+    if before := trace.info.rise_before_scans:
+        gained = before + (levels[-1] - levels[0] if levels else 0)
+        has_stopped = len(levels) >= FEWEST_SCANS and levels[-1] - levels[-FEWEST_SCANS] < MIB
+        if gained >= SIZES["workers"].smallest and not has_stopped:
+            yield Limit("grew-before-scans", amount=gained, total=trace.steps)
 
 
 def _limits_of_source(trace: Trace) -> Iterator[Limit]:

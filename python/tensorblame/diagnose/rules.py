@@ -9,7 +9,7 @@ from tensorblame.analysis.devices import devices
 from tensorblame.analysis.observation import Candidate, Observation
 from tensorblame.analysis.run_index import RunIndex
 from tensorblame.diagnose.candidates import candidate_for, one_for_each_cause
-from tensorblame.diagnose.limits import doubts, standing_limits
+from tensorblame.diagnose.limits import doubts, growth_before_scans, standing_limits
 from tensorblame.leaks.judge import judged_growth
 from tensorblame.leaks.thresholds import FEWEST_STEPS, REPORT, Policy
 from tensorblame.model.diagnosis import Diagnosis, OutOfMemory
@@ -76,6 +76,8 @@ def assess(trace: Trace, policy: Policy = REPORT) -> Assessment:
         found.apply(rule)
     found.candidates = one_for_each_cause(found.run, found.candidates)
     found.doubts = found.guard("Listing the limits", lambda: [*doubts(trace)], [])
+    if not any(one.observation.outcome for one in found.candidates):
+        found.doubts += growth_before_scans(trace)
     return found
 
 

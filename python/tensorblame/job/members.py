@@ -46,6 +46,7 @@ class Member:
     started: float  # 0 if it is not known, as for a snapshot
     last_seen: float
     is_damaged: bool
+    is_program: bool
     has_all_steps: bool
     has_all_tensors: bool
     has_run_model: bool  # in a step
@@ -95,6 +96,7 @@ def member_of(path: str, trace: Trace, folder: str | None = None, news: News = _
     diagnosis = rules.diagnosis_of(found)
     is_sound = not (trace.damage or info.had_fault)
     is_brief = is_sound and diagnosis.verdict == "unknown" and not found.faults
+    is_brief &= {doubt.code for doubt in found.doubts} <= _TOO_BRIEF
     is_brief &= not any(finding.undecided for finding in diagnosis.findings)
     times = [moment.time_ns for moment in trace.samples[-1:]]
     times += [moment.time_ns for moment in trace.scans[-1:]]
@@ -112,6 +114,7 @@ def member_of(path: str, trace: Trace, folder: str | None = None, news: News = _
         started=info.started or 0,
         last_seen=info.started + max(times, default=0) / 1e9 if info.started else 0,
         is_damaged=bool(trace.damage),
+        is_program=info.is_program,
         has_all_steps=trace.knows.whole_run,
         has_all_tensors=is_sound and not _PEAK_IN_DOUBT & {limit.code for limit in found.limits},
         has_run_model=trains or bool(trace.steps and info.modules),

@@ -199,6 +199,8 @@ def merge_trees(
         limits = tuple(_limits(members, roster.principals))
         lead = replace(lead, devices=_devices(members), findings=findings, limits=limits)
     else:
+        if not (is_whole or lead.devices):  # a launcher, whose lack of steps is not the point
+            lead = replace(lead, limits=tuple(x for x in lead.limits if x not in first.brevity))
         lead = replace(lead, findings=tuple(replace(one, ranks=()) for one in findings))
     diagnosis = replace(
         lead,

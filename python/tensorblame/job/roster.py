@@ -46,7 +46,8 @@ class Roster:
         """Those whose ending is the job's. Any other child may have been ended by its parent, and
         a root goes on under its id after an exec."""
         pids = {root.pid for root in self._roots}
-        return [one for one in self.members if one.pid in pids or one.rank is not None]
+        programs = {one for one in self.principals if one.is_program}
+        return [m for m in self.members if m.pid in pids or m.rank is not None or m in programs]
 
     @property
     def by_rank(self) -> dict[int, Member]:

@@ -45,6 +45,7 @@ LimitCode = Literal[
     "too-few-steps",
     "steps-not-counted",
     "never-scanned",
+    "grew-before-scans",
     "attached",
     "scan-short-of-memory",
     "scan-sampled",

@@ -130,6 +130,8 @@ class RunInfo:
     children: str = ""  # the name of the folder beside the trace that has its children's
     followed: list[int] = field(default_factory=list)  # the ids of those that have had a trace
     awaits_growth: bool = False  # a child that takes no scan, as its memory has not kept growing
+    rise_before_scans: int = 0  # of its heap besides tensors, if that is what brought them
+    is_program: bool = False  # a child that is no fork, and not one of multiprocessing's
     started: float | None = None  # in seconds since 1970
     origins: list[tuple[str, int]] = field(default_factory=list)
     fingerprints: dict[str, int] = field(default_factory=dict)  # CRC-32 of each source file

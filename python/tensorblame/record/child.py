@@ -1,7 +1,7 @@
 """The recording of a process below another recording.
 
-It has no file and takes no scan until it runs a model, its memory keeps growing, or memory runs
-out. So a healthy DataLoader worker leaves only a line in its family's list.
+It takes no scan until it runs a model, its memory keeps growing, or memory runs out. Until then a
+DataLoader's worker has no trace either, and so leaves only a line in its family's list.
 """
 
 import os
@@ -17,13 +17,13 @@ from tensorblame.record.family import Family
 from tensorblame.record.recording import Recording
 from tensorblame.record.scan.pause import Reason, progress
 from tensorblame.record.scan.schedule import NEVER
-from tensorblame.record.system.ranks import Place, find_place
+from tensorblame.record.system.ranks import Place, find_place, may_become_worker, process_role
 from tensorblame.units import MIB
 
 if TYPE_CHECKING:
     from tensorblame.record.scan.vigil import Vigil
 
-_WORKERS_CAP = 32 * MIB
+_WORKERS_CAP, _CHILDS_CAP = 32 * MIB, 64 * MIB
 
 
 class ChildRecording(Recording):
@@ -54,6 +54,17 @@ class ChildRecording(Recording):
             self._vigil = Vigil(self._journal)
         else:
             self._wake()
+        self.await_use()
+
+    def await_use(self) -> None:
+        if not self.file.path:
+            core.before_next_operation(lambda _: self.on_use())
+
+    def on_use(self) -> None:
+        """The trace is opened now, as a pool's workers are killed as a matter of course."""
+        if self.is_running and not may_become_worker():
+            self._journal.info.is_program = process_role(Place()) == "main"
+            self._journal.guard("recording a child", self._has_trace)
 
     def before_batch(self) -> None:
         if not self.is_running:
@@ -97,9 +108,10 @@ class ChildRecording(Recording):
         """Opens it if need be."""
         if not self.file.path and self._kin.is_open:
             self._journal.save()  # which may find its rank
-            is_worker, cap = self._journal.info.role == "worker", self._detail.cap
+            info, cap = self._journal.info, self._detail.cap
+            most = _WORKERS_CAP if info.role == "worker" else _CHILDS_CAP
             if not self.file.join(
-                self._kin.own_trace(), min(cap, _WORKERS_CAP) if is_worker else cap
+                self._kin.own_trace(), min(cap, most) if info.rank is None else cap
             ):
                 self._list(unrecorded=os.path.basename(self._journal.info.program))
         return bool(self.file.path)
@@ -118,8 +130,6 @@ class ChildRecording(Recording):
                 self._list(unrecorded=os.path.basename(info.program))
         elif info.role == "worker":
             self._list()
-        elif progress().ticks or core.cpu_peak() >= MIB:
-            self._has_trace()
 
     def _verdict(self) -> Verdict:
         return "healthy" if self._vigil and progress().steps >= FEWEST_STEPS else "unknown"

@@ -190,8 +190,6 @@ class Recording:
             )
             detach = self._attachment.detach
             self._undo.callback(self._journal.guard, "ending the recording", detach)
-            if self.family:  # once here, and not in each fork
-                importlib.import_module("tensorblame.record.torch_api.loaders")
             self._attached()
             self._journal.save()
 

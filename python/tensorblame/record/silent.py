@@ -8,6 +8,7 @@ from tensorblame.formats.tbt.naming import TRACE_SUFFIX, program_name
 from tensorblame.record.detail import Detail
 from tensorblame.record.recording import Recording
 from tensorblame.record.scan.pause import Reason
+from tensorblame.record.system.ranks import is_being_spawned
 from tensorblame.units import MIB
 
 _DETAIL = Detail(64 * MIB, kernels=False, is_silent=True)
@@ -34,10 +35,8 @@ class SilentRecording(Recording):
     def _open_trace(self) -> None:
         """A daemon, such as a DataLoader's worker, is killed as a matter of course. Whether a
         spawned process is one is not known while it imports the script."""
-        multiprocessing = sys.modules.get("multiprocessing")
-        process = multiprocessing.current_process() if multiprocessing else None
-        if self._wants_trace and not getattr(process, "_inheriting", False):
-            self._wants_trace = False
-            if not (process and process.daemon):
+        if self._wants_trace and not is_being_spawned():
+            self._wants_trace, multiprocessing = False, sys.modules.get("multiprocessing")
+            if not (multiprocessing and multiprocessing.current_process().daemon):
                 name = f"{program_name(self._journal.info.program)}-{os.getpid()}"
                 self.file.join(f"{name}.postmortem{TRACE_SUFFIX}", _DETAIL.cap)

@@ -18,7 +18,7 @@ from tensorblame.record.trace_name import NameTaken, claim, claim_new
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _MOST_ATTEMPTS = 100_000
-_SIBLINGS = 8  # that a child is taken to share the free space with
+_SIBLINGS = 16  # that a child is taken to share the free space with
 
 _own_paths: set[str] = set()  # a second recording replaces the first, as in a single process
 

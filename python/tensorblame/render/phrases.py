@@ -61,7 +61,10 @@ def whose(diagnosis: Diagnosis, ranks: Sequence[int], pids: Sequence[int]) -> st
     is_obvious = not any(one.role in ("child", "worker") for one in own) and (
         sum(one.role not in ("child", "worker") for one in diagnosis.processes) < 2
     )
-    return "" if is_obvious else process_names(own, len(set(pids) - listed))
+    parents = {one.parent for one in rest}
+    above = [one for one in diagnosis.processes if one.pid in parents and one.rank is not None]
+    suffix = f", of {process_names(above)}" if above and not ranks else ""
+    return "" if is_obvious else process_names(own, len(set(pids) - listed)) + suffix
 
 
 def has_several_owners(finding: Finding) -> bool:

@@ -146,6 +146,8 @@ def _hook_multiprocessing() -> None:
 
 
 def _run_to_its_error(run: Callable[[], object]) -> None:
+    if "tensorblame.session.ownership" in sys.modules:
+        _session().begin_child()
     try:
         run()
     except BaseException as error:

@@ -199,6 +199,11 @@ class Session:
         if not self.current and (family := _joined_family()):
             self._try_to_start(Owner.PARENT, ChildRecording(family))
 
+    def begin_child(self) -> None:
+        """A process of multiprocessing's is about to run its target."""
+        if isinstance(recording := self.current, ChildRecording):
+            recording.await_use()
+
     def end_child(self, error: BaseException | None) -> None:
         if recording := self.recording_of(Owner.PARENT):
             _discard(recording, error)
@@ -288,6 +293,8 @@ class Session:
     def _on_first_use(self, _reasons: int) -> None:
         if self._waits:
             self.follow()
+            if isinstance(recording := self.current, ChildRecording):
+                recording.on_use()
 
     def _on_first_batch(self) -> None:
         self._on_first_use(0)

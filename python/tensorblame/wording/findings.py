@@ -77,7 +77,7 @@ REASONS: dict[ReasonId, str] = {
     "given-back-at-failure": "it had been given back when memory ran out",
     "no-holder": "a snapshot cannot show whether this loop is meant to collect it",
     "unscanned": "the scans saw too little to tell where",
-    "workers-unscanned": "workers are not scanned, so it may be a cache that fills",
+    "workers-unscanned": "it was seen only from outside, so it may be a cache that fills",
     "stay-on-device": _IN_REPLICAS,
     "not-moved": ".to() misses them",
     "trained-on-one-gpu": f"they train well on one GPU, but {_IN_REPLICAS}",

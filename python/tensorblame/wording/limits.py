@@ -71,6 +71,8 @@ SENTENCES: dict[LimitCode, str] = {
     "never-scanned": "The heap was never scanned, so only tensors could be seen to grow.",
     "attached": "The recording has only {steps} of a longer job, so slower or rarer growth cannot "
     "show. `attach --seconds` records for longer.",
+    "grew-before-scans": "Its host memory grew by {size} in {total:,} steps, which is too few to "
+    "tell whether that is a leak. Run for longer, or with fewer workers.",
     "scan-short-of-memory": "Memory was short, so a scan covered only part of the heap. It did not "
     "look for garbage, or for what only C code holds.",
     "scan-sampled": "A scan took a sample of each large container, so their sizes are estimates. "
@@ -84,8 +86,9 @@ SENTENCES: dict[LimitCode, str] = {
     "in order, from {subject} as rank 0 to {detail} as rank {amount}.",
     "ranks-missing": "There is no readable trace of {subject}.",
     "not-one-job": "These {amount:,} traces are of separate runs, and not ranks of one job.",
-    "process-unrecorded": "Process {amount} ({subject}) used PyTorch and was not recorded. That "
-    "takes a Python with tensorblame, no -I or -E, the job's environment and room for a trace.",
+    "process-unrecorded": "Process {amount} ({subject}) used PyTorch and was not recorded. Its "
+    "Python needs tensorblame, and no -I or -E. A script that sets PYTHONPATH must keep what is "
+    "there, as in PYTHONPATH=src:$PYTHONPATH.",
     "more-unrecorded": "Also not recorded: {amount:,} more.",
     "children-missing": "{subject} has lost {amount:,} trace{s} of its children. Keep the folder "
     "{detail} beside it.",

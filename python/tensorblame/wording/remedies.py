@@ -182,8 +182,8 @@ SENTENCES: dict[FindingAction, str] = {
     "pack-dataset": "{target} is {size} of small Python objects. Reading one writes its reference "
     "count, so each forked worker ends up with its own copy. Keep them in one NumPy array or "
     "tensor.",
-    "run-without-workers": "Workers are not scanned, so the holder is unknown. Run with "
-    "num_workers=0 to see it.",
+    "run-without-workers": "Run with num_workers=0, to see whether it grows there too and what "
+    "holds it.",
     "free-outside-memory": "This line takes device memory through a library or extension other "
     "than PyTorch's allocator, and nothing gives it back. Free it with that library's own call, or "
     "create it once outside the loop. torch.cuda.empty_cache() cannot release it.",

@@ -1,6 +1,7 @@
 """The processes below a recording are recorded too, and one report covers them all."""
 
 import json
+import re
 import shutil
 
 import pytest
@@ -32,6 +33,23 @@ def test_a_cache_in_workers_is_one_leak(json_report_on, tmp_path, keeps, epochs,
     assert (leak["kind"], len(leak["processes"])) == (kind, 2 * epochs)
     assert leak["bytes_per_step"] == pytest.approx(1.5 * MIB, rel=0.02)
     assert (report["steps"], roles(report)) == (50 * epochs, ["main", *["worker"] * 2 * epochs])
+
+
+@pytest.mark.parametrize(
+    ("count", "kib", "method", "status"),
+    [(22, 2048, "fork", 4), (60, 256, "fork", 3), (100, 64, "spawn", 3)],
+)
+def test_growth_in_short_lived_workers_is_never_ok(json_report_on, count, kib, method, status):
+    report = json_report_on(children.load_strings, count, kib, method, flags=GATE, status=status)
+    if status == 3:
+        assert re.fullmatch(r"(\w+\.)?dataset\.seen\[\*\]", report["findings"][0]["holder"])
+    else:
+        assert "Its host memory grew by" in report["limits"][0]
+
+
+def test_the_peak_of_a_worker_that_its_pool_kills_counts(json_report_on):
+    report = json_report_on(children.pool_with_a_peak, flags=["--max-peak", "39MiB"], status=3)
+    assert report["devices"][0]["peak_bytes"] == 40 * MIB
 
 
 def test_healthy_workers_leave_no_trace_however_often_they_start(json_report_on, tmp_path):

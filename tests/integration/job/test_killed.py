@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from programs.job import children
-from support import command_line, environment
+from support import command_line, environment, script
 from tensorblame.cli.inputs import Inputs
 from tensorblame.formats.tbt.family import add_entry, folder_of
 from tensorblame.formats.tbt.reader import read_trace
@@ -43,6 +43,20 @@ def test_killing_the_process_that_was_started_kills_the_job_and_leaves_a_report(
 
 def test_the_job_gets_each_signal_once(launch_recorded):
     assert launch_recorded(children.signals_seen).stdout == "[1, 1, 1]\n"
+
+
+def test_the_job_may_take_itself_for_its_groups_leader(launch_recorded):
+    assert launch_recorded(children.leading_its_group).stdout == "signalled\nTrue\n"
+
+
+@pytest.mark.parametrize(
+    ("last", "status", "ended"),
+    [("true", 4, "finished"), ("exit 9", 9, "error"), ("kill -TERM $$", -signal.SIGTERM, "killed")],
+)
+def test_a_shell_script_ends_its_trace_as_it_ends(json_report_on, tmp_path, last, status, ended):
+    script(tmp_path, f"#!/bin/sh\n{last}\n", "launch.sh").chmod(0o700)
+    report = json_report_on("./launch.sh", flags=["--max-peak", "1GiB"], status=status)
+    assert report["ended"] == read_trace(str(tmp_path / "run.tbt")).ended == ended
 
 
 def test_a_kill_for_memory_gets_the_post_mortem(launch_recorded, tmp_path):

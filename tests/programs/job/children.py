@@ -86,6 +86,37 @@ def load(keeps, epochs, persistent):
     print(total)
 
 
+class Strings(Dataset):
+    def __init__(self, count, size):
+        self.count, self.size, self.seen = count, size, []
+
+    def __len__(self):
+        return self.count
+
+    def __getitem__(self, index):
+        self.seen.append(os.urandom(self.size << 10))
+        return torch.ones(8)
+
+
+def load_strings(count, size, method):
+    model = torch.nn.Linear(8, 1)
+    for batch in DataLoader(Strings(count, size), num_workers=2, multiprocessing_context=method):
+        model(batch).sum().backward()
+
+
+def pool_with_a_peak():
+    with FORK.Pool(1) as pool:  # which ends by killing its worker
+        pool.map(allocate, [40 << 20])
+    train()
+
+
+def leading_its_group():
+    os.setpgrp()
+    signal.signal(signal.SIGUSR1, lambda *_: print("signalled"))
+    os.killpg(os.getpid(), signal.SIGUSR1)
+    print(os.getpgrp() == os.getsid(0))
+
+
 def load_in_a_block(path=None):
     before = dict(os.environ)
     with tensorblame.profile(path) as run:

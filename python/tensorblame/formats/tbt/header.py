@@ -1,5 +1,6 @@
 """The header of a trace file."""
 
+import contextlib
 import os
 import struct
 from enum import IntFlag
@@ -11,6 +12,7 @@ MAGIC = b"\x89TBLAME\n"
 VERSION = 2
 _FIRST_VERSION = 1
 _LAYOUT = struct.Struct("<8sIIQIIQQ")
+_PROGRESS_AT = 24
 _LENGTH_MASK = (1 << 40) - 1
 
 
@@ -39,6 +41,15 @@ class Header(NamedTuple):
 
 def is_trace(fd: int) -> bool:
     return os.pread(fd, len(MAGIC), 0) == MAGIC
+
+
+def mark_ended(path: str, *, has_failed: bool) -> None:
+    """For a trace whose writer has gone on as another program, once that has ended."""
+    with contextlib.suppress(OSError, TensorblameError), open(path, "rb+") as file:
+        header = read_header(file.fileno(), path)
+        status = header.status | Status.ENDED | Status.PROGRAM_FAILED * has_failed
+        progress = header.generation * 8 + status
+        os.pwrite(file.fileno(), struct.pack("<II", progress, progress ^ 0xFFFFFFFF), _PROGRESS_AT)
 
 
 def _check_readable(name: str, version: int, required_features: int) -> None:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from tensorblame.model.scan import MODULE_TABLES
 from tensorblame.record.scan.hidden import attributes_of
 from tensorblame.record.scan.module_tree import MOST_MODULES
+from tensorblame.record.torch_api.loaders import own_worker
 from tensorblame.record.torch_api.tensors import MODULE_HOOKS
 
 
@@ -16,7 +17,7 @@ class Tolls(NamedTuple):
 
 
 def tolls_of(modules: list[object]) -> Tolls:
-    tolls = Tolls([], [])
+    tolls = Tolls([], [id(worker)] if (worker := own_worker()) else [])
     for attributes in map(attributes_of, modules[:MOST_MODULES]):
         tolls.shortcuts.append(id(attributes))
         for names, ids in ((MODULE_TABLES, tolls.shortcuts), (MODULE_HOOKS, tolls.byways)):

@@ -105,6 +105,20 @@ def _is_loader_worker() -> bool:
     return get_worker_info is not None and get_worker_info() is not None
 
 
+def is_being_spawned() -> bool:
+    """Whether it still imports its parent's script, and has not been told what to run."""
+    multiprocessing = sys.modules.get("multiprocessing")
+    return bool(
+        multiprocessing and getattr(multiprocessing.current_process(), "_inheriting", False)
+    )
+
+
+def may_become_worker() -> bool:
+    multiprocessing = sys.modules.get("multiprocessing")
+    target = multiprocessing and getattr(multiprocessing.current_process(), "_target", None)
+    return is_being_spawned() or getattr(target, "__name__", "") == "_worker_loop"
+
+
 def find_place() -> Place:
     """Return this process's place, which has no label unless it is a rank.
 

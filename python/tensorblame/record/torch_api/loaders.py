@@ -10,6 +10,11 @@ from torch.utils.data._utils import fetch
 _listeners: list[Callable[[], object]] = []
 
 
+def own_worker() -> object | None:
+    """What describes this process, if it is a worker. It leads to the data set."""
+    return get_worker_info()
+
+
 def _tell_before(original: Callable[..., object]) -> Callable[..., object]:
     @functools.wraps(original)
     def wrapper(*args: Any, **kwargs: Any) -> object:
