@@ -136,6 +136,8 @@ tools: $(VENV)/.tools
 system-packages:
 	tools/install-package chromium 'the HTML report' chromium-browser
 	tools/install-package gdb attach
+	tools/install-package libjemalloc2 "other mallocs"
+	tools/install-package libtcmalloc-minimal4 "other mallocs"
 
 clean:
 	rm -rf $(VENV) $(VENV)-3.* build python/*.egg-info python/tensorblame/*.so

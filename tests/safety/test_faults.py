@@ -21,7 +21,7 @@ def test_a_mistaken_path_is_an_error_and_leaves_nothing_running(launch):
         "record.scan.schedule.Schedule.is_due",
         "record.scan.models.find_unregistered",
         "record.attachment.CudaWatch",
-        "session.conclude.diagnose",
+        "session.conclude.report_on",
         "session.conclude.for_stream",
     ],
 )

@@ -6,6 +6,7 @@ import signal
 import pytest
 
 from programs.safety import gate
+from support import cli
 
 GATE = ("--fail-on-leak", "--json", "report.json")
 CANNOT_TELL = "tensorblame: --fail-on-leak cannot tell whether memory leaks"
@@ -83,3 +84,22 @@ def test_calls_that_fail_and_those_of_a_child_are_as_without_the_gate(launch_rec
 @pytest.mark.parametrize(("own", "status"), [(0, 4), (9, 9)])
 def test_os_exit_ends_a_job_whose_report_hangs(launch_recorded, own, status):
     launch_recorded(gate.report_that_hangs, own, flags=GATE, status=status)
+
+
+@pytest.mark.parametrize(("limit", "status"), [("1GiB", 0), ("1KiB", 3)])
+def test_a_budget_needs_no_steps(launch_recorded, launch, limit, status):
+    launch_recorded(gate.healthy, 2, "return", flags=["--max-peak", limit], status=status)
+    launch("-m", "tensorblame", "report", "--max-peak", limit, "run.tbt", status=status)
+
+
+def test_a_budget_passes_no_job_that_was_not_seen_whole(launch_recorded, launch, tmp_path):
+    launch_recorded(gate.healthy, 2, "out of memory", status=1)
+    launch("-m", "tensorblame", "report", "--max-peak", "1GiB", "run.tbt", status=4)
+    done = cli("run", "--max-peak", "1GiB", "-m", "string", cwd=tmp_path)
+    assert (done.returncode, "--max-peak cannot tell" in done.stderr) == (4, True)
+
+
+@pytest.mark.parametrize("size", ["20", "much", "0GiB"])
+def test_a_budget_that_is_no_size(size):
+    done = cli("run", "--max-peak", size, "-m", "string")
+    assert (done.returncode, f"'{size}' is not a size such as" in done.stderr) == (2, True)

@@ -32,11 +32,17 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
 
 
+def _default_trace(target: str) -> str:
+    from tensorblame.formats.tbt.naming import TRACE_SUFFIX, program_name
+
+    return f"{program_name(target)}-{os.getpid()}{TRACE_SUFFIX}"
+
+
 def execute(options: argparse.Namespace) -> int:
     from tensorblame.cli.job import Job
     from tensorblame.cli.overseer import Overseer
     from tensorblame.cli.supervisor import supervise
-    from tensorblame.formats.tbt.naming import TRACE_SUFFIX, program_name, tagged
+    from tensorblame.formats.tbt.naming import tagged
     from tensorblame.record.detail import Detail
     from tensorblame.record.family import Family
     from tensorblame.record.system.ranks import find_place
@@ -47,7 +53,7 @@ def execute(options: argparse.Namespace) -> int:
     target, *arguments = command
     if options.trace in ("", "-"):
         raise TensorblameError(f"-o needs the name of a file for the trace, not {options.trace!r}")
-    trace = options.trace or f"{program_name(target)}-{os.getpid()}{TRACE_SUFFIX}"
+    trace = options.trace or _default_trace(target)
     outputs, label = output.Outputs(options), find_place().label
     outputs.check([tagged(trace, label)], "trace", tag=label)
     if misplaced := [word for word in arguments if word.partition("=")[0] in _OWN_OPTIONS]:

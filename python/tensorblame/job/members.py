@@ -47,6 +47,7 @@ class Member:
     last_seen: float
     is_damaged: bool
     is_program: bool
+    has_torch: bool
     has_all_steps: bool
     has_all_tensors: bool
     has_run_model: bool  # in a step
@@ -115,6 +116,7 @@ def member_of(path: str, trace: Trace, folder: str | None = None, news: News = _
         last_seen=info.started + max(times, default=0) / 1e9 if info.started else 0,
         is_damaged=bool(trace.damage),
         is_program=info.is_program,
+        has_torch=bool(info.torch) or not trace.knows.holders,
         has_all_steps=trace.knows.whole_run,
         has_all_tensors=is_sound and not _PEAK_IN_DOUBT & {limit.code for limit in found.limits},
         has_run_model=trains or bool(trace.steps and info.modules),

@@ -139,7 +139,7 @@ def _knows_peak(roster: Roster) -> bool:
         one.diagnosis.ended == "finished" or not (one.started or one.diagnosis.oom)
         for one in roster.heads
     )
-    is_recorded = any(one.diagnosis.devices for one in roster.members)
+    is_recorded = any(one.has_torch for one in roster.members)
     return has_finished and is_recorded and all(one.has_all_tensors for one in roster.members)
 
 
@@ -199,7 +199,7 @@ def merge_trees(
         limits = tuple(_limits(members, roster.principals))
         lead = replace(lead, devices=_devices(members), findings=findings, limits=limits)
     else:
-        if not (is_whole or lead.devices):  # a launcher, whose lack of steps is not the point
+        if not (is_whole or first.has_torch):  # a launcher, whose lack of steps is not the point
             lead = replace(lead, limits=tuple(x for x in lead.limits if x not in first.brevity))
         lead = replace(lead, findings=tuple(replace(one, ranks=()) for one in findings))
     diagnosis = replace(

@@ -7,7 +7,7 @@ from tensorblame.analysis.holders.holder_path import HolderPath, ScanView
 from tensorblame.analysis.observation import Reason
 from tensorblame.analysis.run_index import RunIndex
 from tensorblame.leaks.growth import Growth
-from tensorblame.leaks.thresholds import SETTLING
+from tensorblame.leaks.thresholds import MOST_FREE_SPACE, SETTLING
 from tensorblame.leaks.trend import measure
 from tensorblame.model.remedies import Remedy
 
@@ -23,6 +23,13 @@ def _dataset_objects(view: ScanView, at_least: float) -> HolderPath | None:
     return HolderPath(path, len(path.groups) - 1) if path else None
 
 
+def _harmless_gain(run: RunIndex, workers: frozenset[str]) -> int:
+    """A worker that watches its own heap would tell of growth there, which leaves free space."""
+    info = run.trace.info
+    is_watched = info.has_family and workers.isdisjoint(map(str, info.earlier_children))
+    return MOST_FREE_SPACE if is_watched else SETTLING
+
+
 def _growth(run: RunIndex, views: dict[int, ScanView], workers: frozenset[str]) -> Growth | None:
     """Over the scans that saw all of these workers. Others gave their memory back as they ended."""
     own = {at: view for at, view in views.items() if workers <= view.scan.host.workers.keys()}
@@ -33,7 +40,7 @@ def _growth(run: RunIndex, views: dict[int, ScanView], workers: frozenset[str]) 
     holder = (
         _dataset_objects(last, at_least=each / 4) if last.scan.host.has_forked_workers else None
     )
-    if not trend or not (holder or each >= SETTLING):
+    if not trend or not (holder or each >= _harmless_gain(run, workers)):
         return None
     growth = Growth.of(run, trend, "workers", bytes=trend.gained, kind="host-heap", cause="workers")
     if not holder:

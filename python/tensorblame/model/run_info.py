@@ -129,6 +129,8 @@ class RunInfo:
     job: str = ""  # the same in all of its ranks
     children: str = ""  # the name of the folder beside the trace that has its children's
     followed: list[int] = field(default_factory=list)  # the ids of those that have had a trace
+    has_family: bool = False  # its children record too, except those that were there already
+    earlier_children: list[int] = field(default_factory=list)
     awaits_growth: bool = False  # a child that takes no scan, as its memory has not kept growing
     rise_before_scans: int = 0  # of its heap besides tensors, if that is what brought them
     is_program: bool = False  # a child that is no fork, and not one of multiprocessing's

@@ -68,7 +68,11 @@ class Recording:
         self._trace: Trace | None = None
         self._torch_watch: ImportWatch | None = None
         self._journal = Journal(program or (sys.argv[0] if sys.argv else ""), self._look_around)
-        self._journal.info.children = os.path.basename(family.folder) if family else ""
+        if family:
+            self._journal.info.children = os.path.basename(family.folder)
+            self._journal.info.earlier_children = (
+                [*family.lookout.earlier] if family.lookout else []
+            )
         place = self._find_place()
         self._note_place(place)
         self.file = TraceFile(path, place, is_default=is_default_path)
@@ -145,6 +149,7 @@ class Recording:
         self._look_for_rank()
         if self._kin:
             info = self._journal.info
+            info.has_family = True
             pids = dict.fromkeys([*info.followed, *own_traces(self._kin.folder).values()])
             info.followed = [*pids][-_MOST_FOLLOWED:]
 

@@ -151,13 +151,18 @@ def test_who_records_after_each_hand_over(tmp_path):
     assert done.returncode == 0, done.stderr
     seen = json.loads(done.stdout)
     meetings = seen.pop("meetings")
-    assert {*meetings.pop("POSTMORTEM").values(), *meetings.pop("PARENT").values()} == {"silent"}
+    for owner in ("POSTMORTEM", "PARENT", "ATTACH"):
+        assert set(meetings.pop(owner).values()) == {"silent"}
     assert [
         (first, second, outcome)
         for first, outcomes in meetings.items()
         for second, outcome in outcomes.items()
         if outcome != "stays"
-    ] == [("STEP", owner, "reports") for owner in ("PROFILE", "ASSERT_NO_LEAK", "ASSERT_MAX_PEAK")]
+    ] == [
+        (first, second, "reports")
+        for first in ("STEP", "CALLBACK")
+        for second in ("PROFILE", "ASSERT_NO_LEAK", "ASSERT_MAX_PEAK")
+    ]
     assert seen == {
         "unstarted": [False, [], None],
         "released is freed": True,

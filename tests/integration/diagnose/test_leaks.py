@@ -2,6 +2,7 @@
 
 import inspect
 import itertools
+import json
 import queue
 import threading
 from dataclasses import replace
@@ -262,8 +263,8 @@ def test_forked_workers_that_copy_a_dataset(json_report_on):
     assert report["host"]["workers"] > 4 * MIB
 
 
-def test_workers_of_a_fork_server_are_seen_and_not_said_to_copy(json_report_on):
-    (finding,) = json_report_on(host_leaks.workers_of_a_fork_server)["findings"]
+def test_workers_of_a_fork_server_are_seen_and_not_said_to_copy(launch):
+    (finding,) = json.loads(launch(host_leaks.workers_of_a_fork_server).stdout)["findings"]
     assert (finding["undecided"], finding["holder"]) == (
         True,
         None,

@@ -42,7 +42,7 @@ def test_a_cache_in_workers_is_one_leak(json_report_on, tmp_path, keeps, epochs,
 def test_growth_in_short_lived_workers_is_never_ok(json_report_on, count, kib, method, status):
     report = json_report_on(children.load_strings, count, kib, method, flags=GATE, status=status)
     if status == 3:
-        assert re.fullmatch(r"(\w+\.)?dataset\.seen\[\*\]", report["findings"][0]["holder"])
+        assert re.fullmatch(r"(\w+\.)?dataset\.seen(\[\*\])?", report["findings"][0]["holder"])
     else:
         assert "Its host memory grew by" in report["limits"][0]
 

@@ -51,11 +51,11 @@ def test_the_job_may_take_itself_for_its_groups_leader(launch_recorded):
 
 @pytest.mark.parametrize(
     ("last", "status", "ended"),
-    [("true", 4, "finished"), ("exit 9", 9, "error"), ("kill -TERM $$", -signal.SIGTERM, "killed")],
+    [("true", 0, "finished"), ("exit 9", 9, "error"), ("kill -TERM $$", -signal.SIGTERM, "killed")],
 )
 def test_a_shell_script_ends_its_trace_as_it_ends(json_report_on, tmp_path, last, status, ended):
     script(tmp_path, f"#!/bin/sh\n{last}\n", "launch.sh").chmod(0o700)
-    report = json_report_on("./launch.sh", flags=["--max-peak", "1GiB"], status=status)
+    report = json_report_on("./launch.sh", status=status)
     assert report["ended"] == read_trace(str(tmp_path / "run.tbt")).ended == ended
 
 

@@ -3,11 +3,11 @@
 import collections
 import ctypes
 import io
-import os
 
 import numpy as np
 import torch
 
+import tensorblame
 from programs import main
 from tensorblame.record.scan.schedule import Schedule
 
@@ -147,14 +147,18 @@ class CachingNames(torch.utils.data.Dataset):
 
 
 def workers_of_a_fork_server():
-    del os.environ["TENSORBLAME_JOB"]  # so that they are seen only from outside
+    """They begin before the recording, and so are seen only from outside."""
     model = torch.nn.Linear(8, 1)
     optimizer = torch.optim.SGD(model.parameters(), lr=0)
-    for rows in torch.utils.data.DataLoader(
+    loader = torch.utils.data.DataLoader(
         CachingNames(), num_workers=1, multiprocessing_context="forkserver"
-    ):
-        model(rows).sum().backward()
-        optimizer.step()
+    )
+    batches = iter(loader)
+    with tensorblame.profile() as run:
+        for rows in batches:
+            model(rows).sum().backward()
+            optimizer.step()
+    print(run.report().to_json())
 
 
 if __name__ == "__main__":

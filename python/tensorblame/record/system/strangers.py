@@ -36,14 +36,14 @@ class Lookout:
     """Processes that are there already are not its concern."""
 
     def __init__(self) -> None:
-        self._earlier = {pid for pid, _ in descendants(os.getpid())}
+        self.earlier = {pid for pid, _ in descendants(os.getpid())}
         self._known: set[tuple[int, bytes]] = set()  # with their commands, which exec changes
 
     def look(self) -> Iterator[Entry]:
         """Gives each one once."""
         known, self._known = self._known, set()
         for pid, parent in descendants(os.getpid()):
-            if pid in self._earlier or parent in self._earlier:
+            if pid in self.earlier or parent in self.earlier:
                 continue
             with contextlib.suppress(OSError):
                 command = _read(f"/proc/{pid}/cmdline")
