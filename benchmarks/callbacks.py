@@ -123,7 +123,7 @@ def main() -> None:
                     median_added(times, "callback", "recording"),
                     median_added(times, "callback"),
                     abs(median_added(times, "bare again")),
-                    statistics.median(times["bare"]),
+                    statistics.median(map(statistics.mean, times["bare"])),
                 )
             )
             row(

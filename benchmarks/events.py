@@ -17,10 +17,9 @@ import harness
 import torch
 from harness import Mode, Work, median_added, paired_times, row
 
-PAIRS = (
-    2_000 if harness.IS_TRIAL else 20_000
-)  # enough for each burst to pay for its share of the file
-SETS, ROUNDS = 2 if "--quick" in sys.argv else 15, 5
+PAIRS = 2_000 if harness.IS_TRIAL else 5_000  # short, so that the modes see the same machine
+LAUNCHES = 2_000 if harness.IS_TRIAL else 20_000  # so the warm-up uses up the window of GPU times
+SETS, ROUNDS = 2 if "--quick" in sys.argv else 5, 20
 
 
 def allocate(device: torch.device, count: int) -> None:
@@ -34,16 +33,9 @@ def allocate(device: torch.device, count: int) -> None:
         empty(512, device=device)
 
 
-def allocate_raw(count: int) -> None:
-    """With no tensor, the recorder's code and data stay in the processor's first caches."""
-    take = torch._C._cuda_cudaCachingAllocator_raw_alloc
-    give_back = torch._C._cuda_cudaCachingAllocator_raw_delete
-    for _ in range(count // 5):
-        give_back(take(1024, 0))
-        give_back(take(512, 0))
-        give_back(take(1024, 0))
-        give_back(take(256, 0))
-        give_back(take(2048, 0))
+def allocate_in_one_line(device: torch.device, count: int) -> None:
+    for _ in range(count):
+        torch.empty(16, device=device)
 
 
 def launch(tensor: torch.Tensor, count: int) -> None:
@@ -72,9 +64,10 @@ def pairs(device: str, depth: int) -> Work:
     return lambda: at_depth(depth, functools.partial(allocate, torch.device(device), PAIRS))
 
 
-def raw_pairs() -> Work:
-    torch.cuda.init()
-    return lambda: at_depth(20, functools.partial(allocate_raw, PAIRS))
+def plain_loop() -> Work:
+    return lambda: at_depth(
+        20, functools.partial(allocate_in_one_line, torch.device("cuda"), PAIRS)
+    )
 
 
 def pairs_from_threads(count: int) -> Work:
@@ -91,7 +84,7 @@ def pairs_from_threads(count: int) -> Work:
 
 
 def launches() -> Work:
-    work = functools.partial(launch, torch.zeros(8, device="cuda"), PAIRS)
+    work = functools.partial(launch, torch.zeros(8, device="cuda"), LAUNCHES)
     return lambda: at_depth(20, work)
 
 
@@ -110,13 +103,15 @@ def recording_without_callbacks() -> Iterator[None]:
     import gpusim_oracle
 
     with recording():
+        for _ in range(harness.WARM_UP_BURSTS):  # only the handler can end the timing of kernels
+            launches()()
         gpusim_oracle.swallow_callbacks(True)
         yield
 
 
-def added(prepare: harness.Prepare, **modes: Mode) -> dict[str, float]:
+def added(prepare: harness.Prepare, count: int = PAIRS, **modes: Mode) -> dict[str, float]:
     times = paired_times(prepare, modes, sets=SETS, rounds=ROUNDS)
-    return {name: median_added(times, name) / PAIRS for name in times}
+    return {name: median_added(times, name) / count for name in times}
 
 
 def memray_pairs_per_tensor() -> float:
@@ -134,7 +129,7 @@ def figure(cost: dict[str, float], name: str = "ours") -> str:
 
 
 def beside_history(work: str, cost: dict[str, float], target: str, met: bool) -> None:
-    ours = f"{figure(cost)}, {cost['ours'] / cost['history']:.2f} of history"
+    ours = f"{figure(cost)}, {cost['ours'] / cost['history']:.3f} of history"
     row(work, ours, f"history {cost['history']:,.0f} ns", target, met)
 
 
@@ -142,12 +137,12 @@ def main() -> None:
     cuda = {"ours": recording, "history": harness.history}
     cores = os.sched_getaffinity(0)
     harness.stay_on_one_core()
-    usual = added(lambda: pairs("cuda", 20), **cuda)
-    limit = usual["history"] / 15
-    beside_history("CUDA pair, depth 20", usual, "0.067", usual["ours"] <= limit)
-    cost = added(raw_pairs, **cuda)
+    cost = added(plain_loop, ours=harness.recording, history=harness.history)
     met = cost["ours"] <= cost["history"] / 15
-    beside_history("The same from the allocator alone, with no tensor", cost, "0.067", met)
+    beside_history("CUDA pair in a plain loop, each pass a step, depth 20", cost, "0.067", met)
+    usual = added(lambda: pairs("cuda", 20), **cuda)
+    met = usual["ours"] <= usual["history"] / 15
+    beside_history("CUDA pair within a step, depth 20", usual, "0.067", met)
 
     if importlib.util.find_spec("memray"):
         cost = added(lambda: pairs("cpu", 20), ours=recording, memray=harness.memray_tracker)
@@ -160,17 +155,18 @@ def main() -> None:
     cost = added(lambda: pairs("cuda", 200), **cuda)
     beside_history("CUDA pair, depth 200", cost, thrice, cost["ours"] <= 3 * usual["ours"])
 
-    if is_simulated := importlib.util.find_spec("gpusim_oracle"):
+    if harness.IS_SIMULATED:
         modes = {"ours": recording, "muted": recording_without_callbacks}
-        times = paired_times(launches, modes, sets=SETS, rounds=ROUNDS)
-        cost = {"ours": median_added(times, "ours", "muted") / PAIRS}
-        cost["bare again"] = median_added(times, "bare again") / PAIRS
-        target = f"1/15 of history's pair ({limit:.0f} ns)"
-        row("Our handler for a launch", figure(cost), "", target, cost["ours"] <= limit)
-    # The warm-up has used up the window, so by default these launches are not timed.
-    if not is_simulated or harness.IS_TRIAL:
+        times = paired_times(launches, modes, sets=SETS, rounds=ROUNDS // 2)
+        cost = {"ours": median_added(times, "ours", "muted") / LAUNCHES}
+        cost["bare again"] = median_added(times, "bare again") / LAUNCHES
+        share = cost["ours"] / usual["history"]
+        ours = f"{figure(cost)}, {share:.3f} of history's pair"
+        row("Our handler for a launch", ours, "", "0.05", share <= 0.05)
+    if not harness.IS_SIMULATED or harness.IS_TRIAL:
         cost = added(
             launches,
+            LAUNCHES,
             ours=recording,
             quiet=lambda: recording(kernels=False),
             timed=lambda: recording(full=True),

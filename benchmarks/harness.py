@@ -1,8 +1,11 @@
 """What the benchmarks share: the recorders, paired timing, and the rows of the table."""
 
 import contextlib
+import importlib.util
 import io
+import itertools
 import os
+import signal
 import statistics
 import sys
 import tempfile
@@ -17,9 +20,17 @@ Mode = Callable[[], contextlib.AbstractContextManager[object]]
 Work = Callable[[], object]
 Prepare = Callable[[], Work]
 Clock = Callable[[], int]
+Times = dict[str, list[list[int]]]  # nanoseconds, by mode, set of processes and burst
 
 IS_TRIAL = "--trial" in sys.argv  # only shows that a benchmark runs
 WARM_UP_BURSTS = 0 if IS_TRIAL else 3
+IS_SIMULATED = importlib.util.find_spec("gpusim_oracle") is not None
+# CPU time has the work of all threads, and none of other jobs. But it would miss a wait for a GPU.
+CLOCK = (
+    time.process_time_ns
+    if IS_SIMULATED or not os.path.exists("/dev/nvidiactl")
+    else time.perf_counter_ns
+)
 CONTROLS: dict[str, Mode] = {"bare": contextlib.nullcontext, "bare again": contextlib.nullcontext}
 
 
@@ -92,7 +103,7 @@ def _serve(prepare: Prepare, mode: Mode, clock: Clock, connection: Connection) -
             start = clock()
             work()
             connection.send(clock() - start)
-        os._exit(0)  # what a recorder does at the end is not measured here
+        os.kill(os.getpid(), signal.SIGKILL)  # what a recorder does at the end is not measured
 
 
 def paired_times(
@@ -101,38 +112,50 @@ def paired_times(
     *,
     sets: int,
     rounds: int,
-    clock: Clock = time.perf_counter_ns,
-) -> dict[str, list[int]]:
-    """Nanoseconds for each burst of work. Each mode has a process, and they take turns, so that
-    a round's bursts see the same machine. Several sets of processes even out their luck."""
+    warm_up: int = WARM_UP_BURSTS,
+    clock: Clock = CLOCK,
+) -> Times:
+    """Each mode has a process, and they take turns at bursts of work, so that they see the same
+    machine. Several sets of processes even out their luck."""
     modes = {**CONTROLS, **modes}
     sets, rounds = (1, 1) if IS_TRIAL else (sets, rounds)
-    times: dict[str, list[int]] = {name: [] for name in modes}
-    for _ in range(sets):
+    times: Times = {name: [[] for _ in range(sets)] for name in modes}
+    for index in range(sets):
         children = {
             name: in_child(lambda pipe, mode=mode: _serve(prepare, mode, clock, pipe))
             for name, mode in modes.items()
         }
         order = list(children)
-        for number in range(-WARM_UP_BURSTS, rounds):
+        for number in range(-warm_up, rounds):
             order.append(order.pop(0))
             for name in order:
                 children[name][1].send(True)
-                taken = children[name][1].recv()
-                times[name] += [taken] * (number >= 0)
+                times[name][index] += [children[name][1].recv()] * (number >= 0)
         for pid, connection in children.values():
             connection.send(False)
             os.waitpid(pid, 0)
     return times
 
 
-def median_added(times: Mapping[str, list[int]], name: str, over: str = "bare") -> float:
-    return statistics.median(a - b for a, b in zip(times[name], times[over], strict=True))
+def _means(times: Times, name: str, over: str) -> Iterator[tuple[float, float]]:
+    """Of each set. Unlike a median of bursts, they have what a recorder does only now and then."""
+    return zip(map(statistics.mean, times[name]), map(statistics.mean, times[over]), strict=True)
 
 
-def median_ratio(times: Mapping[str, list[int]], name: str) -> float:
-    return statistics.median(a / b for a, b in zip(times[name], times["bare"], strict=True))
+def median_added(times: Times, name: str, over: str = "bare") -> float:
+    return statistics.median(a - b for a, b in _means(times, name, over))
+
+
+def median_ratio(times: Times, name: str, over: str = "bare") -> float:
+    return statistics.median(a / b for a, b in _means(times, name, over))
+
+
+def usual_ratio(times: Times, name: str, over: str = "bare") -> float:
+    """Of the median burst, which has no scan and no check."""
+    ours, theirs = (itertools.chain(*times[mode]) for mode in (name, over))
+    return statistics.median(a / b for a, b in zip(ours, theirs, strict=True))
 
 
 def stay_on_one_core() -> None:
-    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+    """run_all.py gives each of its lanes another."""
+    os.sched_setaffinity(0, {int(os.environ.get("BENCHMARK_CORE", max(os.sched_getaffinity(0))))})

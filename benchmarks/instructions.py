@@ -3,6 +3,7 @@
 import ctypes
 import os
 import re
+import signal
 import subprocess
 import sys
 import tempfile
@@ -43,7 +44,7 @@ def count(switch_path: str, work_name: str, prepare: Prepare, modes: Mapping[str
             switch.begin()
             work()
             switch.end(f"{work_name}/{name}".encode())
-            os._exit(0)
+            os.kill(os.getpid(), signal.SIGKILL)
 
     for name, mode in modes.items():
         os.waitpid(in_child(lambda _, name=name, mode=mode: measure(name, mode))[0], 0)

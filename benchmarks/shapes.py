@@ -3,8 +3,6 @@
 import contextlib
 import functools
 import itertools
-import statistics
-import time
 from collections.abc import Iterator
 
 import harness
@@ -42,14 +40,12 @@ def main() -> None:
         "a CPU pair, of 100,000 shapes in turn": functools.partial(pairs, range(1, 100_001)),
     }
     for name, (example, steps, _) in training.WORKS.items():
-        works[f"an Adam step, {name}"] = functools.partial(
-            training.training, example, steps // 3, "cpu"
-        )
+        works[f"an Adam step, {name}"] = functools.partial(training.training, example, steps, "cpu")
     modes = {"ours": harness.recording, "without": recording_without_shapes}
     for name, prepare in works.items():
-        times = paired_times(prepare, modes, sets=6, rounds=15, clock=time.process_time_ns)
+        times = paired_times(prepare, modes, sets=5, rounds=15)
         ratio, noise = (
-            statistics.median(a / b for a, b in zip(times[one], times[other], strict=True))
+            harness.usual_ratio(times, one, other)
             for one, other in (("ours", "without"), ("bare again", "bare"))
         )
         figure = f"{ratio:.3f}x a recording without (noise {abs(noise - 1):.3f})"

@@ -1,10 +1,13 @@
-"""How much slower a whole training step runs under each recorder. `--cuda` uses the GPU."""
+"""How much slower a whole training step runs under each recorder.
+
+`--cuda` uses the GPU or the simulator. `--instructions` also counts those, which takes minutes.
+"""
 
 import contextlib
 import functools
 import importlib.util
+import math
 import os
-import shutil
 import sys
 from collections.abc import Callable, Iterator
 
@@ -12,7 +15,7 @@ import harness
 import instructions
 import torch
 import torch._dynamo  # the first optimizer imports it, which would be done in every child
-from harness import Mode, Work, median_ratio, paired_times, row
+from harness import Mode, Times, Work, median_ratio, paired_times, row, usual_ratio
 from torch import nn
 
 Example = Callable[[], tuple[nn.Module, torch.Tensor]]
@@ -27,10 +30,11 @@ def transformer() -> tuple[nn.Module, torch.Tensor]:
     return nn.TransformerEncoder(layer, 2), torch.randn(8, 64, 128)
 
 
+FIRST_STEPS = 12  # their scans are left out here, and are part of whole_job.py
 # The example, the steps in a burst, and the target.
 WORKS: dict[str, tuple[Example, int, float]] = {
-    "8 x Linear(64), batch 32": (linear_stack, 30, 1.05),
-    "2-layer transformer, d=128, 8 x 64 tokens": (transformer, 3, 1.01),
+    "8 x Linear(64), batch 32": (linear_stack, 10, 1.03),
+    "2-layer transformer, d=128, 8 x 64 tokens": (transformer, 1, 1.01),
 }
 
 
@@ -68,41 +72,55 @@ def recording_without_cupti() -> Iterator[None]:
         yield
 
 
+def figure(times: Times) -> str:
+    noise = abs(median_ratio(times, "bare again") - 1)
+    return (
+        f"{median_ratio(times, 'ours'):.3f}x (noise {noise:.3f}), and "
+        f"{usual_ratio(times, 'ours'):.3f}x between scans and checks"
+    )
+
+
 def on_cpu() -> None:
     harness.stay_on_one_core()
-    counts = instructions.counts_of(__file__) if shutil.which("valgrind") else {}
+    counts = instructions.counts_of(__file__) if "--instructions" in sys.argv else {}
     peers: dict[str, Mode] = {"torch.profiler": harness.profiler}
     if importlib.util.find_spec("memray"):
         peers["memray"] = harness.memray_tracker
     for name, (example, steps, target) in WORKS.items():
         prepare = functools.partial(training, example, steps, "cpu")
-        times = paired_times(prepare, {"ours": harness.recording, **peers}, sets=5, rounds=20)
-        ratio, noise = median_ratio(times, "ours"), abs(median_ratio(times, "bare again") - 1)
-        ours = f"{ratio:.3f}x (noise {noise:.3f})"
+        times = paired_times(
+            prepare,
+            {"ours": harness.recording, **peers},
+            sets=3,
+            rounds=60,
+            warm_up=math.ceil(FIRST_STEPS / steps),
+        )
+        ratio, ours = median_ratio(times, "ours"), figure(times)
         if f"{name}/ours" in counts:
             ours += f"; {counts[f'{name}/ours'] / counts[f'{name}/bare']:.4f}x the instructions"
         others = ", ".join(f"{peer} {median_ratio(times, peer):.2f}x" for peer in peers)
         row(f"Adam step, {name}", ours, others, f"{target}x", ratio <= target)
 
 
-def on_gpu() -> None:
-    modes: dict[str, Mode] = {
-        "ours": harness.recording,
-        "quiet": lambda: harness.recording(kernels=False),
-        "full": lambda: harness.recording(full=True),
-        "no CUPTI": recording_without_cupti,
+def with_cuda() -> None:
+    peers: dict[str, Mode] = {"torch.profiler": harness.profiler, "history": harness.history}
+    variants: dict[str, Mode] = {
+        "with GPU times": lambda: harness.recording(full=True),
+        "without kernels": lambda: harness.recording(kernels=False),
+        "without CUPTI": recording_without_cupti,
     }
-    for name, (example, steps, _) in WORKS.items():
-        prepare = functools.partial(
-            training, example, 1 if harness.IS_TRIAL else max(steps, 12), "cuda"
-        )
-        times = paired_times(prepare, {**modes, "history": harness.history}, sets=1, rounds=20)
-        ratios = {mode: f"{median_ratio(times, mode):.3f}x" for mode in times}
-        ours = (
-            f"{ratios['ours']} (bare {ratios['bare again']}); {ratios['full']} with GPU times, "
-            f"{ratios['quiet']} without kernels, {ratios['no CUPTI']} without CUPTI"
-        )
-        row(f"Adam step on the GPU, {name}", ours, f"history {ratios['history']}")
+    where, sets = "GPU", 1
+    if harness.IS_SIMULATED:
+        harness.stay_on_one_core()
+        where, sets = "simulator", 3
+        variants = variants if harness.IS_TRIAL else {}  # they would time the simulator's CUPTI
+    for name, (example, _, _) in WORKS.items():
+        prepare = functools.partial(training, example, 1 if harness.IS_TRIAL else 12, "cuda")
+        modes = {"ours": harness.recording, **variants, **peers}
+        times = paired_times(prepare, modes, sets=sets, rounds=20)
+        ours = [figure(times), *(f"{median_ratio(times, mode):.3f}x {mode}" for mode in variants)]
+        others = ", ".join(f"{peer} {median_ratio(times, peer):.2f}x" for peer in peers)
+        row(f"Adam step on the {where}, {name}", "; ".join(ours), others)
 
 
 def main() -> None:
@@ -111,10 +129,10 @@ def main() -> None:
         modes = {"bare": contextlib.nullcontext, "ours": recording_without_scans}
         # Valgrind would take a quarter of an hour over the transformer's arithmetic.
         name, (example, steps, _) = next(iter(WORKS.items()))
-        prepare = functools.partial(training, example, steps // 3, "cpu")
+        prepare = functools.partial(training, example, steps, "cpu")
         instructions.count(sys.argv[2], name, prepare, modes)
     elif "--cuda" in sys.argv:
-        on_gpu()
+        with_cuda()
     else:
         on_cpu()
 
