@@ -49,7 +49,9 @@ class UnseenGrowth:
 
     def measure(self, now: Progress, sites: Mapping[int, int], *, is_building: bool) -> Growth:
         """`sites` has the live bytes of each."""
-        self._levels = {site: size / TENSOR_UNIT for site, size in sites.items()} | _on_host(now)
+        levels = {site: size / TENSOR_UNIT for site, size in sites.items()} | _on_host(now)
+        self._follow_moves(levels)
+        self._levels = levels
         self._forget_ended_rises(now.ticks)
         unseen = self._unseen()
         news = unseen.copy()
@@ -81,6 +83,15 @@ class UnseenGrowth:
         for source, level in _on_host(after).items():  # with what the scan itself has added
             self._marks[source] = self._marks.get(source, 0) + level - _on_host(before)[source]
         self._scanned_at = before.ticks
+
+    def _follow_moves(self, levels: Mapping[int, float]) -> None:
+        """A loop that is called again from another line has new sites. Where one of those holds
+        just what an old one has let go of, that memory is as well known as it was."""
+        left = {self._levels[site]: site for site in self._levels.keys() - levels.keys()}
+        for site in levels.keys() - self._levels.keys():
+            if levels[site] in left:
+                seen = min(self._marks.get(left[levels[site]], 0), levels[site])
+                self._marks[site] = max(self._marks.get(site, 0), seen)
 
     def _unseen(self) -> dict[int, float]:
         above = ((at, level - self._marks.get(at, 0)) for at, level in self._levels.items())
