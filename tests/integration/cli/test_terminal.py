@@ -97,7 +97,7 @@ def test_names_in_messages_stay_text():
     assert "cannot read a\\x1b[2J\\r\\n.tbt" in cli("report", "a\x1b[2J\r\n.tbt").stderr
 
 
-@pytest.mark.parametrize("verb", ["run", "report", "explain", "doctor"])
+@pytest.mark.parametrize("verb", ["run", "report", "watch", "attach", "explain", "doctor"])
 def test_help_gives_examples_and_fits(verb):
     text = cli(verb, "--help", env={**os.environ, "COLUMNS": "80"}).stdout
     assert f"tensorblame {verb}" in text.partition("examples:")[2]
