@@ -1,4 +1,4 @@
-# Each target sets up what it needs, in VENV. docs/development.md describes them.
+# Each target sets up what it needs, in VENV. docs/dev/development.md describes them.
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
@@ -29,6 +29,8 @@ CORE_CUDA_TESTS := tests/cuda \
 	--ignore tests/cuda/test_real_models.py
 # test_fit.py has all that `fit` asks of PyTorch.
 CORE_CUDA_TESTS += --ignore tests/cuda/test_fit_scripts.py --ignore tests/cuda/test_fit_frameworks.py
+# The walkthrough's figures are those of one PyTorch.
+CORE_CUDA_TESTS += --ignore tests/cuda/test_walkthrough.py
 
 # Most modules of PyTorch and the tools are never imported, so each is compiled when it first is.
 # Twice quiet leaves only its errors.

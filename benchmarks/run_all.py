@@ -1,4 +1,4 @@
-"""Runs every benchmark, or those named, and prints the table of docs/performance.md."""
+"""Runs every benchmark, or those named, and prints the figures of docs/dev/benchmarks.md."""
 
 import functools
 import importlib.metadata

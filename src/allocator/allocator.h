@@ -1,7 +1,7 @@
 /* A model of PyTorch's CUDA caching allocator on one device: the same requests get the same places.
  *
  * It knows neither Python nor CUDA, and shares nothing, so any thread may run one.
- * docs/allocator-model.md describes the rules.
+ * docs/dev/allocator-model.md describes the rules.
  */
 #pragma once
 

@@ -1,4 +1,4 @@
-/* The constants of the trace format, which docs/trace-format.md describes. */
+/* The constants of the trace format, which docs/dev/trace-format.md describes. */
 #pragma once
 
 #include <stddef.h>

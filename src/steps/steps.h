@@ -1,7 +1,7 @@
 /* Decides what a step is: a mark, else an optimizer step, else a pass through a loop.
  *
- * Each of these is a source of ticks, and one source leads at a time. docs/how-it-works.md gives
- * the rules. The caller serialises all access. A zeroed struct is ready for use.
+ * Each of these is a source of ticks, and one source leads at a time. docs/dev/how-it-works.md
+ * gives the rules. The caller serialises all access. A zeroed struct is ready for use.
  */
 #pragma once
 

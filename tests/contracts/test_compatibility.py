@@ -122,42 +122,39 @@ def words_in_code(page, *headings):
     return {*code, *re.findall(r"[\w-]+", " ".join(code))}
 
 
+# For the fields under each path, the sections of the reference. The first match counts.
+SECTIONS = {
+    r"fit\.": ["JSON of fit"],
+    r"diff\.": ["JSON of diff", "JSON"],
+    r"attach\.holders(\[\])?$": ["JSON of explain and attach"],
+    r"holders\(\)|attach\.": ["What holds memory right now"],
+    r"report\.(oom\.largest|devices\[\]\.peak\.tensors)\[\]\.": ["The largest tensors"],
+    r"report\.oom\.": ["The post-mortem"],
+    r"report\.findings\[\]\.|.*\.(lines\[\]|launched_at)\.": ["Findings"],
+    r"report\.devices\[\]\.": ["Devices"],
+    r"report\.host\.": ["Host"],
+    r"report\.ranks\[\]\.": ["Ranks", "JSON"],
+    r"report\.processes\[\]\.": ["Processes", "JSON"],
+    r"report\.": ["JSON"],
+}
+# The values that a guide explains, by their field's name.
+GUIDES = {"kind": "memory-grows.md", "cause": "does-not-fit.md", "categories": "does-not-fit.md"}
+
+
 def test_the_manual_has_every_field_and_value():
-    sections = {
-        "findings": ["Findings"],
-        "devices": ["Devices"],
-        "host": ["Host"],
-        "ranks": ["Ranks", "JSON"],
-        "processes": ["Processes", "JSON"],
-    }
+    def name(path):
+        return path.rpartition(".")[2].strip("[]*")
 
-    def documented(path):
-        if path.startswith("fit."):
-            return words_in_code("fit.md")
-        if path.startswith("diff."):
-            return words_in_code("diff.md") | words_in_code("report.md", "JSON")
-        if path in ("attach.holders", "attach.holders[]"):
-            return words_in_code("live.md")
-        if path.startswith(("holders()", "attach.holders")):
-            return words_in_code("usage.md", "What holds memory right now")
-        if re.match(r"report\.(oom\.largest|devices\[\]\.peak\.tensors)\[\]\.", path):
-            return words_in_code("peak.md")
-        if path.endswith(".categories"):
-            return words_in_code("peak.md") | words_in_code("report.md", "Devices")
-        if path.startswith("report.oom."):
-            return words_in_code("out-of-memory.md")
-        if re.search(r"\.(lines\[\]|launched_at)\.", path):  # the page refers to these there
-            return words_in_code("report.md", "Findings")
-        _, part, *inner = path.replace("[]", "").split(".")
-        return words_in_code("report.md", *(sections[part] if inner else ["JSON"]))
+    def documented(path, word):
+        if word != name(path) and name(path) in GUIDES:
+            return words_in_code(GUIDES[name(path)])
+        headings = next(SECTIONS[start] for start in SECTIONS if re.match(start, path))
+        return words_in_code("reference.md", *headings)
 
-    wanted = [(path, path.rpartition(".")[2].strip("[]*")) for path, _ in listed("field")]
-    wanted += listed("value") + listed("key")
-    kinds = words_in_code("kinds.md")
+    wanted = [(path, name(path)) for path, _ in listed("field")] + listed("value") + listed("key")
     missing = [
         (path, word)
         for path, word in wanted
-        if word and path != "report.schema"
-        if word not in (kinds if path.endswith(".kind") and word != "kind" else documented(path))
+        if word and path != "report.schema" and word not in documented(path, word)
     ]
     assert not missing, str(missing)

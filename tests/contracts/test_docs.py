@@ -1,6 +1,7 @@
 """The README and the manual: links lead somewhere, and examples work as written.
 
-The `ipython` blocks need a kernel, and are run in test_notebook.py.
+The `ipython` blocks need a kernel, and are run in test_notebook.py. The walkthrough is followed in
+tests/cuda/test_walkthrough.py.
 """
 
 import re
@@ -11,18 +12,14 @@ import sys
 import pytest
 
 from support import ROOT, script
+from support.excerpts import BLOCK, blocks
 from support.public_surface import verbs
 from tensorblame.cli.main import make_parser
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-BLOCK = re.compile(r"^ *```(\w*)\n(.*?)^ *```", re.DOTALL | re.MULTILINE)
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 COMMAND = re.compile(r"(?:^ *|\| |-m |\$ |/|srun .*?)tensorblame (\S.*)", re.MULTILINE)
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-
-
-def blocks(page, *languages):
-    return [code for language, code in BLOCK.findall(page.read_text()) if language in languages]
 
 
 def prose(page):
@@ -48,8 +45,13 @@ def test_links_lead_somewhere(page):
     assert [link for link in links(page) if "://" not in link and not is_sound(link)] == []
 
 
-def test_the_readme_links_to_every_page():
-    assert {ROOT / link for link in links(PAGES[0])} >= set(PAGES[1:])
+@pytest.mark.parametrize(
+    ("index", "folder"), [("README.md", "docs"), ("docs/dev/development.md", "docs/dev")]
+)
+def test_every_page_is_listed(index, folder):
+    index = ROOT / index
+    listed = {index, *(index.parent / link for link in links(index))}
+    assert listed >= set((ROOT / folder).glob("*.md"))
 
 
 def spelt_out(synopsis):
@@ -91,7 +93,8 @@ def test_command_lines_are_accepted():
 
 
 def test_the_synopsis_has_every_option():
-    synopsis = [*command_lines(blocks(ROOT / "docs/usage.md", "")[0])]
+    (block,) = (block for block in blocks(ROOT / "docs/reference.md", "") if "[ARGS...]" in block)
+    synopsis = [*command_lines(block)]
     for verb, parser in verbs().items():
         shown = {word for line in synopsis if line[0] == verb for word in line[1:]}
         options = {flag for action in parser._actions for flag in action.option_strings}

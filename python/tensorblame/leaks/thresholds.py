@@ -1,4 +1,4 @@
-"""Every number on which a verdict on growth depends. docs/leaks.md explains them."""
+"""Every number on which a verdict on growth depends. docs/dev/judge.md explains them."""
 
 import math
 from dataclasses import dataclass

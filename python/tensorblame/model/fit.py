@@ -1,4 +1,4 @@
-"""The answer of `tensorblame fit`. docs/fit.md describes the fields."""
+"""The answer of `tensorblame fit`. docs/reference.md describes the fields."""
 
 from dataclasses import dataclass
 from typing import Literal

@@ -5,6 +5,7 @@ import re
 import pytest
 
 from support import ROOT, python, script
+from support.excerpts import blocks
 from support.kernel import open_notebook
 
 SET_UP = """
@@ -201,7 +202,7 @@ def test_it_can_be_reloaded_unloaded_and_installed_by_a_call(notebook):
 
 
 def test_the_cells_in_the_manual_run_as_written(notebook):
-    cells = re.findall(r"```ipython\n(.*?)```", (ROOT / "docs/notebooks.md").read_text(), re.DOTALL)
+    cells = blocks(ROOT / "docs/memory-grows.md", "ipython")
     reports = [report for cell in cells for report in notebook.run(cell).reports]
     assert len(reports) == 1
     assert "held by    losses[*].grad_fn" in reports[0]

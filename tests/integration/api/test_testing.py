@@ -12,6 +12,7 @@ from torch import nn
 import tensorblame
 from programs import leaks
 from support import MIB, ROOT, python, script
+from support.excerpts import blocks
 from tensorblame.record.scan import scanner
 from tensorblame.testing import assert_no_leak
 
@@ -23,9 +24,7 @@ def failure(step, **options):
 
 
 def test_under_pytest_the_finding_is_the_message_and_a_pass_is_silent(tmp_path):
-    example, _ = re.findall(
-        r"```python\n(.*?)```", (ROOT / "docs/testing.md").read_text(), re.DOTALL
-    )
+    example, _ = blocks(ROOT / "docs/keep-it-fixed.md", "python")
     assert example.count("loss.item()") == 1
     script(tmp_path, example.replace("loss.item()", "loss"), "test_before.py")
     script(tmp_path, example, "test_fixed.py")

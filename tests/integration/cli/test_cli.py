@@ -10,6 +10,7 @@ import sys
 import pytest
 
 from support import PROGRAMS, ROOT, cli, python, run_script, script
+from support.excerpts import blocks, is_excerpt
 
 
 @pytest.mark.parametrize(
@@ -52,9 +53,8 @@ def test_the_example_leaks_and_the_readme_shows_its_report(tmp_path):
     flags = ("--fail-on-leak", "-o", "run.tbt", "--html", "run.html")
     done = cli("run", *flags, example, cwd=tmp_path, env=environment)
     assert (done.returncode, done.stdout) == (3, "trained for 60 steps on cpu\n")
-    held_by = "  held by    trainer.history['val_loss'][*].grad_fn\n"
-    assert held_by in done.stderr
-    assert held_by in (ROOT / "README.md").read_text()
+    (shown,) = (block for block in blocks(ROOT / "README.md", "") if block.startswith("LEAK"))
+    assert is_excerpt(shown, done.stderr), done.stderr
     assert max(map(len, done.stderr.splitlines())) <= 80
 
     report = json.loads(cli("report", "--json", "-", "run.tbt", cwd=tmp_path).stdout)

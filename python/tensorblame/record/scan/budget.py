@@ -7,7 +7,7 @@ from typing import NamedTuple
 from tensorblame.record.system import host
 from tensorblame.units import MIB
 
-# An object takes about 0.85 µs on the machine of docs/performance.md, and this much memory.
+# An object takes about 0.85 µs on the machine of docs/dev/benchmarks.md, and this much memory.
 _OBJECT_BYTES = 180
 # In those units, reading a tensor or a node. One with links to follow takes longer, but no more
 # memory.

@@ -1,15 +1,14 @@
-"""Trains a small language model on random tokens, for as long as it is left to run.
+"""Fine-tunes a small language model, and runs out of memory on a card of 1 GiB.
 
-tensorblame fit examples/language_model.py --batch-size {batch}
+docs/walkthrough.md mends it. The weights and the text are random, so nothing is downloaded.
 """
 
 import argparse
-import itertools
 
 import torch
 from torch import nn
 
-WORDS, WIDTH, LENGTH = 4000, 384, 128
+WORDS, WIDTH, LENGTH = 4000, 512, 128
 
 
 class LanguageModel(nn.Module):
@@ -17,7 +16,7 @@ class LanguageModel(nn.Module):
         super().__init__()
         self.embed = nn.Embedding(WORDS, WIDTH)
         self.layers = nn.ModuleList(
-            nn.TransformerEncoderLayer(WIDTH, 6, 4 * WIDTH, batch_first=True) for _ in range(6)
+            nn.TransformerEncoderLayer(WIDTH, 8, 4 * WIDTH, batch_first=True) for _ in range(3)
         )
         self.head = nn.Linear(WIDTH, WORDS)
 
@@ -29,6 +28,11 @@ class LanguageModel(nn.Module):
         return self.head(x)
 
 
+def loss_on(model: nn.Module, tokens: torch.Tensor) -> torch.Tensor:
+    logits = model(tokens[:, :-1])
+    return nn.functional.cross_entropy(logits.flatten(0, 1), tokens[:, 1:].flatten())
+
+
 def main() -> None:
     parser = argparse.ArgumentParser()
     parser.add_argument("--batch-size", type=int, default=64)
@@ -36,15 +40,16 @@ def main() -> None:
     device = "cuda" if torch.cuda.is_available() else "cpu"
     model = LanguageModel().to(device)
     optimizer = torch.optim.AdamW(model.parameters())
-    for step in itertools.count():
+    held_out = torch.randint(WORDS, (8, LENGTH + 1), device=device)
+    val_losses = []
+    for step in range(1, 111):
         tokens = torch.randint(WORDS, (batch_size, LENGTH + 1), device=device)
-        loss = nn.functional.cross_entropy(
-            model(tokens[:, :-1]).flatten(0, 1), tokens[:, 1:].flatten()
-        )
-        loss.backward()
+        loss_on(model, tokens).backward()
         optimizer.step()
         optimizer.zero_grad()
-        print(step, loss.item())
+        if step % 25 == 0:
+            val_losses.append(loss_on(model, held_out))
+    print(f"best validation loss: {min(val_losses):.3f}")
 
 
 if __name__ == "__main__":
