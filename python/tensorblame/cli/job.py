@@ -19,7 +19,8 @@ from tensorblame.record.system.strangers import descendants
 from tensorblame.record.trace_file import TraceFile
 from tensorblame.session.conclude import stop_and_diagnose
 from tensorblame.session.exits import before_os_exit
-from tensorblame.session.ownership import Owner, session, tell_parent
+from tensorblame.session.follower import tell_parent
+from tensorblame.session.ownership import Owner, session
 
 
 class Job:

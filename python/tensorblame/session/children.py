@@ -18,9 +18,10 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from tensorblame.session.ownership import Session
+    from tensorblame.session.follower import Follower
 
 _VARIABLE = "TENSORBLAME_JOB"  # startup/sitecustomize.py has it too
+_SESSION = "tensorblame.session.ownership"
 _joined: str | None = None
 _torch_watch: ImportWatch | None = None
 
@@ -75,9 +76,9 @@ def _set(variable: str, value: str | None) -> None:
         os.environ[variable] = value
 
 
-def _session() -> "Session":
-    session: Session = import_module("tensorblame.session.ownership").session
-    return session
+def _follower() -> "Follower":
+    follower: Follower = import_module(_SESSION).session.follower
+    return follower
 
 
 def _load_core() -> None:
@@ -88,7 +89,7 @@ def _load_core() -> None:
 
 def _start_recording() -> None:
     with contextlib.suppress(Exception):  # the core is not built for this Python
-        _session().follow()
+        _follower().follow()
 
 
 @functools.cache
@@ -146,12 +147,12 @@ def _hook_multiprocessing() -> None:
 
 
 def _run_to_its_error(run: Callable[[], object]) -> None:
-    if "tensorblame.session.ownership" in sys.modules:
-        _session().begin_child()
+    if _SESSION in sys.modules:
+        _follower().before_target()
     try:
         run()
     except BaseException as error:
-        if "tensorblame.session.ownership" in sys.modules:
+        if _SESSION in sys.modules:
             is_exit = isinstance(error, SystemExit) and error.code and error.__context__
-            _session().end_child(error.__context__ if is_exit else error)
+            _follower().end(error.__context__ if is_exit else error)
         raise

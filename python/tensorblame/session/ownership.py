@@ -6,23 +6,20 @@ import os
 import sys
 import threading
 from enum import Enum
+from functools import partial
 from types import TracebackType
 
 from tensorblame.errors import NestingError, TensorblameError, say
-from tensorblame.extension import core
-from tensorblame.formats.tbt.family import add_entry
-from tensorblame.model.family import Entry
-from tensorblame.record.child import ChildRecording
 from tensorblame.record.detail import Detail
 from tensorblame.record.failure import ThreadErrorHook, out_of_memory_message
 from tensorblame.record.family import Family
 from tensorblame.record.recording import Recording
 from tensorblame.record.silent import SilentRecording
-from tensorblame.record.trace_file import TraceFile
 from tensorblame.report import Report
 from tensorblame.session import children
 from tensorblame.session.conclude import stop_and_print
 from tensorblame.session.exits import before_os_exit
+from tensorblame.session.follower import Follower, joined_family, tell_parent
 
 
 class Owner(Enum):
@@ -51,27 +48,15 @@ _FILL_GAPS = (Owner.PARENT, Owner.POSTMORTEM)
 _REPORTED = "_tensorblame_reported"  # an attribute of errors
 
 
-def _discard(recording: Recording, error: BaseException | None = None) -> None:
+def _discard(recording: Recording) -> None:
     """Stop it. A failure to read its trace must not reach the program, as nobody needs that."""
     with contextlib.suppress(Exception):
-        recording.stop(error)
+        recording.stop()
 
 
 def _last_error() -> BaseException | None:
     """An interactive shell also leaves an error there, which the program has long outlived."""
     return None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
-
-
-def _joined_family() -> Family | None:
-    ticket = children.joined()
-    return Family.of_ticket(ticket) if ticket else None
-
-
-def tell_parent(file: TraceFile) -> None:
-    """The recording that this process is below, if any, learns where its trace is."""
-    if (outer := _joined_family()) and file.absolute_path:
-        place = os.path.relpath(os.path.realpath(file.absolute_path), outer.folder)
-        add_entry(outer.folder, Entry(pid=os.getpid(), started=file.created, file=place))
 
 
 class Session:
@@ -83,7 +68,7 @@ class Session:
         self._reservations: set[Owner] = set()
         self._postmortem_requests: set[Owner] = set()
         self._step_has_tried = False  # a fork inherits it, so a worker starts no second recording
-        self._waits = False  # to follow, in a fork that has not used torch yet
+        self.follower = Follower(lambda: self.current, partial(self._try_to_start, Owner.PARENT))
         self._tidying = contextlib.ExitStack()  # for when _latest is released
 
     @property
@@ -101,7 +86,7 @@ class Session:
         Raises NestingError if the current one does not, and TensorblameError for a bad path.
         """
         self._replace_step(owner)
-        self._stop_waiting()
+        self.follower.stop_waiting()
         try:
             with self._lock:
                 if silent := self.recording_of(*_FILL_GAPS, Owner.ATTACH):
@@ -131,7 +116,7 @@ class Session:
         self, owner: Owner, path: str | None = None, detail: Detail | None = None
     ) -> Recording:
         """The same for a new recording, which also covers the processes that start in it."""
-        detail, outer = detail or Detail(), _joined_family()
+        detail, outer = detail or Detail(), joined_family()
         own = path or (outer.own_trace() if outer else None)
         family = Family.open(own, detail)
         recording = Recording(own, detail, is_default_path=not path, family=family)
@@ -165,7 +150,7 @@ class Session:
 
     def start_for_step(self) -> None:
         """Record until exit, unless another owner records or has reserved. It is tried once."""
-        self._on_first_use(0)
+        self.follower.on_use()
         is_free = self.current in (None, self.recording_of(Owner.POSTMORTEM, Owner.ATTACH))
         if self._step_has_tried or self._reservations or not is_free:
             return
@@ -189,24 +174,6 @@ class Session:
     def _report_step_at_exit(self) -> None:
         if recording := self.recording_of(Owner.STEP):
             stop_and_print(recording, _last_error())
-
-    # Below another process's recording
-
-    def follow(self) -> None:
-        """Record for the family that this process has joined. Torch must have been imported."""
-        self._stop_waiting()
-        self.end_child(None)
-        if not self.current and (family := _joined_family()):
-            self._try_to_start(Owner.PARENT, ChildRecording(family))
-
-    def begin_child(self) -> None:
-        """A process of multiprocessing's is about to run its target."""
-        if isinstance(recording := self.current, ChildRecording):
-            recording.await_use()
-
-    def end_child(self, error: BaseException | None) -> None:
-        if recording := self.recording_of(Owner.PARENT):
-            _discard(recording, error)
 
     # The post-mortem
 
@@ -236,7 +203,7 @@ class Session:
 
     def _fill_gap(self) -> None:
         if not self.current and "torch" in sys.modules:
-            self.follow()
+            self.follower.follow()
         if self._postmortem_requests and not self.current:
             silent = SilentRecording(leaves_evidence=Owner.POSTMORTEM in self._postmortem_requests)
             if self._try_to_start(Owner.POSTMORTEM, silent):
@@ -274,41 +241,13 @@ class Session:
     def after_fork_in_child(self) -> None:
         """The recording stays the parent's. Reservations and requests hold in both."""
         self._lock, self._tidying = threading.RLock(), contextlib.ExitStack()
-        has_hooks = self._waits or bool(self._latest and self._latest[1].is_attached)
         if self._latest:
             self._latest[1].abandon()
-        if not has_hooks:
-            children.join()
-        elif children.take_ticket():
-            self._follow_at_first_use()
-
-    def _follow_at_first_use(self) -> None:
-        """Each object that a fork touches costs it a page, and it may never use torch."""
-        from tensorblame.record.torch_api.loaders import before_workers_batch
-
-        self._waits = True
-        core.before_next_operation(self._on_first_use)
-        before_workers_batch(self._on_first_batch)
-
-    def _on_first_use(self, _reasons: int) -> None:
-        if self._waits:
-            self.follow()
-            if isinstance(recording := self.current, ChildRecording):
-                recording.on_use()
-
-    def _on_first_batch(self) -> None:
-        self._on_first_use(0)
-        if isinstance(recording := self.current, ChildRecording):
-            recording.before_batch()
-
-    def _stop_waiting(self) -> None:
-        self._waits = False
-        core.before_next_operation(None)
+        self.follower.after_fork(has_hooks=bool(self._latest and self._latest[1].is_attached))
 
     def stop_at_exit(self) -> None:
         """No hook may read Python's frames once the interpreter is being torn down."""
-        self._stop_waiting()
-        self.end_child(_last_error())
+        self.follower.end(_last_error())
         if recording := self.current:
             _discard(recording)
         self._tidying.close()
@@ -316,7 +255,7 @@ class Session:
     def _on_os_exit(self, status: int) -> None:
         if recording := self.recording_of(Owner.PROFILE, Owner.STEP, Owner.CALLBACK):
             stop_and_print(recording, SystemExit(status))
-        self.end_child(SystemExit(status))
+        self.follower.end(SystemExit(status))
         self._tidying.close()
 
 

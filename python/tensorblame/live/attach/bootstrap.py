@@ -85,8 +85,8 @@ def _check_environment() -> None:
     for name in _DEPENDENCIES:
         if not importlib.util.find_spec(name):
             raise _Refused(
-                f"its environment has no {name}. Install tensorblame there, with "
-                f"`{sys.executable} -m pip install tensorblame`. The job needs no restart."
+                f"its environment has no {name}. Install it with "
+                f"`{sys.executable} -m pip install {name}`. The job needs no restart."
             )
 
 

@@ -93,7 +93,7 @@ def _commands(target: Target, text: bytes) -> str:
     if fields is None:
         raise target.refusal(
             "tensorblame was built for another release of this Python. Install it again from "
-            "source, with `pip install --force-reinstall --no-deps --no-binary :all: tensorblame`."
+            "its source, with `pip install --force-reinstall --no-deps .` in that folder."
         )
     queue = Queue(*fields)
     base, function = target.address_of(queue.function)
