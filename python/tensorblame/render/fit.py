@@ -26,7 +26,7 @@ def basis_of(fit: Fit) -> str:
 def memory_of(fit: Fit) -> str:
     what = "" if fit.device == "cpu" else " of tensors"
     peak = f"{size(fit.peak_bytes)}{what} at {fit.largest or 1}" if fit.peak_bytes else ""
-    fixed = f"{size(fit.fixed_bytes)} at any value" if fit.fixed_bytes else ""
+    fixed = f"{size(fit.fixed_bytes)} at any value, with temporaries" if fit.fixed_bytes else ""
     return "; ".join(filter(None, (peak, fixed)))
 
 

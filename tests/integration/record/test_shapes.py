@@ -1,5 +1,6 @@
 """Each block has the shape of the tensor that it was made for."""
 
+import functools
 import gc
 import random
 from collections import Counter
@@ -145,6 +146,16 @@ def test_a_module_that_is_no_child_stands_under_its_caller(make, path):
     model = make()
     diagnosis = record(lambda: [model(torch.ones(256, 8)) for _ in range(4)])
     assert peaks.peak_of(diagnosis, "cpu").tensors[0].module == path
+
+
+def test_a_layer_that_outlives_its_model_keeps_its_path():
+    def program():
+        model = torch.nn.Sequential(torch.nn.Sequential(torch.nn.Linear(8, 512)))
+        model[0].forward = functools.partial(model[0].forward)  # as checkpointing does
+        for _ in range(4):
+            model(torch.ones(256, 8))
+
+    assert peaks.peak_of(record(program), "cpu").tensors[0].module == "Sequential.0.0"
 
 
 def test_what_backward_makes_has_the_module_and_line_of_the_forward_pass():

@@ -92,6 +92,25 @@ def test_a_leak_is_told_first_then_charted_and_the_charts_zoom(leaky, page, show
     assert "kept[*]" in icicle.locator(".drawing").text_content()
 
 
+def test_a_holder_is_one_band_though_its_owner_gets_a_dict_between_scans():
+    class Owner:
+        def __init__(self):
+            self.kept = []
+
+    def program():
+        owner = Owner()
+        for step in range(20):
+            core.mark_step()
+            owner.kept.append(torch.ones(MIB // 4))
+            if step == 3:
+                vars(owner)
+
+    trace = traced(program)
+    cpu, _ = panels(report_on(trace), trace)
+    names = [band.label.text for band in cpu.over_steps.bands["holder"]]
+    assert [name for name in names if "kept" in name] == ["owner.kept[*]"]
+
+
 def test_every_grouping_adds_up_and_what_no_scan_saw_gets_no_holder(leaky):
     cpu, host = panels(report_on(leaky), leaky)
     for bands in cpu.over_steps.bands.values():

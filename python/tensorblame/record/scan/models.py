@@ -46,7 +46,10 @@ class ModelWatch:
 
     def _inspect(self, found: Instances) -> None:
         trees = live_trees(found.modules)
-        self._info.modules.update(paths_by_number(trees))
+        for number, path in paths_by_number(trees).items():
+            # A layer in a reference cycle outlives its model, and would then pass for a root.
+            if path.count(".") >= self._info.modules.get(number, "").count("."):
+                self._info.modules[number] = path
         self.has_run_model = self.has_run_model or any(models_that_ran(trees))
         with tensors_at_rest(_PATIENCE):
             unregistered = find_unregistered(trees, found.optimizers)
