@@ -46,7 +46,6 @@ def become(request):
 
 
 gc.disable()  # imports leave little garbage
-torch.set_num_threads(1)
 torch.optim.SGD([torch.zeros(1)])  # which imports Dynamo
 for name in sys.argv[1:]:
     if name != "--whole-heap":

@@ -27,13 +27,17 @@ class Launcher(subprocess.Popen):
         build = [*compiler, "-shared", "-fPIC", HERE / "faulty_disk.c", "-o", library, "-ldl"]
         subprocess.run(build, check=True)
         preload = f"{os.environ.get('LD_PRELOAD', '')} {library}"
+        # After torch.set_num_threads, autograd's threads in a fork would race to rebuild its pool.
         super().__init__(
             [sys.executable, HERE / "fork_server.py", *arguments],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             bufsize=0,
             env=environment(
-                LD_PRELOAD=preload, PYTHONFAULTHANDLER="1", PYTORCH_NVML_BASED_CUDA_CHECK="1"
+                LD_PRELOAD=preload,
+                PYTHONFAULTHANDLER="1",
+                OMP_NUM_THREADS="1",
+                PYTORCH_NVML_BASED_CUDA_CHECK="1",
             ),
         )
 

@@ -62,11 +62,6 @@ def test_a_steady_job_gets_two_scans_and_few_checks(step_ms):
     assert run.scans == [2, 6] and run.checks < 80 + run.paid_checks
 
 
-def test_checks_of_quick_steps_wait_for_time_to_pass():
-    assert Run(lambda _: {}, 300, step_ms=1).checks <= 7
-    assert Run(lambda _: {}, 300, step_ms=1000).checks > 20
-
-
 def test_steady_growth_is_scanned_as_soon_in_quick_steps_as_in_slow_ones():
     quick, slow = (
         Run(lambda tick: {IN_FREED: tick * 9 * KIB}, 200, step_ms=ms) for ms in (0.1, 1000)
@@ -102,7 +97,7 @@ def test_a_late_leak_gets_a_series_at_once(source, workers, is_building, step_ms
 @pytest.mark.parametrize("start", [0, 100, 700, 2000])
 def test_a_leak_that_does_not_raise_the_size_is_scanned(start):
     run = Run(lambda tick: {IN_FREED: ramp(tick, start, 2450, 256 * KIB)}, 2450)
-    assert len(run.between(start + 1, start + max(start // 8, 250) + 30)) >= 3
+    assert len(run.between(start + 1, start * 9 // 8 + 30)) >= 3
 
 
 @pytest.mark.parametrize("workers", [False, True])

@@ -154,6 +154,8 @@ def _resets(case: Growth) -> Iterator[Reason]:
     is_remade = case.holder.piles_up and times * at.STAGE > trend.rise_steps >= at.FEWEST_STEPS
     for reset in case.usage.resets:
         found = set(triggers(case.usage, reset, trend.rise_steps))
+        if reset.scope.name == case.holder.function:  # a later call gets another variable
+            found -= {AWAITED} - set(triggers(case.usage, reset, trend.rise_steps, depth=1))
         if is_remade and found.intersection(_loops_of(run, frames)):
             yield Reason("rebuilt")
         elif found & to_come and empties(reset) and trend.falls != "sawtooth":

@@ -1,6 +1,7 @@
 """The processes below a recording are recorded too, and one report covers them all."""
 
 import json
+import os
 import re
 import shutil
 
@@ -71,7 +72,7 @@ def test_many_short_children_keep_few_traces_and_the_highest_peak(json_report_on
 def test_children_without_torch_import_little_and_leave_nothing(launch_recorded, tmp_path):
     (tmp_path / "own").mkdir()
     (tmp_path / "own/sitecustomize.py").write_text("print('mine')")
-    path = f"{tmp_path / 'own'}:{children.os.environ.get('PYTHONPATH', '')}"
+    path = f"{tmp_path / 'own'}:{os.environ.get('PYTHONPATH', '')}"
     done = launch_recorded(children.children_without_torch, flags=GATE, PYTHONPATH=path)
     mine, seen = done.stdout.splitlines()
     assert (mine, seen.count("'tensorblame")) == ("mine", 7)
@@ -111,10 +112,9 @@ def test_a_process_that_was_not_recorded_is_named(json_report_on, tmp_path):
 
 @pytest.mark.parametrize("path", [None, "block.tbt"])
 def test_profile_covers_the_workers_that_start_inside(launch, tmp_path, path):
-    (temporary := tmp_path / "temporary").mkdir()
-    done = launch(children.load_in_a_block, *[path] * bool(path), TMPDIR=temporary)
-    assert done.stdout.split()[1:] == ["True", "loader.dataset.cache[*]", "2", "True", "False"]
-    assert not [*tmp_path.glob("temporary/*children*")]
+    done = launch(children.load_in_a_block, *[path] * bool(path))
+    assert done.stdout.split()[1:-1] == ["True", "loader.dataset.cache[*]", "2", "True", "False"]
+    assert os.path.exists(done.stdout.split()[-1]) == bool(path)
     assert len(files_below(tmp_path)) == (4 if path else 0)
 
 

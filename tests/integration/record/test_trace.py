@@ -99,6 +99,7 @@ def test_a_job_is_readable_while_it_runs_and_after_kill_9(tmp_path):
             assert (second.returncode, "still writing" in second.stderr) == (2, True)
         finally:
             job.kill()
+        job.stdout.read()  # until the job, which is the command's child, has died too
     report = report_on(read_trace(str(path)))
     finding = only_problem(report)
     assert (report.ended, finding.holder, finding.bytes_per_step) == (

@@ -14,7 +14,8 @@ from tensorblame.diagnose.rules import diagnose
 from tensorblame.extension import core
 from tensorblame.formats.tbt.reader import read_trace
 from tensorblame.job.members import member_of
-from tensorblame.job.merge import merge
+from tensorblame.job.merge import merge_trees
+from tensorblame.job.tree import Tree
 from tensorblame.model.block_map import Block, Segment
 from tensorblame.model.diagnosis import Part
 from tensorblame.model.limits import Limit
@@ -22,7 +23,7 @@ from tensorblame.model.run_info import DeviceUsage, Failure
 from tensorblame.model.trace import Refusal, Sample, StepKind
 from tensorblame.render.charts.panels import panels
 from tensorblame.render.html import page as html_report
-from tensorblame.report import report_of, report_on
+from tensorblame.report import MOST_CHARTED, report_of, report_on
 
 STEPS = 40
 HOSTILE = '</script><img src=x onerror=alert(1)><a href="x">%{y}$$</a>&lt;{{7}}<!--'
@@ -285,10 +286,12 @@ def test_of_many_ranks_only_the_most_telling_are_charted(leaky):
         own = leaky if rank == 5 else healthy
         info = dataclasses.replace(own.info, rank=rank, world_size=6)
         traces[f"run.rank{rank}.tbt"] = dataclasses.replace(own, info=info)
-    diagnosis, paths = merge([member_of(*entry) for entry in traces.items()], [], {})
-    said = prose(report_of(diagnosis, [traces[path] for path in paths]).to_html())
+    diagnosis, paths = merge_trees(
+        [Tree([member_of(*entry)]) for entry in traces.items()], {}, is_alone=False
+    )
+    said = prose(report_of(diagnosis, [traces[path] for path in paths[:MOST_CHARTED]]).to_html())
     assert "On rank 5 only Held by kept[*]" in said
-    assert "Only the 4 most telling of 6 ranks" in said
+    assert "Only the 4 most telling of 6 processes" in said
     assert [*dict.fromkeys(re.findall(r"rank (\d) · cpu", said))] == ["5", "0", "1", "2"]
 
 

@@ -13,6 +13,7 @@ from torch.utils.data import DataLoader, Dataset
 
 import tensorblame
 from programs import main
+from tensorblame.session.ownership import session
 
 FORK = multiprocessing.get_context("fork")
 
@@ -121,9 +122,11 @@ def load_in_a_block(path=None):
     before = dict(os.environ)
     with tensorblame.profile(path) as run:
         load("tensors", 1, False)
+        folder = session.current.family.folder
     report = run.report()
     print(dict(os.environ) == before, report.findings[0].holder, len(report.findings[0].processes))
     print("self.cache[index]" in report.to_html(), "cache[index]" in report.to_html(source=False))
+    print(folder)
 
 
 def in_fork(function, *arguments):

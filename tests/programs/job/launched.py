@@ -19,12 +19,13 @@ class Model(torch.nn.Module):
         return output.mean()
 
 
-BATCHES = [torch.ones(512, 64)] * 14
+def batches():
+    return iter([torch.ones(512, 64)] * 14)
 
 
 def train(model):
     optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
-    for batch in BATCHES:
+    for batch in batches():
         optimizer.zero_grad()
         model(batch).backward()
         optimizer.step()
@@ -74,7 +75,7 @@ def with_lightning():
         enable_model_summary=False,
         **quiet,
     )
-    trainer.fit(module := Module(), iter(BATCHES))
+    trainer.fit(module := Module(), batches())
     return module
 
 

@@ -1,5 +1,5 @@
 """When to scan the heap: in the first steps, when new growth begins, and ever more rarely while it
-goes on. Between scans come checks, which take a look at the totals and cost far less."""
+goes on. Between scans come checks, which take a look at the totals and cost next to nothing."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -14,9 +14,6 @@ _EARLY_SCANS = 2  # these need no growth
 # Only a check sees growth that fits in freed memory. The next comes after this share of the steps
 # since the last scan, or sooner if checks then take less than that share of the time.
 _CHECK_SHARE, _CHECK_TIME_SHARE = 1 / 8, 0.0005
-# A check takes up to a millisecond. So while little is unseen it also waits about this long, though
-# for no more steps than have passed since the last scan.
-_CHECK_GAP_NS, _LITTLE = 250_000_000, 0.5
 
 # Once the free scans are spent, scans may take this share of the time. Memory that has grown by
 # half since the last scan gets one anyway, as the job may not live much longer.
@@ -87,7 +84,6 @@ class Schedule:
         self._blocked_gap = 0
         self._checked: Progress | None = None
         self._check_gap = _ENDLESS  # the steps that pay for one check
-        self._has_little_unseen = False
 
     def begin_again_if_better(self, now: Progress) -> bool:
         """What came before a better kind of step was set-up, and may have stretched the wait."""
@@ -104,7 +100,6 @@ class Schedule:
     def is_due(self, now: Progress, sites: Mapping[int, int], *, is_building: bool) -> bool:
         """`sites` has the live bytes of each. A loop that builds a data set gets only a series."""
         growth = self._growth.measure(now, sites, is_building=is_building)
-        self._has_little_unseen = growth.unseen <= _LITTLE
         last, is_rested = self._last, now.time_ns >= self._rested_at_ns
         if last is None or self._scans < _EARLY_SCANS:
             self._series_tick = last.ticks + self._gap if last else 0
@@ -135,14 +130,6 @@ class Schedule:
         self._series_tick = None  # this scan is not one of them
         self._shortest_gap = max(now.ticks // 4, _FIRST_GAP)
 
-    def _steps_to_next_check(self, now: Progress) -> int:
-        if not self._last:
-            return _FIRST_GAP
-        share = _CHECK_SHARE
-        if self._has_little_unseen:
-            share = max(share, min(_CHECK_GAP_NS / max(now.time_ns - self._last.time_ns, 1), 1))
-        return max(int((now.ticks - self._last.ticks) * share), _FIRST_GAP)
-
     def postpone(self, now: Progress, check_ns: int) -> None:
         """Checks become rarer too. So that noise cannot bring one at every step, the next takes
         twice the rise, until one comes by its tick. This one has cost `check_ns`."""
@@ -153,7 +140,8 @@ class Schedule:
         watch, scanned_at = self.watch, self._last.ticks if self._last else 0
         if now.ticks >= watch.tick:
             self._growth.follow_fall()
-            tick = now.ticks + min(self._steps_to_next_check(now), self._check_gap)
+            wait = max(int((now.ticks - scanned_at) * _CHECK_SHARE), _FIRST_GAP)
+            tick = now.ticks + min(wait, self._check_gap)
             if now.ticks < scanned_at + self._gap:
                 tick = min(tick, scanned_at + self._gap)
             watch = Watch(tick, TENSOR_UNIT, HOST_UNIT, watch.step_kind)
