@@ -93,7 +93,8 @@ def main() -> None:
 
 
 def summarise(path: str) -> None:
-    leave_summary(path, read_trace(path))
+    """Its writer is this process, which has not ended."""
+    leave_summary(path, dataclasses.replace(read_trace(path), ended="finished"))
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import gc
 import os
 import re
 import signal
@@ -23,6 +24,7 @@ from tensorblame.units import MIB, size
 
 _SNAPSHOT_SUFFIXES = (".pickle", ".pkl")
 _MOST_READERS, _MANY_FILES, _LARGE_FILES = 8, 16, 32 * MIB
+_OBJECTS_PER_COLLECTION = 200_000  # a trace is many small objects, which all live until it is done
 
 
 def _is_trace(path: str) -> bool:
@@ -132,6 +134,12 @@ class Inputs:
         return found
 
 
+def _start_reader() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends it
+    gc.freeze()
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
+
+
 @contextlib.contextmanager
 def _mapping(
     paths: Sequence[str], total_size: int
@@ -145,8 +153,7 @@ def _mapping(
     from concurrent.futures import ProcessPoolExecutor
     from multiprocessing import get_context
 
-    ignore_ctrl_c = functools.partial(signal.signal, signal.SIGINT, signal.SIG_IGN)
-    pool = ProcessPoolExecutor(count, get_context("fork"), ignore_ctrl_c)
+    pool = ProcessPoolExecutor(count, get_context("fork"), _start_reader)
     try:
         yield pool.map
     finally:

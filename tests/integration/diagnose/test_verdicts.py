@@ -12,6 +12,7 @@ import tensorblame
 from programs import leaks
 from support import MIB, PROGRAMS, only_problem, problems, record, stop_scanning, traced
 from tensorblame.diagnose.rules import diagnose
+from tensorblame.extension import core
 from tensorblame.model.sources import Sources
 from tensorblame.record.scan import scanner
 
@@ -298,3 +299,22 @@ def test_marked_steps_are_not_taken_for_an_optimizers(learns):
     (finding,) = [found for found in report.findings if found.kind == "unregistered-parameter"]
     assert "optimizer" not in finding.summary
     assert problems(report) == [finding] * learns
+
+
+def test_another_call_that_waits_for_an_event_does_not_empty_a_local():
+    def train(steps):
+        kept = []
+        for _ in range(steps):
+            kept.append(torch.ones(MIB // 4))
+            core.mark_step()
+        return len(kept)
+
+    def program():
+        best = 0
+        for _ in range(1):
+            score = train(30)
+            if score < best:
+                train(1)
+            best = max(best, score)
+
+    assert only_problem(record(program)).holder == "kept[*]"
