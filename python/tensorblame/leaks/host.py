@@ -134,7 +134,9 @@ def _remainders(run: RunIndex, resident: list[int], known: Sequence[Growth]) -> 
         # The scans may have ended before it did.
         share = min(free.per_step / max(whole.per_step, 1), 1)
         free = replace(free, gained=max(free.gained, round(whole.gained * share)))
-        if growth := _unexplained(run, free, known):
+        # Tensors that have been freed leave as much, without any of it being split up.
+        is_more = free.gained > run.trace.peak_bytes(tensor_space("cpu"))
+        if is_more and (growth := _unexplained(run, free, known)):
             yield _in_free_space(run, growth)
     # If scans saw it rise at its pace and nothing allocated, it is touching a buffer's pages.
     elif resident[saw[-1]] - resident[saw[0]] <= whole.per_step * steps * at.ACCOUNTS and (
