@@ -74,8 +74,8 @@ def room_for_pytests_heap():
     that are launched keep the real limits."""
     with pytest.MonkeyPatch.context() as patch:
         if "torch" in sys.modules:
-            patch.setattr("tensorblame.record.scan.scanner.IN_STEP", 2_000_000)
-            patch.setattr("tensorblame.record.scan.effort.IN_STEP", 2_000_000)
+            for module in ("attachment", "scan.scanner", "scan.effort"):
+                patch.setattr(f"tensorblame.record.{module}.IN_STEP", 2_000_000)
             patch.setattr("tensorblame.record.scan.budget._ALLOWED_BYTES", 400 << 20)
         yield
 

@@ -174,6 +174,22 @@ def test_an_end_that_the_run_does_not_show_leaves_it_undecided(program, reason):
     assert (report.verdict, first.holder[:4], first.reasons[0].id) == ("unknown", "kept", reason)
 
 
+def test_a_model_whose_tensors_were_not_listed_outlasts_the_epochs_too(monkeypatch):
+    monkeypatch.setattr("tensorblame.record.attachment.adopt_cpu_tensors", lambda _: False)
+    optimizer = torch.optim.SGD(network("cpu").parameters(), lr=0)
+
+    def program():
+        kept = []
+        for _ in range(1):
+            for _ in range(24):
+                optimizer.step()
+                kept.append(block())
+            kept.clear()
+
+    report = record(program)
+    assert (report.verdict, report.findings[0].reasons[0].id) == ("unknown", "maybe-reset")
+
+
 def a_reset_that_is_optional_or_of_a_twin():
     with_meters(resets_it=False)
 
