@@ -77,6 +77,7 @@ def room_for_pytests_heap():
             for module in ("attachment", "scan.scanner", "scan.effort"):
                 patch.setattr(f"tensorblame.record.{module}.IN_STEP", 2_000_000)
             patch.setattr("tensorblame.record.scan.budget._ALLOWED_BYTES", 400 << 20)
+            patch.setattr("tensorblame.record.scan.heap_gauge._LONGEST_MALLOC_QUERY", 60)
         yield
 
 

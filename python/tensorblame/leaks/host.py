@@ -4,7 +4,7 @@ Scans show which part grows, and the resident size shows what happened between a
 """
 
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from tensorblame.analysis.observation import Reason, Subject
@@ -21,7 +21,7 @@ from tensorblame.leaks.by_scan import (
 from tensorblame.leaks.growth import Growth
 from tensorblame.leaks.trend import Trend, largest_rise, measure
 from tensorblame.model.remedies import Remedy
-from tensorblame.model.scan import Group
+from tensorblame.model.scan import Group, HostUsage
 from tensorblame.model.trace import tensor_space
 
 
@@ -80,16 +80,20 @@ def _in_free_space(run: RunIndex, growth: Growth) -> Growth:
     return growth.but(reasons=(Reason("heap-settles"),) * settles)
 
 
+def _with_holder_of_as_much(run: RunIndex, growth: Growth) -> Growth:
+    holder, gain = largest_gain(run, _host_bytes)
+    if holder and growth.seen.bytes / at.ABOUT < gain < growth.seen.bytes * at.ABOUT:
+        return growth.but(subject=_subject(holder.path.leaf), holder=holder, cause=None)
+    return growth
+
+
 def _in_native_code(run: RunIndex, growth: Growth) -> Growth:
     """A scan sees only the Python side of an image or a figure. If those pile up, they have it."""
     if holder := fastest_growing(run, lambda group: group.members * run.is_foreign(group.hop)):
         return growth.but(subject="native code", holder=holder, cause=None)
     if not saw_little(run):
         return growth.but(subject="native code")
-    holder, gain = largest_gain(run, _host_bytes)
-    if holder and growth.seen.bytes / at.ABOUT < gain < growth.seen.bytes * at.ABOUT:
-        return growth.but(subject=_subject(holder.path.leaf), holder=holder, cause=None)
-    return growth
+    return _with_holder_of_as_much(run, growth)
 
 
 def _unexplained(run: RunIndex, trend: Trend, known: Sequence[Growth]) -> Growth | None:
@@ -103,6 +107,22 @@ def _unexplained(run: RunIndex, trend: Trend, known: Sequence[Growth]) -> Growth
     follows = _work_grows(run, trend) and trend.gained < at.HIGH_WATER * peak + at.SETTLING
     growth = Growth.of(run, trend, "unscanned", bytes=trend.gained, kind="host-heap", cause="heap")
     return growth.but(reasons=(Reason("follows-input"),) * follows)
+
+
+def _is_left_open(
+    run: RunIndex, size: Trend, resident: list[int], hosts: Mapping[int, HostUsage]
+) -> bool:
+    """Whether the scans say nothing on that rise of the size. If they saw it rise at its pace and
+    nothing allocated, it is touching a buffer's pages."""
+    saw = sorted(sample for sample in hosts if size.start - 1 <= sample <= size.top)
+    if not saw:
+        return True
+    first, last, steps = saw[0], saw[-1], run.timeline.steps
+    rise = resident[last] - resident[first]
+    if rise <= size.per_step * (steps[last] - steps[first]) * at.ACCOUNTS:
+        return True
+    allocated = (hosts[last].allocated or 0) - (hosts[first].allocated or 0)
+    return len(saw) < at.FEWEST_SCANS and allocated >= rise * at.ACCOUNTS
 
 
 def _remainders(run: RunIndex, resident: list[int], known: Sequence[Growth]) -> Iterator[Growth]:
@@ -127,8 +147,6 @@ def _remainders(run: RunIndex, resident: list[int], known: Sequence[Growth]) -> 
     # The size swings and jumps, so it is only asked whether the process has grown at all.
     if not whole or tensors[whole.top] - tensors[whole.start - 1] > whole.gained * at.ACCOUNTS:
         return
-    saw = [sample for sample in seen if whole.start - 1 <= sample <= whole.top] or [0]
-    steps = timeline.steps[saw[-1]] - timeline.steps[saw[0]]
     free = measure_to_end(run, [(n, hosts[n].malloc_free or 0) for n in seen], resident)
     if free and free.per_step > whole.per_step * at.ACCOUNTS and whole.shape != "plateau":
         # The scans may have ended before it did.
@@ -138,11 +156,9 @@ def _remainders(run: RunIndex, resident: list[int], known: Sequence[Growth]) -> 
         is_more = free.gained > run.trace.peak_bytes(tensor_space("cpu"))
         if is_more and (growth := _unexplained(run, free, known)):
             yield _in_free_space(run, growth)
-    # If scans saw it rise at its pace and nothing allocated, it is touching a buffer's pages.
-    elif resident[saw[-1]] - resident[saw[0]] <= whole.per_step * steps * at.ACCOUNTS and (
-        growth := _unexplained(run, whole, known)
-    ):
-        yield growth.but(reasons=(*growth.seen.reasons, Reason("unscanned")))
+    elif _is_left_open(run, whole, resident, hosts) and (growth := _unexplained(run, whole, known)):
+        growth = growth.but(reasons=(*growth.seen.reasons, Reason("unscanned")))
+        yield _with_holder_of_as_much(run, growth) if whole.gained >= at.SETTLING else growth
 
 
 def host_growth(run: RunIndex, graphs: Sequence[Growth]) -> Iterator[Growth]:

@@ -8,6 +8,7 @@ LimitCode = Literal[
     "fault",
     "scan-busy",
     "scan-in-backward",
+    "heap-unread",
     "earlier-cpu-tensors",
     "earlier-blocks-unlisted",
     "earlier-blocks-lumped",

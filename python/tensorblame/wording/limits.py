@@ -17,6 +17,8 @@ SENTENCES: dict[LimitCode, str] = {
     "fault": "tensorblame gave up {subject}: {detail}.",
     "scan-busy": "A heap scan was left out, because {detail}.",
     "scan-in-backward": "The last heap scan was left out, because a backward pass was running.",
+    "heap-unread": "malloc does not tell its bytes in use, or is too slow to. So growth in its "
+    "heap shows only once the process becomes larger.",
     "earlier-cpu-tensors": "Not all CPU tensors from before the recording could be listed, so the "
     "CPU's totals may be too low. Start recording earlier to count them.",
     "earlier-blocks-unlisted": "This CUDA allocator lists no blocks, so tensors from before the "

@@ -13,7 +13,7 @@ import torch
 from torch import nn
 
 from programs import leaks
-from programs.diagnose import host_leaks
+from programs.diagnose import healthy, host_leaks
 from support import MIB, only_problem, problems, record, source_of, traced
 from tensorblame.diagnose.rules import diagnose
 
@@ -234,6 +234,17 @@ def test_host_growth_has_a_holder(json_report_on, program, depth, kind, holder, 
 def test_host_growth_that_is_hidden_or_rare(json_report_on, program, verdict):
     report = json_report_on(program)
     assert (report["verdict"], report["findings"][0]["holder"][:4]) == (verdict, "kept")
+
+
+@pytest.mark.parametrize("steps", [4, 6])
+def test_host_growth_that_begins_too_late_for_three_scans_is_not_healthy(json_report_on, steps):
+    report = json_report_on(host_leaks.in_the_last_steps, steps)
+    assert report["verdict"] != "healthy" and report["findings"][0]["bytes"] >= 40 * MIB
+
+
+def test_a_heap_that_cannot_be_read_is_named(monkeypatch):
+    monkeypatch.setattr("tensorblame.record.scan.heap_gauge._LONGEST_MALLOC_QUERY", 0)
+    assert any("malloc does not tell" in limit for limit in record(healthy.training).limits)
 
 
 @pytest.mark.parametrize(("kind", "first_step"), [("malloc", 0), ("malloc", 120), ("python", 0)])

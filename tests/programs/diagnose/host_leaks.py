@@ -74,6 +74,14 @@ def an_array_in_each_of_two_epochs():
             kept.append(np.ones(5 << 20))
 
 
+def in_the_last_steps(steps):
+    train, kept = trainer(), []
+    for step in range(200):
+        train()
+        if step >= 200 - steps:
+            kept.append(b"x" * ((20 << 20) + step))
+
+
 def native_copies():
     train = trainer()
     for _ in range(STEPS):
