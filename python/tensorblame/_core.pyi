@@ -82,7 +82,9 @@ def on_pause(callback: Callable[[int], object], /) -> None:
 def before_next_operation(callback: Callable[[int], object] | None, /) -> None:
     """Call it once, in a pause, before PyTorch's next operation. None takes that back."""
 
-def watch(tick: int, tensor_rise: int, host_rise: int, step_kind: int, /) -> None:
+def watch(
+    tick: int, tensor_rise: int, host_rise: int, step_kind: int, idle_ticks: tuple[int, ...], /
+) -> None:
     """Say at which steps to pause. The arguments are the fields of record.scan.schedule.Watch."""
 
 def progress() -> tuple[bool, int, int, int, int, int, int, int, int]:

@@ -5,6 +5,7 @@
 #include "hooks/signal_hooks.h"
 #include "hooks/torch_hooks.h"
 #include "pause/pause.h"
+#include "recorder/idle_checks.h"
 #include "recorder/recorder.h"
 #include "stack/landmarks.h"
 #include "stack/origin.h"
@@ -169,9 +170,17 @@ static PyObject *before_next_operation(PyObject *module, PyObject *callback) {
 
 static PyObject *watch(PyObject *module, PyObject *args) {
     unsigned long long tick, tensor_rise, host_rise, step_kind;
-    if (!PyArg_ParseTuple(args, "KKKK", &tick, &tensor_rise, &host_rise, &step_kind))
+    PyObject *ticks;
+    if (!PyArg_ParseTuple(args, "KKKKO!", &tick, &tensor_rise, &host_rise, &step_kind,
+                          &PyTuple_Type, &ticks))
         return NULL;
-    recorder_watch((struct watch){tick, tensor_rise, host_rise, step_kind});
+    struct idle_checks later = {.count = Py_MIN(PyTuple_GET_SIZE(ticks), MOST_IDLE_CHECKS)};
+    for (size_t i = 0; i < later.count; i++)
+        later.ticks[i] = PyLong_AsUnsignedLongLong(PyTuple_GET_ITEM(ticks, i));
+    if (PyErr_Occurred())
+        return NULL;
+    idle_checks_watch((struct watch){tick, tensor_rise, host_rise, step_kind}, later);
+    pause_set_step_filter(later.count ? idle_checks_answer : NULL);
     Py_RETURN_NONE;
 }
 

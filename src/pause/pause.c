@@ -29,8 +29,9 @@ static struct job {
 static _Atomic pthread_t scanning_thread; /* or 0; first use of a thread-local may allocate */
 static atomic_bool refused;
 static atomic_uint threads_with_reasons; /* spares all other times a look at `this_thread` */
-static PyObject *usual_callback;         /* owned; guarded by the GIL */
-static PyObject *first_callback;         /* likewise */
+static bool (*_Atomic step_filter)(void);
+static PyObject *usual_callback; /* owned; guarded by the GIL */
+static PyObject *first_callback; /* likewise */
 
 static struct {
     int *count; /* the collector's own, while a scan has it set aside; else NULL */
@@ -155,20 +156,41 @@ __attribute__((noinline)) void pause_request(enum pause_reason reason) {
     this_thread.reasons |= reason;
 }
 
+static unsigned take_reasons(void) {
+    unsigned reasons = this_thread.reasons;
+    threads_with_reasons -= reasons != 0;
+    this_thread.reasons = 0;
+    return reasons;
+}
+
 /* Needs the lock. Other requests that cannot be met now will be made again. */
 static void begin_requested_pause(void) {
-    unsigned reasons = this_thread.reasons | (refused ? PAUSE_REFUSAL : 0);
-    threads_with_reasons -= this_thread.reasons != 0;
-    this_thread.reasons = 0;
+    unsigned reasons = take_reasons() | (refused ? PAUSE_REFUSAL : 0);
     if (!enabled || (reasons && begin_pause((struct job){.argument = reasons | probe_thread()})))
         if (reasons & PAUSE_REFUSAL)
             refused = false;
 }
 
-static __attribute__((noinline)) void pause_if_called_for(void) {
+void pause_set_step_filter(bool (*is_answered)(void)) {
+    step_filter = is_answered;
+}
+
+/* `python` is the calling thread's, which has let go of the GIL. */
+static void filter_step(PyThreadState *python) {
+    bool (*is_answered)(void) = step_filter;
+    if (!is_answered || this_thread.reasons != PAUSE_STEP || paused)
+        return;
+    PyEval_RestoreThread(python);
+    if (is_answered())
+        take_reasons();
+    PyEval_SaveThread();
+}
+
+static __attribute__((noinline)) void pause_if_called_for(PyThreadState *python) {
     if (!(this_thread.reasons || refused || paused) || this_thread.scanning)
         return;
     int saved_errno = errno;
+    filter_step(python);
     pthread_mutex_lock(&lock);
     wait_for_pause_to_end();
     bool was_paused = paused;
@@ -179,9 +201,9 @@ static __attribute__((noinline)) void pause_if_called_for(void) {
     errno = saved_errno;
 }
 
-static void pause_point(void) {
+static void pause_point(PyThreadState *python) {
     if (__builtin_expect(threads_with_reasons | refused | paused, 0))
-        pause_if_called_for();
+        pause_if_called_for(python);
 }
 
 static __attribute__((noinline)) void hold_operation(struct operation *operation) {
@@ -221,7 +243,7 @@ __attribute__((flatten, hot)) PyThreadState *pause_operation_begins(void) {
 
 void pause_operation_ends(PyThreadState *thread) {
     if (operations_end(thread))
-        pause_point();
+        pause_point(thread);
     PyEval_RestoreThread(thread);
 }
 
@@ -229,7 +251,7 @@ void pause_if_requested(void) {
     if (!this_thread.reasons && !refused)
         return;
     PyThreadState *thread = PyEval_SaveThread();
-    pause_point();
+    pause_point(thread);
     PyEval_RestoreThread(thread);
 }
 

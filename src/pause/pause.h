@@ -22,6 +22,10 @@ enum pause_reason {
  * `probe` runs on the paused thread, and returns further bits for the argument. */
 void pause_set_callback(PyObject *callback, unsigned (*probe)(void));
 
+/* Sets what is asked first, with the GIL, when a step is the only reason for a pause. If it returns
+ * true there is none. It may be NULL. */
+void pause_set_step_filter(bool (*is_answered)(void));
+
 /* Needs the GIL. Has `callback` called once, in a pause, before the next operation of any thread.
  * NULL takes that back. */
 void pause_before_next_operation(PyObject *callback);

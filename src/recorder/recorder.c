@@ -649,6 +649,7 @@ struct progress recorder_progress(void) {
                                 .steps = recording.tracker.steps.count,
                                 .step_kind = recording.tracker.steps.lead.kind,
                                 .time_ns = host_time_ns() - recording.started_ns,
+                                .site_changes = recording.state.history.changes_ever,
                                 .tensor_bytes = recording.state.ledger.tensor_bytes,
                                 .host_bytes = without_own_memory(host_gauge_read(&recording.host))};
     progress.tensor_rise = rise_above(&recording.lowest_tensor_bytes, progress.tensor_bytes);

@@ -96,6 +96,7 @@ struct progress {
     enum step_kind step_kind;
     uint64_t time_ns, tensor_bytes, host_bytes;
     uint64_t tensor_rise, host_rise; /* as the watch measures them */
+    uint64_t site_changes;           /* how often a step has left a site with other live blocks */
 };
 struct progress recorder_progress(void);
 

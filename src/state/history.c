@@ -72,6 +72,7 @@ static bool reserve_sites(struct history *history, const struct ledger *ledger) 
 
 static bool add_change(struct history *history, struct change change) {
     history->latest.at[change.site] = change;
+    history->changes_ever++;
     return ARRAY_PUSH(history->changes, change);
 }
 

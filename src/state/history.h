@@ -55,6 +55,7 @@ struct history {
     ARRAY(struct change) changes;
     ARRAY(struct change) latest;      /* by site */
     id_array kept_in;                 /* by site; scratch space for thinning */
+    uint64_t changes_ever;            /* also those that thinning has dropped */
     size_t tidy_changes;              /* how many there were after the last tidying */
     size_t extra_changes;             /* allowed beyond the usual bound */
     size_t most_bytes;                /* that the samples and changes ever took */

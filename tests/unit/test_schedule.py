@@ -18,9 +18,9 @@ class Run:
     """Stands in for the recorder and the scanner. A scan takes as long as 300 short steps,
     and a check as long as one."""
 
-    def __init__(self, job, steps, *, step_ms=1, workers=False, is_building=False):
-        self.scans, self.checks, self.time_ns = [], 0, 0
-        schedule, lowest = Schedule(), None
+    def __init__(self, job, steps, *, step_ms=1, workers=False, is_building=False, idles=True):
+        self.scans, self.checks, self.idle_checks, self.time_ns = [], 0, 0, 0
+        schedule, lowest, checked = Schedule(), None, None
         for tick in range(1, steps + 1):
             sites = MODEL | job(tick)
             host = 4000 * MIB + sites.pop(HOST, 0)
@@ -32,6 +32,12 @@ class Run:
             watch = schedule.watch
             if tick < watch.tick and rises[0] < watch.tensor_rise and rises[1] < watch.host_rise:
                 continue
+            if watch.idle_ticks and checked == (sites, host, in_freed):
+                first, *later = watch.idle_ticks
+                schedule.watch = watch._replace(tick=first, idle_ticks=tuple(later))
+                self.idle_checks += 1
+                continue
+            checked = sites, host, in_freed
             now = Progress(True, tick, tick, StepKind.LOOP, self.time_ns, *totals, *rises)
             now, lowest = now._replace(heap_bytes=host // 2 + in_freed), totals
             if schedule.is_due(now, sites, is_building=is_building):
@@ -41,7 +47,7 @@ class Run:
                 schedule.scanned(now, after, may_grow_unrecorded=workers)
             else:
                 self.checks += 1
-                schedule.postpone(now, 10**6)
+                schedule.postpone(now, 10**6, may_idle=idles)
 
     @property
     def paid_checks(self):
@@ -59,7 +65,19 @@ def ramp(tick, start, end, rate=MIB):
 @pytest.mark.parametrize("step_ms", [1, 100])
 def test_a_steady_job_gets_two_scans_and_few_checks(step_ms):
     run = Run(lambda _: {}, 100_000, step_ms=step_ms)
-    assert run.scans == [2, 6] and run.checks < 80 + run.paid_checks
+    assert run.scans == [2, 6] and run.checks + run.idle_checks < 80 + run.paid_checks
+    assert run.idle_checks > 6 * run.checks
+
+
+@pytest.mark.parametrize("source", [1, HOST, IN_FREED])
+@pytest.mark.parametrize("workers", [False, True])
+@pytest.mark.parametrize("start", [0, 30, 333, 1700])
+def test_idle_checks_put_no_scan_off(source, workers, start):
+    def job(tick):
+        return {source: ramp(tick, start, start + 200, 100 * KIB)}
+
+    idle, busy = (Run(job, 2450, workers=workers, idles=idles) for idles in (True, False))
+    assert idle.scans == busy.scans and len(idle.between(start + 1, 2450)) >= 2
 
 
 def test_steady_growth_is_scanned_as_soon_in_quick_steps_as_in_slow_ones():

@@ -5,6 +5,7 @@ import sys
 import time
 
 from tensorblame.extension import core
+from tensorblame.model.limits import Limit
 from tensorblame.model.scan import HostUsage
 from tensorblame.model.trace import Pool
 from tensorblame.record.journal import Journal
@@ -13,6 +14,7 @@ from tensorblame.record.scan.unseen import HOST_UNIT
 # A reading goes through every free chunk of malloc's, and every pool of Python's. In seconds, the
 # most that malloc may take, and what the checks may spend besides their share of the time.
 _LONGEST_MALLOC_QUERY, _ALLOWANCE, _TIME_SHARE = 0.04, 0.25, 0.002
+_QUICK_READING = 0.002  # seconds; such ones need no account
 _WORTH_SAVING = 1.25  # times the rise that the trace has
 
 
@@ -20,6 +22,7 @@ class HeapGauge:
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
         self._asks_malloc = True
+        self.is_quick = False  # the latest check read both heaps, in next to no time
         self._usage = HostUsage(malloc_in_use=0)  # at the latest reading
         self._paid_until = time.monotonic() - _ALLOWANCE / _TIME_SHARE
         self._at_scan = self._rise = self._saved_rise = 0
@@ -30,6 +33,8 @@ class HeapGauge:
         began = time.thread_time()
         usage = core.malloc_usage() if self._asks_malloc else None
         self._asks_malloc &= time.thread_time() - began < _LONGEST_MALLOC_QUERY
+        if not usage:
+            self._journal.add_limit(Limit("heap-unread"))
         return usage
 
     def _read(self) -> bool:
@@ -44,7 +49,9 @@ class HeapGauge:
         """Besides tensors. If it cannot afford a reading, it gives the last."""
         began = time.thread_time()
         is_known = time.monotonic() >= self._paid_until and self._read()
-        self._paid_until += (time.thread_time() - began) / _TIME_SHARE
+        spent = time.thread_time() - began
+        self._paid_until += spent / _TIME_SHARE
+        self.is_quick = is_known and spent < _QUICK_READING
         in_use = self._usage.allocated or 0
         self._rise = max(self._rise, in_use - self._at_scan) if self._at_scan else 0
         self._journal.info.heap_rise = self._rise if is_known else None

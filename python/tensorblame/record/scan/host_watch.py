@@ -57,7 +57,7 @@ class HostWatch:
         self._series: deque[tuple[HostUsage, int]] = deque(maxlen=SCANS_COMPARED)
         self._risen = 0  # over all of those
         self._next_at = self._next_growth = self._patience = 0
-        self._is_open = self._has_failed = False
+        self.is_open = self._has_failed = False
         self._first: _Mark | None = None
 
     def begin_again(self) -> None:
@@ -76,18 +76,18 @@ class HostWatch:
             self._risen = 0
         series.append((usage, ticks))
         keeps_growing = len(series) == SCANS_COMPARED and self._risen >= _FIRST_GROWTH
-        may_open = not (self._is_open or self._has_failed) and len(self._windows) < _MOST_WINDOWS
+        may_open = not (self.is_open or self._has_failed) and len(self._windows) < _MOST_WINDOWS
         if keeps_growing and may_open and usage.resident >= self._next_at:
             first, first_ticks = series[0]
             self._windows.append(HostWindow(_resident(first)))
             self._next_growth = max(self._next_growth * _GROWTH_FACTOR, _SECOND_GROWTH)
             self._next_at = usage.resident + self._next_growth
-            self._is_open, self._patience = True, _PATIENCE * (ticks - first_ticks)
+            self.is_open, self._patience = True, _PATIENCE * (ticks - first_ticks)
             core.start_host_sampling(_LONGEST_NS)
 
     def check(self) -> None:
         """Call it between steps. A fault costs one warning, and no scan."""
-        if self._is_open and not self._journal.guard("finding the host's lines", self._read):
+        if self.is_open and not self._journal.guard("finding the host's lines", self._read):
             self._has_failed = True
             self._close()
 
@@ -121,5 +121,5 @@ class HostWatch:
         return gain
 
     def _close(self) -> None:
-        self._is_open, self._first = False, None
+        self.is_open, self._first = False, None
         core.stop_host_sampling()

@@ -65,7 +65,9 @@ class Scanner:
                 after = progress()._replace(heap_bytes=self._heap.scanned())
                 schedule.scanned(before, after, may_grow_unrecorded=grows)
         else:
-            schedule.postpone(before, thread_time_ns() - began_ns)
+            check_ns = thread_time_ns() - began_ns
+            may_idle = self._heap.is_quick and not self._host.is_open
+            schedule.postpone(before, check_ns, may_idle=may_idle)
         core.watch(*schedule.watch)
         return due
 

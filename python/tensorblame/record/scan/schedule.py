@@ -1,7 +1,7 @@
 """When to scan the heap: in the first steps, when new growth begins, and ever more rarely while it
 goes on. Between scans come checks, which take a look at the totals and cost next to nothing."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from tensorblame.model.scan import SCANS_COMPARED
@@ -14,6 +14,9 @@ _EARLY_SCANS = 2  # these need no growth
 # Only a check sees growth that fits in freed memory. The next comes after this share of the steps
 # since the last scan, or sooner if checks then take less than that share of the time.
 _CHECK_SHARE, _CHECK_TIME_SHARE = 1 / 8, 0.0005
+# The core makes so many checks in a row by itself, while the slight changes that it overlooks
+# cannot add up to a unit.
+_IDLE_CHECKS, _MOST_UNSEEN_IF_IDLE = 8, 0.75
 
 # Once the free scans are spent, scans may take this share of the time. Memory that has grown by
 # half since the last scan gets one anyway, as the job may not live much longer.
@@ -32,12 +35,14 @@ _ENDLESS = 2**64 - 1
 
 class Watch(NamedTuple):
     """Pause at any step from `tick` on, at one where either total has risen that far above its
-    lowest since now, and at one whose kind is `step_kind` or better."""
+    lowest since now, and at one whose kind is `step_kind` or better. If no memory has changed
+    by `tick`, the core takes the next of `idle_ticks` for it, with no pause."""
 
     tick: int
     tensor_rise: int = _ENDLESS
     host_rise: int = _ENDLESS
     step_kind: int = len(StepKind)
+    idle_ticks: tuple[int, ...] = ()
 
 
 NEVER = Watch(_ENDLESS)
@@ -84,6 +89,7 @@ class Schedule:
         self._blocked_gap = 0
         self._checked: Progress | None = None
         self._check_gap = _ENDLESS  # the steps that pay for one check
+        self._is_idle = False  # only a change in memory can bring a scan
 
     def begin_again_if_better(self, now: Progress) -> bool:
         """What came before a better kind of step was set-up, and may have stretched the wait."""
@@ -100,6 +106,7 @@ class Schedule:
     def is_due(self, now: Progress, sites: Mapping[int, int], *, is_building: bool) -> bool:
         """`sites` has the live bytes of each. A loop that builds a data set gets only a series."""
         growth = self._growth.measure(now, sites, is_building=is_building)
+        self._is_idle = growth.unseen < _MOST_UNSEEN_IF_IDLE and not self._needs_no_growth
         last, is_rested = self._last, now.time_ns >= self._rested_at_ns
         if last is None or self._scans < _EARLY_SCANS:
             self._series_tick = last.ticks + self._gap if last else 0
@@ -130,25 +137,34 @@ class Schedule:
         self._series_tick = None  # this scan is not one of them
         self._shortest_gap = max(now.ticks // 4, _FIRST_GAP)
 
-    def postpone(self, now: Progress, check_ns: int) -> None:
+    def _check_after(self, tick: int) -> int:
+        scanned_at = self._last.ticks if self._last else 0
+        wait = max(int((tick - scanned_at) * _CHECK_SHARE), _FIRST_GAP)
+        later = tick + min(wait, self._check_gap)
+        return min(later, scanned_at + self._gap) if tick < scanned_at + self._gap else later
+
+    def _checks_after(self, tick: int) -> Iterator[int]:
+        for _ in range(_IDLE_CHECKS):
+            yield (tick := self._check_after(tick))
+
+    def postpone(self, now: Progress, check_ns: int, *, may_idle: bool) -> None:
         """Checks become rarer too. So that noise cannot bring one at every step, the next takes
-        twice the rise, until one comes by its tick. This one has cost `check_ns`."""
+        twice the rise, until one comes by its tick. This one has cost `check_ns`. With `may_idle`,
+        the caller has no use for a check at which nothing has changed."""
         if self._checked:
             pace = (now.ticks - self._checked.ticks) / max(now.time_ns - self._checked.time_ns, 1)
             self._check_gap = max(int(check_ns / _CHECK_TIME_SHARE * pace), _FIRST_GAP)
         self._checked = now
-        watch, scanned_at = self.watch, self._last.ticks if self._last else 0
+        watch = self.watch
         if now.ticks >= watch.tick:
             self._growth.follow_fall()
-            wait = max(int((now.ticks - scanned_at) * _CHECK_SHARE), _FIRST_GAP)
-            tick = now.ticks + min(wait, self._check_gap)
-            if now.ticks < scanned_at + self._gap:
-                tick = min(tick, scanned_at + self._gap)
-            watch = Watch(tick, TENSOR_UNIT, HOST_UNIT, watch.step_kind)
+            watch = Watch(self._check_after(now.ticks), TENSOR_UNIT, HOST_UNIT, watch.step_kind)
+        is_idle = may_idle and self._is_idle and self._series_tick is None
         self.watch = watch._replace(
             tick=self._series_tick or watch.tick,
             tensor_rise=max(watch.tensor_rise, 2 * now.tensor_rise),
             host_rise=max(watch.host_rise, 2 * now.host_rise),
+            idle_ticks=tuple(self._checks_after(watch.tick)) if is_idle else (),
         )
 
     def blocked(self, now: Progress) -> None:
