@@ -1,4 +1,4 @@
-"""Builds the C core. All other settings are in pyproject.toml."""
+"""Builds the C core and the guard. All other settings are in pyproject.toml."""
 
 import os
 import platform
@@ -28,20 +28,35 @@ code_flags = [
     "-fno-tree-vectorize",  # wide loads of fields just stored one by one would stall
 ]
 
+
+def files(pattern: str, *, of_guard: bool) -> list[str]:
+    paths = Path("src").rglob(pattern)
+    return sorted(str(path) for path in paths if (path.parent.name == "guard") == of_guard)
+
+
+common = {
+    "include_dirs": ["src"],
+    "define_macros": [("_GNU_SOURCE", "1")],
+    "libraries": ["dl", "pthread"],
+}
+language_flags = ["-std=c11", "-fvisibility=hidden", "-Werror=implicit-function-declaration"]
+
 core = Extension(
     "tensorblame._core",
-    sources=sorted(map(str, Path("src").rglob("*.c"))),
-    depends=sorted(map(str, Path("src").rglob("*.h"))),
-    include_dirs=["src"],
-    define_macros=[("_GNU_SOURCE", "1")],
-    libraries=["dl", "pthread"],
-    extra_compile_args=[
-        "-std=c11",
-        "-fvisibility=hidden",
-        "-Werror=implicit-function-declaration",
-        *code_flags,
-    ],
+    sources=files("*.c", of_guard=False),
+    depends=files("*.h", of_guard=False),
+    extra_compile_args=[*language_flags, *code_flags],
     extra_link_args=code_flags,
+    **common,
 )
 
-setup(ext_modules=[core] if supported else [])
+# No module, but a library that `fit` preloads into any program. So it must not link Python.
+guard = Extension(
+    "tensorblame._guard",
+    sources=files("*.c", of_guard=True),
+    depends=files("*.h", of_guard=True),
+    extra_compile_args=[*language_flags, "-O2", "-U_FORTIFY_SOURCE", "-fno-lto"],
+    **common,
+)
+
+setup(ext_modules=[core, guard] if supported else [])

@@ -56,8 +56,9 @@ def test_the_wheel_has_every_file_of_the_package_and_no_other(sources, checkout)
     listing = run("git", "ls-files", cwd=checkout / "python").stdout.split()
     with zipfile.ZipFile(sources["wheel"]) as wheel:
         shipped = {name for name in wheel.namelist() if ".dist-info/" not in name}
-    [core] = [name for name in shipped if name.endswith(".so")]
-    assert shipped == {core, *listing}
+    core, guard = sorted(name for name in shipped if name.endswith(".so"))
+    assert shipped == {core, guard, *listing}
+    assert guard == core.replace("_core", "_guard")
     assert {"tensorblame/py.typed", "tensorblame/_core.pyi"} <= shipped
 
 

@@ -49,6 +49,7 @@ class Build:
         if unwatched:
             gcc("-c", *unwatched, cwd=folder)
         sources = {*ROOT.glob("src/**/*.c"), HERE / "faults.c", HERE / "fuzz_decoder.c"}
+        sources -= {*ROOT.glob("src/guard/*.c")}  # a library of its own
         inputs = [*sorted(sources - {*unwatched}), *folder.glob("*.o")]
         flags = [
             f"-fsanitize={sanitizers}",
