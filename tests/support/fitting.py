@@ -8,6 +8,7 @@ import torch
 from support import PROGRAMS
 
 FORKING = PROGRAMS / "fit/forking.py"
+SMALL_HOST = ("--no-remedies", "--memory", "1MiB")  # which ends the search at once
 
 # A GPU's libraries take workspaces that follow no law. Before 2.12, the driver's addresses matter.
 IS_EXACT = importlib.util.find_spec("gpusim_oracle") and torch.__version__ >= "2.12"

@@ -2,6 +2,7 @@
 
 Each is a fork of fork_server.py, which saves the seconds that importing torch takes.
 faulty_disk.c is loaded into them, and does nothing unless a DISK_* variable is set.
+So is the guard of `fit`, which does nothing until a fork becomes a probe.
 """
 
 import contextlib
@@ -15,6 +16,7 @@ import sys
 from pathlib import Path
 
 from support import command_line, environment
+from tensorblame.record.probe.guard import LIBRARY as GUARD
 
 HERE = Path(__file__).parent
 _TIMEOUT = 240
@@ -26,7 +28,7 @@ class Launcher(subprocess.Popen):
         compiler = shlex.split(os.environ.get("CC", "cc"))
         build = [*compiler, "-shared", "-fPIC", HERE / "faulty_disk.c", "-o", library, "-ldl"]
         subprocess.run(build, check=True)
-        preload = f"{os.environ.get('LD_PRELOAD', '')} {library}"
+        preload = f"{os.environ.get('LD_PRELOAD', '')} {library} {GUARD}"
         # After torch.set_num_threads, autograd's threads in a fork would race to rebuild its pool.
         super().__init__(
             [sys.executable, HERE / "fork_server.py", *arguments],

@@ -1,5 +1,6 @@
 """Runs one probe: the script in a fresh process, until it has made its steps."""
 
+import math
 import os
 import re
 import subprocess
@@ -15,17 +16,18 @@ import psutil
 
 from tensorblame.errors import TensorblameError
 from tensorblame.fit.command import Command
+from tensorblame.fit.journal import undo
 from tensorblame.fit.processes import end_processes
 from tensorblame.model.fit import Outcome, ProbeSummary
 from tensorblame.model.probe import FEWEST_STEPS, DeviceRecord, Order, ProcessRecord
-from tensorblame.record.probe.files import remove_created
 from tensorblame.record.probe.folder import VARIABLE, Folder
+from tensorblame.record.probe.guard import preload
 from tensorblame.record.system import host
 from tensorblame.session.startup import with_startup
 from tensorblame.units import MIB, counted
 
 _POLL_SECONDS = 0.05
-_SECONDS_FOR_OTHER_RANKS = {"stopped": 120}  # to end by themselves; after any other ending, 2
+_LONG_GRACE, _SHORT_GRACE = 120, 2  # seconds for the other ranks to end by themselves
 _LEAST_HOST_MEMORY = 256 * MIB
 _LAST_LINES = 12
 # Loggers would make a run on their server for each probe.
@@ -112,11 +114,25 @@ def _check(record: ProcessRecord) -> None:
             "a step of the script allocates too often for a probe to keep. Make it shorter, as "
             "with fewer accumulation steps or new tokens, or leave out a first evaluation"
         )
-    if record.ending == "deleting" and record.steps < FEWEST_STEPS:
+
+
+def _check_loss(path: str | None, records: list[ProcessRecord]) -> None:
+    """A script that had ended or run out of memory by then has told all that it can."""
+    has_ended = any(record.ending in ("finished", "out of memory") for record in records)
+    steps = min((record.steps for record in records), default=0)
+    if path and not has_ended and steps < FEWEST_STEPS:
         raise TensorblameError(
-            f"the script deletes or overwrites {record.path} before its second step, and a probe "
+            f"the script deletes or overwrites {path} before its second step, and a probe "
             "must not. It is untouched. Move it away, or have the script write elsewhere"
         )
+
+
+def _graces(cut: list[ProcessRecord], steps_at_loss: dict[int, int] | None) -> list[int]:
+    """For each reason to end the probe, how long its other processes may go on."""
+    graces = [_LONG_GRACE if record.ending == "stopped" else _SHORT_GRACE for record in cut]
+    if steps_at_loss is not None:  # the guard may have stopped a process that leaves no record
+        graces.append(_SHORT_GRACE if len(steps_at_loss) > 1 else 0)
+    return graces
 
 
 def _outcome(records: list[ProcessRecord], status: int | None) -> Outcome:
@@ -143,12 +159,13 @@ class Prober:
                 finally:
                     end_processes(child.pid, folder)
                     status = child.wait()
-                    remove_created(folder)
+                    undo(folder)
             if faults := folder.faults():
                 raise TensorblameError(f"could not record the probe: {faults[0]}")
             records = sorted(map(folder.record_of, folder.processes_with_record()), key=_rank)
             for record in records:
                 _check(record)
+            _check_loss(folder.file_at_stake(), records)
             own_status = status if has_ended else None
             outcome = _outcome(records, own_status) if has_room else "out of memory"
             seconds = time.monotonic() - began
@@ -170,6 +187,7 @@ class Prober:
     def _environment(self, value: int, order: Order, folder: Folder) -> dict[str, str]:
         path = with_startup(os.environ.get("PYTHONPATH"))
         own = {VARIABLE: folder.path, "PYTHONPATH": path, "PYTHONUNBUFFERED": "1"}
+        own["LD_PRELOAD"] = preload(folder, os.environ.get("LD_PRELOAD", ""))
         if "expandable-segments" in order.changes:
             earlier = next(filter(None, map(os.environ.get, _SETTINGS)), None)
             settings = ",".join(filter(None, [earlier, "expandable_segments:True"]))
@@ -182,23 +200,23 @@ class Prober:
         """Until all records are there. False if the machine is about to run out of memory."""
         records: dict[int, ProcessRecord] = {}
         steps: dict[int, int] = {}
-        last_news, stop_at = time.monotonic(), None
+        last_news, stop_at = time.monotonic(), math.inf
         while not _has_ended(child) and not folder.faults():
             now, before, steps = time.monotonic(), steps, folder.steps_by_process()
             last_news = now if steps != before else last_news
             on_steps(min(steps.values(), default=0))
             for pid in set(folder.processes_with_record()) - records.keys():
                 records[pid] = folder.record_of(pid)
-            if cut := [record for record in records.values() if record.ending != "finished"]:
+            cut = [record for record in records.values() if record.ending != "finished"]
+            if graces := _graces(cut, steps if folder.file_at_stake() else None):
                 is_asked = folder.is_asked_to_stop()
-                has_all_ranks = is_asked or len(records) >= cut[0].local_ranks
+                has_all_ranks = is_asked or (cut and len(records) >= cut[0].local_ranks)
                 if has_all_ranks and all(
                     pid in records or not psutil.pid_exists(pid) for pid in steps
                 ):
                     break
-                grace = min(_SECONDS_FOR_OTHER_RANKS.get(record.ending, 2) for record in cut)
-                stop_at = min(stop_at or now + grace, now + grace)
-                if now > stop_at and not is_asked:
+                stop_at = min(stop_at, now + min(graces))
+                if now >= stop_at and not is_asked:
                     folder.ask_to_stop()
             if host.available_bytes() < _LEAST_HOST_MEMORY:
                 return False

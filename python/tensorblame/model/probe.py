@@ -91,4 +91,3 @@ class ProcessRecord:
     script: Script
     devices: list[DeviceRecord]
     torch: str
-    path: str = ""  # of the file, where the ending is "deleting"

@@ -10,7 +10,7 @@ import pytest
 
 from programs.fit import on_cpu, scripts
 from support import MIB, command_line, environment
-from support.fitting import FORKING, fit
+from support.fitting import FORKING, SMALL_HOST, fit
 from tensorblame.fit.command import parse_command
 from tensorblame.fit.prober import Prober
 from tensorblame.model.probe import Order
@@ -59,40 +59,6 @@ def test_a_script_that_never_steps(launch):
     assert "made no step in 1 second" in done.stderr
 
 
-@pytest.fixture
-def users_files(tmp_path):
-    """A function that checks that they are all as they were, and that no other has come."""
-
-    def contents():
-        files = (path for path in tmp_path.rglob("*") if not path.name.startswith("std"))
-        return {path: path.is_dir() or (path.read_text(), path.stat().st_mtime) for path in files}
-
-    (tmp_path / "runs/old").mkdir(parents=True)
-    for name in ("last.pt", "best.pt", "log.txt", "config.json", "runs/old/state.json"):
-        (tmp_path / name).write_text("a week of training")
-    (tmp_path / "empty").touch()
-    (tmp_path / "hollow").mkdir()
-    before = contents()
-    return lambda: contents() == before
-
-
-SMALL_HOST = ("--no-remedies", "--memory", "1MiB")  # which ends the search at once
-
-
-@pytest.mark.parametrize(("every", "steps"), [(1, 2), (7, 7)])
-def test_the_users_files_stay_as_they_are(launch, users_files, every, steps):
-    answer = fit(launch, on_cpu.saving, every, flags=SMALL_HOST, status=2, TORCH_HOME=".")
-    assert {probe["steps"] for probe in answer["probes"]} == {steps}
-    assert len(answer["probes"]) > 1 and users_files()
-
-
-def test_a_probe_stops_before_it_deletes(launch, users_files):
-    answer = fit(launch, on_cpu.deleting, 3, flags=SMALL_HOST, status=2)
-    assert answer["probes"][0]["steps"] == 4 and users_files()
-    done = launch(FORKING, "--env", "KNOB", on_cpu.deleting, 0, status=2)
-    assert "runs before its second step" in done.stderr and users_files()
-
-
 @pytest.mark.parametrize(
     "program",
     [
@@ -138,7 +104,8 @@ def is_gone(process):
 
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
 def test_no_process_is_left_behind(tmp_path, number, status):
-    (pids := tmp_path / "pids").touch()
+    (pids := tmp_path / ".cache/pids").parent.mkdir()  # where a probe may write
+    pids.touch()
     (temporary := tmp_path / "tmp").mkdir()
     command = [sys.executable, "-m", "tensorblame", "fit", "--env", "KNOB"]
     with subprocess.Popen(

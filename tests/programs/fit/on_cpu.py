@@ -43,6 +43,8 @@ def waiting():
 
 
 def saving(every):
+    from safetensors.torch import load_file, save_file
+
     def after_step(step):
         with open("log.txt", "a") as log:
             log.write("a step\n")
@@ -64,6 +66,9 @@ def saving(every):
     shutil.copy2("config.json", "last.pt")
     shutil.rmtree("hollow")
     os.mkdir("hollow")
+    for name in ("best.pt", "new.safetensors"):
+        save_file({"x": torch.ones(1)}, name)
+        assert load_file(name)["x"] == 1
     small(after_step)
 
 
@@ -91,8 +96,9 @@ def with_a_postmortem():
     small()
 
 
-def deleting(step):
-    small(lambda now: now == step and shutil.rmtree("runs"))
+def deleting(step, how):
+    delete = {"python": shutil.rmtree, "shell": lambda path: os.system(f"rm -rf {path}")}[how]
+    small(lambda now: now == step and delete("runs"))
 
 
 def with_a_daemon():
@@ -101,7 +107,9 @@ def with_a_daemon():
     daemon = subprocess.Popen(
         [sys.executable, "-c", sleep], stdout=subprocess.PIPE, start_new_session=True
     )
-    os.write(os.open("pids", os.O_WRONLY), b"%d %s" % (os.getpid(), daemon.stdout.readline()))
+    os.write(
+        os.open(".cache/pids", os.O_WRONLY), b"%d %s" % (os.getpid(), daemon.stdout.readline())
+    )
     small(lambda _: time.sleep(600))
 
 

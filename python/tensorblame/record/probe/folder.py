@@ -10,7 +10,7 @@ TYPE_CHECKING = False  # spares each process of the script the imports
 if TYPE_CHECKING:
     from tensorblame.model.probe import Order, ProcessRecord
 
-VARIABLE = "TENSORBLAME_PROBE"  # session/startup/sitecustomize.py has it too
+VARIABLE = "TENSORBLAME_PROBE"  # session/startup/sitecustomize.py and src/guard have it too
 
 
 class Folder:
@@ -29,6 +29,12 @@ class Folder:
         with open(self.file(name), "rb") as file:
             return file.read()
 
+    def _strings_in(self, name: str) -> list[str]:
+        """The guard ends each with a zero."""
+        with contextlib.suppress(FileNotFoundError):
+            return os.fsdecode(self._read(name)).split("\0")[:-1]
+        return []
+
     def _processes_with(self, suffix: str) -> list[int]:
         names = (name.partition(".") for name in os.listdir(self.path))
         return sorted(int(pid) for pid, _, rest in names if rest == suffix and pid.isdigit())
@@ -39,6 +45,8 @@ class Folder:
     def opened_with(self, order: "Order") -> Iterator[None]:
         """The probe's processes end themselves once this block, or this process, has ended."""
         self._write("order", pickle.dumps(order))
+        os.mkdir(self.file("files"))  # these two are for the guard
+        os.symlink(os.getcwd(), self.file("start"))
         with open(self.file("order"), "rb+") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             yield
@@ -59,6 +67,15 @@ class Folder:
 
     def faults(self) -> list[str]:
         return [self._read(f"{pid}.fault").decode() for pid in self._processes_with("fault")]
+
+    def file_at_stake(self) -> str | None:
+        """The first file of the user's that the guard has stopped a process from destroying."""
+        return next(iter(self._strings_in("at-stake")), None)
+
+    def journal(self) -> list[tuple[str, str, str]]:
+        """Each entry's verb, path and detail."""
+        strings = self._strings_in("journal")
+        return list(zip(strings[::3], strings[1::3], strings[2::3], strict=False))
 
     # For the probe
 

@@ -4,6 +4,7 @@ import atexit
 import io
 import math
 import os
+import shutil
 import sys
 import threading
 import time
@@ -17,7 +18,6 @@ from tensorblame.model.probe import DeviceRecord, Ending, ProcessRecord
 from tensorblame.record.failure import out_of_memory_message
 from tensorblame.record.isolation import isolated
 from tensorblame.record.probe.cuda import CudaMeter, Mark
-from tensorblame.record.probe.files import FileGuard
 from tensorblame.record.probe.folder import Folder
 from tensorblame.record.probe.host import HostMeter
 from tensorblame.record.probe.script import ScriptWatch, input_shapes
@@ -59,8 +59,8 @@ def _wait_for_good() -> NoReturn:
 class Probe:
     """Making one hooks PyTorch for good."""
 
-    def __init__(self, folder: Folder, files: FileGuard) -> None:
-        self._folder, self._files, self._order = folder, files, folder.order()
+    def __init__(self, folder: Folder) -> None:
+        self._folder, self._order = folder, folder.order()
         self._cuda = CudaMeter(self._order.cap, self._on_refusal)
         self._reset()
         os.register_at_fork(after_in_child=self._reset)
@@ -89,17 +89,17 @@ class Probe:
     # Ending
 
     @_hook
-    def conclude(self, ending: Ending, path: str = "") -> None:
+    def conclude(self, ending: Ending) -> None:
         """Leaves the record, once. Any thread may call it."""
         with self._concluding:
-            has_news = self._has_begun or ending in ("deleting", "out of memory")
+            has_news = self._has_begun or ending == "out of memory"
             if has_news and not self._ending:
                 self._ending = ending
-                self._folder.leave_record(self._record(ending, path))
+                self._folder.leave_record(self._record(ending))
 
-    def stop(self, ending: Ending, path: str = "") -> NoReturn:
+    def stop(self, ending: Ending) -> NoReturn:
         """It waits to be killed, since other ranks would fail if this one were gone."""
-        self.conclude(ending, path)
+        self.conclude(ending)
         if self._ending == "finished":  # this is a handler that runs at exit
             os._exit(hasattr(sys, "last_value"))
         _wait_for_good()
@@ -108,7 +108,7 @@ class Probe:
         self._folder.leave_fault(describe_fault(fault))
         _wait_for_good()
 
-    def _record(self, ending: Ending, path: str) -> ProcessRecord:
+    def _record(self, ending: Ending) -> ProcessRecord:
         devices: list[DeviceRecord] = []
         try:
             devices = self._cuda.read([mark for mark, _ in self._marks])
@@ -128,7 +128,6 @@ class Probe:
             script=self._watch.script,
             devices=devices,
             torch=torch_version(),
-            path=path,
         )
 
     def _at_exit(self) -> None:
@@ -245,20 +244,24 @@ class Probe:
         self._watch.optimizer_made(optimizer, defaults)
         call(optimizer, params, defaults)
 
-    def _writable(self, file: object) -> object:
+    def _before_saving(self, file: object) -> None:
         if self._steps.are_whole and not isinstance(file, io.BytesIO):  # as in pickling a tensor
             self.stop("saving")
-        return self._files.writable(file)
 
     def _torch_save(
         self, call: Call, obj: object, f: object, *args: object, **kwargs: object
     ) -> None:
-        call(obj, self._writable(f), *args, **kwargs)
+        self._before_saving(f)
+        call(obj, f, *args, **kwargs)
 
     def _hook_safetensors(self) -> None:
         def save(
-            call: Call, tensors: object, filename: object, *args: object, **kwargs: object
+            call: Call, tensors: object, filename: str, *args: object, **kwargs: object
         ) -> None:
-            call(tensors, self._writable(filename), *args, **kwargs)
+            """It moves its file into place without libc, where the guard would not see it."""
+            self._before_saving(filename)
+            private = self._folder.file(f"{threading.get_native_id()}.safetensors")
+            call(tensors, private, *args, **kwargs)
+            shutil.move(private, filename)
 
         probing.around(sys.modules["safetensors"], "serialize_file", save)
