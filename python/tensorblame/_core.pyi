@@ -106,6 +106,9 @@ RawInput: TypeAlias = tuple[list[int | str], RawShape]  # the argument, then key
 def call_at_refusal() -> tuple[list[RawInput], bool, bool, list[RawInput]] | None:
     """The fields of model.shapes.ModelCall."""
 
+def cpu_swing() -> int:
+    """How far the last step's peak of CPU tensors lies above what is live now."""
+
 def find_block(address: int, /) -> tuple[int, int] | None:
     """The size and site of the recorded tensor block at the address."""
 

@@ -36,6 +36,23 @@ static PyObject *cpu_peak(PyObject *module, PyObject *unused) {
     return PyLong_FromUnsignedLongLong(bytes);
 }
 
+static void read_cpu_swing(const struct state *state, void *bytes) {
+    uint32_t space = space_of(POOL_CPU_TENSORS, 0);
+    size_t index = ledger_tensor_space_index(&state->ledger, space);
+    size_t samples = state->history.samples.count;
+    if (!samples || index == state->ledger.tensor_space_count)
+        return;
+    uint64_t peak = state->history.samples.at[samples - 1].peaks.bytes[index];
+    uint64_t live = state->ledger.spaces[space].live_bytes;
+    *(uint64_t *)bytes = peak > live ? peak - live : 0;
+}
+
+static PyObject *cpu_swing(PyObject *module, PyObject *unused) {
+    uint64_t bytes = 0;
+    recorder_read(read_cpu_swing, &bytes);
+    return PyLong_FromUnsignedLongLong(bytes);
+}
+
 static PyObject *find_block(PyObject *module, PyObject *address) {
     uint64_t start = PyLong_AsUnsignedLongLong(address);
     if (PyErr_Occurred())
@@ -120,6 +137,7 @@ PyMethodDef query_methods[] = {
     {"progress", progress, METH_NOARGS, NULL},
     {"live_bytes", live_bytes, METH_VARARGS, NULL},
     {"cpu_peak", cpu_peak, METH_NOARGS, NULL},
+    {"cpu_swing", cpu_swing, METH_NOARGS, NULL},
     {"find_block", find_block, METH_O, NULL},
     {"files_since", files_since, METH_O, NULL},
     {"numbered_modules", numbered_modules, METH_NOARGS, NULL},

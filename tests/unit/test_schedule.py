@@ -11,19 +11,29 @@ from tensorblame.record.scan.schedule import Schedule
 from tensorblame.units import KIB, MIB
 
 MODEL = {0: 2000 * MIB}  # so that no leak here is urgent
-HOST, IN_FREED = "host", "in memory that was freed"
+HOST, IN_FREED, FREE = "host", "in memory that was freed", "resident, but not in use"
 
 
 class Run:
     """Stands in for the recorder and the scanner. A scan takes as long as 300 short steps,
     and a check as long as one."""
 
-    def __init__(self, job, steps, *, step_ms=1, workers=False, is_building=False, idles=True):
+    def __init__(
+        self, job, steps, *, step_ms=1, workers=False, is_building=False, idles=True, swing=0
+    ):
+        """Workers grow from the step that `workers` gives."""
         self.scans, self.checks, self.idle_checks, self.time_ns = [], 0, 0, 0
-        schedule, lowest, checked = Schedule(), None, None
+        self.looks_at_workers = 0
+
+        def workers_have_grown():
+            self.looks_at_workers += 1
+            return tick >= workers
+
+        schedule, lowest, checked = Schedule(workers_have_grown), None, None
         for tick in range(1, steps + 1):
             sites = MODEL | job(tick)
-            host = 4000 * MIB + sites.pop(HOST, 0)
+            free = sites.pop(FREE, 0)
+            host = 4000 * MIB + sites.pop(HOST, 0) + free
             in_freed = sites.pop(IN_FREED, 0)
             totals = sum(sites.values()), host
             lowest = tuple(map(min, lowest or totals, totals))
@@ -39,12 +49,14 @@ class Run:
                 continue
             checked = sites, host, in_freed
             now = Progress(True, tick, tick, StepKind.LOOP, self.time_ns, *totals, *rises)
-            now, lowest = now._replace(heap_bytes=host // 2 + in_freed), totals
+            now = now._replace(heap_bytes=(host - free) // 2 + in_freed, swing=swing)
+            lowest = totals
             if schedule.is_due(now, sites, is_building=is_building):
                 self.scans.append(tick)
                 self.time_ns += 300 * 10**6
                 after = now._replace(time_ns=self.time_ns)
-                schedule.scanned(now, after, may_grow_unrecorded=workers)
+                grows = bool(workers) and tick >= workers
+                schedule.scanned(now, after, may_grow_unrecorded=grows, has_workers=bool(workers))
             else:
                 self.checks += 1
                 schedule.postpone(now, 10**6, may_idle=idles)
@@ -166,6 +178,26 @@ def test_a_sawtooth_is_not_scanned_for_ever(source, period):
     assert len(run.scans) <= 45 and run.checks < 800 + run.paid_checks
 
 
+def test_pages_that_malloc_keeps_of_temporaries_get_no_scan():
+    def job(tick):
+        return {FREE: random.Random(tick).randrange(90 * MIB)}
+
+    assert Run(job, 5000, step_ms=200, swing=100 * MIB).scans == [2, 6]
+    assert len(Run(job, 5000, step_ms=200).scans) > 6
+
+
+@pytest.mark.parametrize(("source", "latest"), [(FREE, 1130), (HOST, 1030), (IN_FREED, 1150)])
+def test_growth_beside_temporaries_is_scanned(source, latest):
+    run = Run(lambda tick: {source: ramp(tick, 1000, 1500)}, 1500, step_ms=200, swing=100 * MIB)
+    assert len(run.between(1001, latest)) >= 3
+
+
+def test_workers_bring_scans_only_once_they_grow():
+    run = Run(lambda _: {}, 10_000, step_ms=200, workers=1000)
+    assert run.between(0, 999) == [2, 6] and run.looks_at_workers < 12
+    assert 1000 <= run.scans[2] <= 2250 and len(run.scans) >= 5
+
+
 def test_batches_of_changing_size_cost_little():
     sizes = random.Random(0)
     run = Run(lambda _: {1: sizes.randrange(200 * MIB), HOST: sizes.randrange(8 * MIB)}, 50_000)
@@ -186,7 +218,7 @@ def test_a_loop_that_builds_a_data_set_gets_one_series():
 
 
 def test_a_blocked_scan_is_tried_again_with_more_patience_while_memory_grows():
-    schedule, tries = Schedule(), []
+    schedule, tries = Schedule(lambda: False), []
     for _ in range(4):
         tick = schedule.watch.tick
         now = Progress(True, tick, tick, StepKind.LOOP, 0, tick * MIB, 0, 0, 0)

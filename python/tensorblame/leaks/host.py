@@ -109,12 +109,25 @@ def _unexplained(run: RunIndex, trend: Trend, known: Sequence[Growth]) -> Growth
     return growth.but(reasons=(Reason("follows-input"),) * follows)
 
 
+def _is_left_by_temporaries(run: RunIndex, size: Trend) -> bool:
+    """Whether the checks saw the heap stay, while the size rose by no more than a step frees."""
+    rise, held = run.trace.info.heap_rise, run.timeline.total(tensor_space("cpu"))
+    swings = (
+        (sample.peaks.get("cpu") or 0) - tensors
+        for sample, tensors in zip(run.timeline.samples[1:], held[1:], strict=True)
+    )
+    is_flat = rise is not None and rise < size.gained * at.ACCOUNTS
+    return is_flat and size.gained <= max(swings, default=0)
+
+
 def _is_left_open(
     run: RunIndex, size: Trend, resident: list[int], hosts: Mapping[int, HostUsage]
 ) -> bool:
     """Whether the scans say nothing on that rise of the size. If they saw it rise at its pace and
     nothing allocated, it is touching a buffer's pages."""
     saw = sorted(sample for sample in hosts if size.start - 1 <= sample <= size.top)
+    if _is_left_by_temporaries(run, size):
+        return False
     if not saw:
         return True
     first, last, steps = saw[0], saw[-1], run.timeline.steps

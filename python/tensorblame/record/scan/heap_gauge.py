@@ -9,6 +9,7 @@ from tensorblame.model.limits import Limit
 from tensorblame.model.scan import HostUsage
 from tensorblame.model.trace import Pool
 from tensorblame.record.journal import Journal
+from tensorblame.record.scan.pause import Progress
 from tensorblame.record.scan.unseen import HOST_UNIT
 
 # A reading goes through every free chunk of malloc's, and every pool of Python's. In seconds, the
@@ -59,6 +60,12 @@ class HeapGauge:
             self._saved_rise = self._rise
             self._journal.save()
         return in_use
+
+    def checked(self, now: Progress) -> Progress:
+        """The same, as part of that progress."""
+        in_use, cpu_tensors = self.check(), core.live_bytes(Pool.CPU_TENSORS, 0) or 0
+        swing = 0 if self._journal.info.heap_rise is None else core.cpu_swing()
+        return now._replace(heap_bytes=in_use, cpu_tensors=cpu_tensors, swing=swing)
 
     def scanned(self) -> int:
         """Call it after a scan in a step. The rise is counted from what it returns."""

@@ -23,7 +23,10 @@ class Progress(NamedTuple):
     host_bytes: int
     tensor_rise: int  # these two are above the lowest at a step since the watch was set
     host_rise: int
-    heap_bytes: int = 0  # in use on the host besides tensors; the core leaves it to a HeapGauge
+    # The core leaves the rest to a HeapGauge.
+    heap_bytes: int = 0  # in use on the host besides tensors
+    cpu_tensors: int = 0
+    swing: int = 0  # the CPU's temporaries in a step; 0 unless `heap_bytes` is fresh and whole
 
 
 def progress() -> Progress:

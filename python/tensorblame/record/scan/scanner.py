@@ -18,6 +18,7 @@ from tensorblame.record.scan.models import ModelWatch
 from tensorblame.record.scan.pause import Progress, Reason, progress
 from tensorblame.record.scan.schedule import Schedule
 from tensorblame.record.scan.spelling import key_filter
+from tensorblame.record.scan.worker_watch import WorkerWatch
 from tensorblame.record.system import host
 from tensorblame.record.torch_api.operations import BusyError
 
@@ -27,7 +28,8 @@ _KEPT_FIRST, _KEPT_LATEST, _KEPT_REFUSALS = 4, 12, 3
 class Scanner:
     def __init__(self, journal: Journal, models: ModelWatch, *, is_thorough: bool) -> None:
         self._journal, self._models = journal, models
-        self._schedule, self._effort = Schedule(), Effort(is_thorough=is_thorough)
+        self._workers, self._effort = WorkerWatch(), Effort(is_thorough=is_thorough)
+        self._schedule = Schedule(self._workers.have_grown)
         self._keys, self._host, self._heap = key_filter(), HostWatch(journal), HeapGauge(journal)
         self._count = self._refusals = self._nodes = 0
         self._half_full_at = 0  # the resident size that would leave as much free, by the last scan
@@ -49,7 +51,7 @@ class Scanner:
     def scan_if_due(self, reasons: Reason) -> bool:
         self._host.check()
         began_ns = thread_time_ns()
-        before, schedule = progress()._replace(heap_bytes=self._heap.check()), self._schedule
+        before, schedule = self._heap.checked(progress()), self._schedule
         due = False
         if schedule.begin_again_if_better(before):
             self._effort.forget_growth()
@@ -63,7 +65,9 @@ class Scanner:
                 schedule.blocked(before)
             else:
                 after = progress()._replace(heap_bytes=self._heap.scanned())
-                schedule.scanned(before, after, may_grow_unrecorded=grows)
+                schedule.scanned(
+                    before, after, may_grow_unrecorded=grows, has_workers=self._workers.has_any
+                )
         else:
             check_ns = thread_time_ns() - began_ns
             may_idle = self._heap.is_quick and not self._host.is_open
@@ -117,7 +121,7 @@ class Scanner:
             self._own_free += heap_after[1] - heap_before[1]
         if Reason.STEP in reasons and moment == "step":
             self._host.scanned(usage)
-        return bool(usage.workers) or self._nodes > nodes_before
+        return self._workers.scanned(usage.workers) or self._nodes > nodes_before
 
     def _fill(
         self, scan: Scan, budget: Budget, patience: float, ending: BaseException | None

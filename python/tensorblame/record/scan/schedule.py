@@ -1,7 +1,7 @@
 """When to scan the heap: in the first steps, when new growth begins, and ever more rarely while it
 goes on. Between scans come checks, which take a look at the totals and cost next to nothing."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 from tensorblame.model.scan import SCANS_COMPARED
@@ -69,7 +69,9 @@ def _is_urgent(last: Progress, now: Progress) -> bool:
 class Schedule:
     """At each pause that `watch` brings, ask is_due, and then call postpone, blocked or scanned."""
 
-    def __init__(self) -> None:
+    def __init__(self, workers_have_grown: Callable[[], bool]) -> None:
+        """That takes longer than a check, and is asked only at doubling gaps."""
+        self._workers_have_grown = workers_have_grown
         self.watch = Watch(2, step_kind=StepKind.OPTIMIZER)
         self.patience = _SHORTEST_PATIENCE
         self._rested_at_ns = self._rested_from_refusal_at_ns = self._refusal_scans = 0
@@ -89,6 +91,7 @@ class Schedule:
         self._blocked_gap = 0
         self._checked: Progress | None = None
         self._check_gap = _ENDLESS  # the steps that pay for one check
+        self._workers_tick: int | None = None  # from which they are due for a look
         self._is_idle = False  # only a change in memory can bring a scan
 
     def begin_again_if_better(self, now: Progress) -> bool:
@@ -106,7 +109,9 @@ class Schedule:
     def is_due(self, now: Progress, sites: Mapping[int, int], *, is_building: bool) -> bool:
         """`sites` has the live bytes of each. A loop that builds a data set gets only a series."""
         growth = self._growth.measure(now, sites, is_building=is_building)
-        self._is_idle = growth.unseen < _MOST_UNSEEN_IF_IDLE and not self._needs_no_growth
+        self._look_at_workers(now)
+        is_waiting = self._needs_no_growth or self._workers_tick is not None
+        self._is_idle = growth.unseen < _MOST_UNSEEN_IF_IDLE and not is_waiting
         last, is_rested = self._last, now.time_ns >= self._rested_at_ns
         if last is None or self._scans < _EARLY_SCANS:
             self._series_tick = last.ticks + self._gap if last else 0
@@ -130,6 +135,12 @@ class Schedule:
             return False
         is_free = self._scans < _FREE_SCANS or _is_urgent(last, now)
         return is_rested or (is_free and not is_building)
+
+    def _look_at_workers(self, now: Progress) -> None:
+        is_due = self._workers_tick is not None and now.ticks >= self._workers_tick
+        if is_due and self._last and not self._needs_no_growth:
+            self._needs_no_growth = self._workers_have_grown()
+            self._workers_tick = 2 * now.ticks - self._last.ticks
 
     def allow_new_series(self, now: Progress) -> None:
         """Call it in a scan. Later ones see more, so the rules need enough of those, far apart."""
@@ -174,7 +185,9 @@ class Schedule:
         self._blocked_gap, self._blocked = max(self._blocked_gap * 2, 1), now
         self.watch = Watch(now.ticks + self._blocked_gap, step_kind=self.watch.step_kind)
 
-    def scanned(self, before: Progress, after: Progress, *, may_grow_unrecorded: bool) -> None:
+    def scanned(
+        self, before: Progress, after: Progress, *, may_grow_unrecorded: bool, has_workers: bool
+    ) -> None:
         """The recorder sees neither workers nor autograd nodes, so those need no sign of growth."""
         self._growth.scanned(before, after)
         self._scans += 1
@@ -193,6 +206,7 @@ class Schedule:
         self._gap = max(0 if starts_over else self._gap * 2, self._shortest_gap)
         self._last, self._blocked, self._blocked_gap = after, None, 0
         self._checked = after
+        self._workers_tick = after.ticks + self._gap if has_workers else None
         self.patience = _SHORTEST_PATIENCE
         tick = after.ticks + max(min(self._gap // 2, self._check_gap), self._shortest_gap)
         self.watch = Watch(tick, TENSOR_UNIT, HOST_UNIT, self.watch.step_kind)

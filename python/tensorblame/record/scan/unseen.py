@@ -2,9 +2,11 @@
 
 A source is an allocation site, the host's resident size, or what is in use on its heap. Its memory
 is unseen where it is above the most that a scan found there, so a sawtooth has none after its first
-tooth.
+tooth. malloc keeps some of the pages of a step's temporaries, now more and now fewer, so the size
+is never unseen while those and the other sources account for it.
 """
 
+import math
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -45,13 +47,16 @@ class UnseenGrowth:
         self._rising: dict[int, _Rise] = {}
         self._levels: dict[int, float] = {}
         self._falls: Counter[int] = Counter()
-        self._scanned_at = 0
+        self._scanned_at = self._swing = 0
+        self._least_rest = math.inf  # of the size, besides the heap in use and tensors
+        self._accounted = 0.0  # the size that is no news
 
     def measure(self, now: Progress, sites: Mapping[int, int], *, is_building: bool) -> Growth:
         """`sites` has the live bytes of each."""
         levels = {site: size / TENSOR_UNIT for site, size in sites.items()} | _on_host(now)
         self._follow_moves(levels)
         self._levels = levels
+        self._account_for_size(now)
         self._forget_ended_rises(now.ticks)
         unseen = self._unseen()
         news = unseen.copy()
@@ -80,8 +85,10 @@ class UnseenGrowth:
             for source, amount in self._unseen().items()
         }
         self._marks.update({source: rise.highest for source, rise in self._rising.items()})
-        for source, level in _on_host(after).items():  # with what the scan itself has added
-            self._marks[source] = self._marks.get(source, 0) + level - _on_host(before)[source]
+        added = {at: level - _on_host(before)[at] for at, level in _on_host(after).items()}
+        for source, amount in added.items():  # by the scan itself
+            self._marks[source] = self._marks.get(source, 0) + amount
+        self._least_rest += (added[_RESIDENT] - added[_IN_USE]) * HOST_UNIT
         self._scanned_at = before.ticks
 
     def _follow_moves(self, levels: Mapping[int, float]) -> None:
@@ -93,8 +100,15 @@ class UnseenGrowth:
                 seen = min(self._marks.get(left[levels[site]], 0), levels[site])
                 self._marks[site] = max(self._marks.get(site, 0), seen)
 
+    def _account_for_size(self, now: Progress) -> None:
+        in_use = now.heap_bytes + now.cpu_tensors
+        self._least_rest = min(self._least_rest, now.host_bytes - in_use)
+        self._swing = max(self._swing, now.swing)
+        self._accounted = (in_use + self._least_rest + self._swing) / HOST_UNIT if now.swing else 0
+
     def _unseen(self) -> dict[int, float]:
-        above = ((at, level - self._marks.get(at, 0)) for at, level in self._levels.items())
+        marks = self._marks | {_RESIDENT: max(self._marks.get(_RESIDENT, 0), self._accounted)}
+        above = ((at, level - marks.get(at, 0)) for at, level in self._levels.items())
         return {source: amount for source, amount in above if amount > 0}
 
     def _forget_ended_rises(self, tick: int) -> None:
