@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import accumulate, pairwise
 
-from tensorblame.model.scan import EdgeKind, Group, Hop, Scan, without_numbers
+from tensorblame.model.scan import EdgeKind, Group, Hop, Scan, merge_namesakes, without_numbers
 
 _FEWEST_RISES, _FEWEST_SIBLINGS = 2, 5
 _LARGEST_RECORD = 8  # a scan names the items of a tuple up to this size, and those of a larger dict
@@ -106,23 +106,10 @@ def _rename_under(owners: list[_Branch], renamed: set[int]) -> None:
         _rename_under(place, renamed)
 
 
-def _merged(groups: list[Group]) -> list[Group]:
-    kept: list[Group] = []
-    renumbered, places = {-1: -1}, dict[object, int]()
-    for index, group in enumerate(groups):
-        group.parent = renumbered[group.parent]
-        renumbered[index] = places.setdefault((group.parent, group.hop.key), len(kept))
-        if renumbered[index] == len(kept):
-            kept.append(group)
-        else:
-            kept[renumbered[index]].absorb(group)
-    return kept
-
-
 def fold_populations(scans: list[Scan]) -> None:
     """Edits the scans, which are given oldest first."""
     renamed: set[int] = set()
     for place in _by_name(root for each in enumerate(scans) for root in _roots(*each)):
         _rename_under(place, renamed)
     for number in renamed:
-        scans[number].groups = _merged(scans[number].groups)
+        scans[number].groups = merge_namesakes(scans[number].groups)

@@ -6,7 +6,7 @@ counts against what the holder gains elsewhere.
 
 from collections import Counter
 
-from tensorblame.analysis.holders.paths import Key, steady
+from tensorblame.analysis.holders.paths import Key
 from tensorblame.analysis.run_index import RunIndex
 
 
@@ -20,11 +20,10 @@ class EarlierSite:
         for view, sign in zip(ends, (1, -1), strict=False):
             for path in view.paths:
                 own = sum(share.bytes for share in path.leaf.shares if share.site == site)
-                self._losses[steady(path.key)] += sign * own
+                self._losses[path.key] += sign * own
         self._fall = levels[0] - levels[1] if levels else 0
 
     def share_of(self, cause: Key) -> float:
         """Of the site's fall between the first and the last scan at a step."""
-        start = steady(cause)
-        loss = sum(count for key, count in self._losses.items() if key[: len(start)] == start)
+        loss = sum(count for key, count in self._losses.items() if key[: len(cause)] == cause)
         return min(loss / self._fall, 1) if loss > 0 and self._fall > 0 else 0

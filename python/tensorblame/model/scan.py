@@ -133,11 +133,7 @@ class Group:
         on_host = self.host_bytes + self.array_bytes + self.autograd_nodes * NODE_BYTES
         return self.block_bytes + on_host
 
-    def absorb(self, other: "Group") -> None:
-        """Takes in the members of a sibling. The groups below it are left to the caller."""
-        self.members += other.members
-        self.items += other.items
-        self.bytes_in_view += other.bytes_in_view
+    def add_amounts(self, other: "Group") -> None:
         self.host_bytes += other.host_bytes
         self.array_bytes += other.array_bytes
         self.autograd_nodes += other.autograd_nodes
@@ -149,6 +145,13 @@ class Group:
                 )
             shares[share.site, share.roles] = share
         self.shares = list(shares.values())
+
+    def absorb(self, other: "Group") -> None:
+        """Takes in the members of a sibling. The groups below it are left to the caller."""
+        self.members += other.members
+        self.items += other.items
+        self.bytes_in_view += other.bytes_in_view
+        self.add_amounts(other)
         pairs = zip(self.exact, other.exact, strict=False)
         self.exact = [text for text, _ in takewhile(lambda pair: pair[0] == pair[1], pairs)]
         self.freed_bytes = None  # the two may share blocks
@@ -209,6 +212,20 @@ class Scan:
     def without_holder(self) -> Counter[int]:
         """Bytes by site for which none was found, whether or not there is one."""
         return Counter(dict(self.unheld)) + Counter(dict(self.missed))
+
+
+def merge_namesakes(groups: list[Group]) -> list[Group]:
+    """Edits the groups. Siblings with the same key become one."""
+    kept: list[Group] = []
+    renumbered, places = {-1: -1}, dict[object, int]()
+    for index, group in enumerate(groups):
+        group.parent = renumbered[group.parent]
+        renumbered[index] = places.setdefault((group.parent, group.hop.key), len(kept))
+        if renumbered[index] == len(kept):
+            kept.append(group)
+        else:
+            kept[renumbered[index]].absorb(group)
+    return kept
 
 
 def without_numbers(name: str) -> str:

@@ -57,8 +57,7 @@ def _contents(holder: HolderPath, container: Group) -> str:
     if items.hop.via is EdgeKind.ATTRIBUTE:
         return counted(items.members, "such variable" if container.parent < 0 else "such attribute")
     count = counted(container.items or items.members, "item")
-    above = holder.path.hops[: holder.level - 1]
-    owners = [owner for owner in above if owner.via is not EdgeKind.NAMESPACE]
+    owners = holder.path.hops[: holder.level - 1]
     if hop.via is not EdgeKind.ATTRIBUTE or len(owners) < 2:
         return f"{hop.type} of {count}"
     if hop.text in MODULE_TABLES:

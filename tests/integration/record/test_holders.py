@@ -21,7 +21,6 @@ import tensorblame
 from programs.leaks import SHOWS_WHAT_HOOKS_SAVE
 from support import only_problem, record
 from tensorblame.analysis.holders.paths import paths_of
-from tensorblame.model.scan import EdgeKind
 from tensorblame.record.origins import apply_origin_rules
 from tensorblame.record.scan.heap import scan_once
 
@@ -291,9 +290,7 @@ def test_dropping_a_reference_frees_the_reported_bytes(seed):
 
     paths = [path for path in paths_of(scan_once()) if path.name().startswith("roots")]
     assert sum(path.leaf.block_bytes for path in paths) == live_bytes()
-    # An object's own __dict__ has the same name as the object, and is not a reference to drop.
-    named = [path for path in paths if path.leaf.hop.via is not EdgeKind.NAMESPACE]
-    attributes = [path for path in named if re.fullmatch(r"roots\.[abcd]", path.name())]
+    attributes = [path for path in paths if re.fullmatch(r"roots\.[abcd]", path.name())]
     chosen, before = generator.choice(attributes), live_bytes()
     delattr(roots, chosen.name().removeprefix("roots."))
     assert before - live_bytes() == chosen.leaf.freed_bytes

@@ -84,8 +84,7 @@ class HolderPath:
     def owner(self) -> Hop | None:
         """The object that has the last attribute on the way, if that is no plain variable."""
         hops = self.path.hops[: self.level + 1 - self.piles_up]
-        shown = [hop for hop in hops[1:] if hop.via is not EdgeKind.NAMESPACE]
-        owners = [owner for owner, hop in pairwise(shown) if hop.via is EdgeKind.ATTRIBUTE]
+        owners = [owner for owner, hop in pairwise(hops[1:]) if hop.via is EdgeKind.ATTRIBUTE]
         return owners[-1] if owners else None
 
     def is_owned_by_package_of(self, file: str) -> bool:

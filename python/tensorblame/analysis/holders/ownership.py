@@ -36,7 +36,7 @@ class Ownership:
         return {"__main__", *(p.removesuffix(".py") for f in files for p in f.split("/"))}
 
     def spelled(self, level: int) -> int:
-        """The level by which the program names that object. A __dict__ or a cell has no name."""
+        """The level by which the program names that object. A cell has no name."""
         while level > 0 and _is_unspelled(self.hops[level]):
             level -= 1
         return level
@@ -111,4 +111,4 @@ class Ownership:
 
 
 def _is_unspelled(hop: Hop) -> bool:
-    return hop.via in (EdgeKind.NAMESPACE, EdgeKind.CELL) or hop.text in _UNSPELLED
+    return hop.via is EdgeKind.CELL or hop.text in _UNSPELLED

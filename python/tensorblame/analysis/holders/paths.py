@@ -211,8 +211,3 @@ def paths_of(scan: Scan) -> list[Path]:
         above = paths[group.parent].groups if group.parent >= 0 else ()
         paths.append(Path((*above, group)))
     return paths
-
-
-def steady(key: Key) -> Key:
-    """Equal also in a scan before which an object on the way has got a `__dict__`."""
-    return tuple(hop for hop in key if hop[0] is not EdgeKind.NAMESPACE)

@@ -6,6 +6,7 @@ import zlib
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple, TypeVar
 
+from tensorblame.formats.namespaces import without_namespaces
 from tensorblame.formats.populations import fold_populations
 from tensorblame.formats.tbt.old_traces import redact_notes, with_todays_fields
 from tensorblame.model.limits import Limit
@@ -126,5 +127,7 @@ def read_notes(contents: dict[str, bytes], site_count: int) -> Notes:
     scans.sort(key=lambda scan: scan.time_ns)
     if not info.is_redacted:
         redact_notes(info, scans)
+    for scan in scans:
+        scan.groups = without_namespaces(scan.groups)
     fold_populations(scans)
     return Notes(info, scans, damage, outlines)

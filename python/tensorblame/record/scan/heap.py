@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from tensorblame.errors import TensorblameError, say
 from tensorblame.extension import core
+from tensorblame.formats.namespaces import without_namespaces
 from tensorblame.model.scan import Group, Scan, Share
 from tensorblame.model.trace import Pool
 from tensorblame.record.scan.aliases import StandIns, without_aliases
@@ -190,7 +191,8 @@ def scan_once() -> Scan:
     def scan(_reasons: int) -> None:
         try:
             walk = walk_heap(full_budget(), PATIENCE, with_sites=False)
-            outcome.append(Scan(key_filter().apply(walk.groups), is_partial=not walk.is_whole))
+            groups = without_namespaces(key_filter().apply(walk.groups))
+            outcome.append(Scan(groups, is_partial=not walk.is_whole))
         except BusyError as reason:
             outcome.append(TensorblameError(f"the heap could not be scanned: {reason}"))
         except Exception as error:

@@ -14,7 +14,7 @@ from tensorblame.analysis.composition import (
 )
 from tensorblame.analysis.holders.holder_path import HolderPath, ScanView
 from tensorblame.analysis.holders.inventory import shown_level
-from tensorblame.analysis.holders.paths import Key, steady
+from tensorblame.analysis.holders.paths import Key
 from tensorblame.analysis.lines import file_and_line, fold_layers, model_frame, users_frame
 from tensorblame.analysis.run_index import RunIndex
 from tensorblame.model.diagnosis import Finding
@@ -63,12 +63,12 @@ def _holders_by_scan(
         held = (path for path in view.paths if path.leaf.shares)
         for path in sorted(held, key=lambda path: -path.leaf.block_bytes):
             holder = HolderPath(path, shown_level(path))
-            if (cause := steady(holder.cause)) not in labels:
+            if holder.cause not in labels:
                 shown = holder.up_to_reference()
-                labels[cause] = Label(shown.name(), scope_of(shown))
+                labels[holder.cause] = Label(shown.name(), scope_of(shown))
             if blamed and holder.expression() in blamed:
-                labels[cause] = labels[cause]._replace(tone="blamed")
-            shares.append((number, cause, path.leaf.shares))
+                labels[holder.cause] = labels[holder.cause]._replace(tone="blamed")
+            shares.append((number, holder.cause, path.leaf.shares))
 
     by_scan: list[dict[int, Counter[Label]]] = [defaultdict(Counter) for _ in views]
     for number, cause, own in shares:
