@@ -9,8 +9,9 @@ from heapq import nlargest
 from itertools import pairwise
 
 from tensorblame.analysis.forecast import steps_left
-from tensorblame.analysis.holders.caps import AWAITED, cap_of, triggers
+from tensorblame.analysis.holders.caps import cap_of
 from tensorblame.analysis.holders.holder_path import HolderPath
+from tensorblame.analysis.holders.triggers import AWAITED, triggers
 from tensorblame.analysis.holders.usage import (
     calls_items,
     empties,
@@ -142,7 +143,7 @@ def _rounds(run: RunIndex, frames: list[Frame]) -> set[object]:
 def _resets(case: Growth) -> Iterator[Reason]:
     """The source starts it afresh: in each step, after a round, or when something happens."""
     run, trend = case.run, case.trend
-    if not (case.holder and case.usage.resets):
+    if not (case.holder and (resets := case.usage.resets + case.usage.library_resets)):
         return
     # With no tensor to show where it grows, the busiest line stands for the step.
     sites = case.sites[:1] or nlargest(1, run.trace.sites, key=lambda site: site.calls)
@@ -152,11 +153,11 @@ def _resets(case: Growth) -> Iterator[Reason]:
     # A list that only gains items has had each allocated once.
     times = case.share(lambda site: site.total) / trend.climbs
     is_remade = case.holder.piles_up and times * at.STAGE > trend.rise_steps >= at.FEWEST_STEPS
-    for reset in case.usage.resets:
-        found = set(triggers(case.usage, reset, trend.rise_steps))
-        if reset.scope.name == case.holder.function:  # a later call gets another variable
-            found -= {AWAITED} - set(triggers(case.usage, reset, trend.rise_steps, depth=1))
-        if is_remade and found.intersection(_loops_of(run, frames)):
+    for reset in resets:
+        sure, found = (
+            triggers(case.usage, reset, trend.rise_steps, if_set=on) for on in (False, True)
+        )
+        if is_remade and reset in case.usage.resets and sure.intersection(_loops_of(run, frames)):
             yield Reason("rebuilt")
         elif found & to_come and empties(reset) and trend.falls != "sawtooth":
             yield Reason("maybe-reset", file_and_line(run.source.line_of(reset)))

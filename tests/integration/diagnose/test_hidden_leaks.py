@@ -1,8 +1,10 @@
 """Leaks that pause, come rarely, or look like something that is meant. None may be called OK."""
 
+import argparse
 import collections
 import copy
 import os
+from logging.handlers import BufferingHandler
 
 import pytest
 import torch
@@ -134,6 +136,53 @@ def emptied_when_an_episode_ends(most=1000):
             kept.end()
 
 
+OPTIONS = argparse.Namespace(rollback=True, forget=True, debug=False)
+
+
+def emptied_by_a_setting_and_an_event():
+    def keep(_, model):
+        kept.append(block())
+        if OPTIONS.rollback and model[0].bias.abs().sum() < 0:
+            kept.clear()
+
+    kept = []
+    training(keep, 24)
+
+
+def emptied_at_an_event_by_a_helper_with_a_setting():
+    def roll_back():
+        if OPTIONS.rollback:
+            kept.clear()
+
+    def keep(_, model):
+        kept.append(block())
+        if model[0].bias.abs().sum() < 0:
+            roll_back()
+
+    kept = []
+    training(keep, 24)
+
+
+def emptied_for_each_epoch_by_a_setting():
+    kept, optimizer = [], torch.optim.SGD(network("cpu").parameters(), lr=0)
+    for _ in range(1):
+        for _ in range(24):
+            optimizer.step()
+            kept.append(block())
+        if OPTIONS.forget:
+            kept.clear()
+
+
+def emptied_by_a_librarys_method():
+    kept = BufferingHandler(10**9)
+    optimizer = torch.optim.SGD(network("cpu").parameters(), lr=0)
+    for _ in range(1):
+        for _ in range(24):
+            optimizer.step()
+            kept.emit(block())
+        kept.flush()
+
+
 def a_cap_from_outside():
     def keep(*_):
         kept.append(block())
@@ -164,6 +213,10 @@ def extended_for_one_call():
         (emptied_at_every_thousandth_step, "maybe-reset"),
         (emptied_at_a_new_best_score, "maybe-reset"),
         (emptied_when_an_episode_ends, "maybe-reset"),
+        (emptied_by_a_setting_and_an_event, "maybe-reset"),
+        (emptied_at_an_event_by_a_helper_with_a_setting, "maybe-reset"),
+        (emptied_for_each_epoch_by_a_setting, "maybe-reset"),
+        (emptied_by_a_librarys_method, "maybe-reset"),
         (a_cap_from_outside, "maybe-capped"),
         (extended_for_one_call, "maybe-scoped"),
     ],
@@ -202,6 +255,26 @@ def an_event_that_a_setting_turns_off(rolls_back=False):
 
     kept = []
     training(keep)
+
+
+def a_setting_that_would_have_emptied_it_by_now():
+    def keep(*_):
+        kept.append(block())
+        if OPTIONS.debug:
+            kept.clear()
+
+    kept = []
+    training(keep, 24)
+
+
+def a_librarys_method_that_empties_a_twin():
+    kept, other = BufferingHandler(10**9), BufferingHandler(10**9)
+    optimizer = torch.optim.SGD(network("cpu").parameters(), lr=0)
+    for _ in range(1):
+        for _ in range(24):
+            optimizer.step()
+            kept.emit(block())
+        other.flush()
 
 
 class Lazy:
@@ -426,6 +499,8 @@ def a_tensor_whose_last_value_is_in_a_local():
     [
         a_reset_that_is_optional_or_of_a_twin,
         an_event_that_a_setting_turns_off,
+        a_setting_that_would_have_emptied_it_by_now,
+        a_librarys_method_that_empties_a_twin,
         a_list_that_is_made_on_first_use,
         in_the_only_fold,
         in_a_loop_around_a_job_with_no_model,

@@ -159,6 +159,36 @@ def test_outputs_that_a_hook_clears_after_the_only_epoch_are_undecided(tmp_path)
     assert (report.verdict, report.findings[0].reasons[0].id) == ("unknown", "maybe-reset")
 
 
+@pytest.mark.filterwarnings("ignore")
+def test_a_metric_that_lightning_will_reset_is_undecided_and_another_leaks(tmp_path):
+    import lightning
+    from torchmetrics import CatMetric
+
+    class Scored(lightning.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.net, self.logged, self.computed = network("cpu"), CatMetric(), CatMetric()
+            self.logged.compute = self.computed.compute = lambda: torch.ones(())
+
+        def training_step(self, inputs):
+            self.logged.update(inputs.repeat(1, 1000))
+            self.computed.update(inputs.repeat(1, 1001))
+            self.log("one", self.logged, on_step=False, on_epoch=True)
+            self.log("other", self.computed.compute())
+            return self.net(inputs).square().mean()
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters(), lr=0)
+
+    trainer = lightning.Trainer(
+        accelerator="cpu", max_epochs=1, logger=False, default_root_dir=tmp_path
+    )
+    loader = torch.utils.data.DataLoader(torch.ones(20 * 64, 8), batch_size=64)
+    findings = record(trainer.fit, Scored(), loader).findings
+    outcomes = {each.holder.split(".")[-2]: each.reasons[0].id for each in findings}
+    assert outcomes == {"logged": "maybe-reset", "computed": "steady"}
+
+
 def test_a_compiled_step_is_counted_and_gets_no_further_graphs():
     def program(graphs):
         torch.compiler.reset()

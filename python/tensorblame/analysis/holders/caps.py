@@ -1,24 +1,22 @@
-"""The ways in which a program limits a container by hand: it caps it, or starts it afresh."""
+"""The cap that a program puts on a container by hand."""
 
 import ast
 import math
 import operator
 from collections.abc import Callable, Iterator
-from itertools import takewhile
 from typing import NamedTuple
 
-from tensorblame.analysis.code.flow import may_change
 from tensorblame.analysis.code.program import Program, variable_of
 from tensorblame.analysis.code.statements import Scope, Statement
-from tensorblame.analysis.code.syntax import callee, lookup_of, method_of
+from tensorblame.analysis.code.syntax import lookup_of, method_of
 from tensorblame.analysis.code.values import entry
 from tensorblame.analysis.holders.usage import Usage
 
 _ARITHMETIC: dict[type, Callable[[float, float], float]]
 _ARITHMETIC = {ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul}
 _BY_SIZE = (ast.Lt, ast.LtE, ast.Gt, ast.GtE, ast.Eq)
-_DEEPEST, _CALLS = 8, 4  # names that lead to names, and calls between a loop and a reset
-_UNKNOWN, AWAITED = math.nan, object()
+_DEEPEST = 8  # names that lead to names
+_UNKNOWN = math.nan
 
 
 class Cap(NamedTuple):
@@ -92,13 +90,15 @@ def _limits(usage: Usage, sizes: dict[str, int]) -> Iterator[tuple[Statement, as
             yield write.statement, index.right, True
 
 
-def _number(program: Program, node: ast.expr, scope: Scope, depth: int = _DEEPEST) -> float:
+def number_of(program: Program, node: ast.expr, scope: Scope, depth: int = _DEEPEST) -> float:
     """Not a number unless all of its origins in the source agree on one."""
     if isinstance(node, ast.Constant) or not depth:
         value = getattr(node, "value", None)
         return float(min(value, 2**63)) if isinstance(value, int | float) else _UNKNOWN
     if isinstance(node, ast.BinOp):
-        left, right = (_number(program, side, scope, depth - 1) for side in (node.left, node.right))
+        left, right = (
+            number_of(program, side, scope, depth - 1) for side in (node.left, node.right)
+        )
         if isinstance(node.op, ast.Pow) and 0 < left <= 1024 and 0 < right < 64:
             return math.pow(left, right)
         return _ARITHMETIC[type(node.op)](left, right) if type(node.op) in _ARITHMETIC else _UNKNOWN
@@ -113,38 +113,8 @@ def _number(program: Program, node: ast.expr, scope: Scope, depth: int = _DEEPES
         if isinstance(home := variable[0], Scope) and variable[1] in home.parameters:
             origins += ((at.scope, value) for at, value in program.passed_to(home, variable[1]))
             origins += [] if origins else home.default_of(variable[1])
-    numbers = {_number(program, value, at, depth - 1) for at, value in origins}
+    numbers = {number_of(program, value, at, depth - 1) for at, value in origins}
     return numbers.pop() if len(numbers) == 1 else _UNKNOWN
-
-
-def _is_awaited(usage: Usage, statement: Statement, tests: list[ast.expr], steps: int) -> bool:
-    """Whether those tests wait for an nth pass that may not have come, or for an event such as a
-    new best score. A test of a setting may be off, and a test of the holder sets it up."""
-    program, scope = usage.program, statement.scope
-    nodes = [node for test in tests for node in ast.walk(test)]
-    if periods := [n.right for n in nodes if isinstance(n, ast.BinOp) and type(n.op) is ast.Mod]:
-        return not all(_number(program, period, scope) < steps for period in periods)
-    sets_up = any(callee(node) == "hasattr" or usage.is_it(node, scope) for node in nodes)
-    both = (n for n in nodes if isinstance(n, ast.BoolOp) and isinstance(n.op, ast.And))
-    parts = [*tests, *(part for node in both for part in node.values)]
-    return not sets_up and all(may_change(program, statement, part) for part in parts)
-
-
-def triggers(usage: Usage, reset: Statement, steps: int, depth: int = _CALLS) -> Iterator[object]:
-    """What sets it off: AWAITED, a loop that runs it in each pass, or the name of a class whose
-    method the source never calls. The holder has grown for so many `steps` without it."""
-    scope, inner = reset.scope, takewhile(lambda n: n not in reset.loops, reversed(reset.around))
-    if not depth or any(isinstance(node, ast.IfExp | ast.BoolOp) for node in reset.nodes):
-        return
-    if tests := [node.test for node in inner if isinstance(node, ast.If)]:
-        yield from [AWAITED] * _is_awaited(usage, reset, tests, steps)
-    elif reset.loops:
-        yield max(reset.loops, key=reset.around.index)
-    elif calls := usage.program.callers(scope):
-        for call in (call for call in calls if usage.is_called_on_it(call, scope)):
-            yield from triggers(usage, call.statement, steps, depth - 1)
-    elif scope.owner and scope.name != "__init__":
-        yield scope.owner
 
 
 def cap_of(usage: Usage, items: int) -> Cap | None:
@@ -152,7 +122,7 @@ def cap_of(usage: Usage, items: int) -> Cap | None:
     sizes = dict(usage.holder.owner.sizes if usage.holder.owner else ())
     for statement, limit, counts_items in _limits(usage, sizes):
         seen = sizes.get(getattr(limit, "attr", ""))
-        number = seen or _number(usage.program, limit, statement.scope)
+        number = seen or number_of(usage.program, limit, statement.scope)
         if not math.isfinite(number):
             return Cap(statement, None, counts_items)
         if number >= max(items - 1, 2):

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from tensorblame.analysis.code.program import Call, Program
 from tensorblame.analysis.code.statements import Scope, Statement, Write
-from tensorblame.analysis.code.syntax import JOINING, callee, last_name, mentions, parts
+from tensorblame.analysis.code.syntax import JOINING, arguments, callee, last_name, mentions, parts
 from tensorblame.analysis.code.values import added_part
 from tensorblame.analysis.holders.holder_path import HolderPath
 from tensorblame.analysis.holders.names import Match, Names
@@ -15,6 +15,7 @@ from tensorblame.analysis.holders.ownership import Ownership
 from tensorblame.model.trace import Trace
 
 _REMOVING = {"pop", "popleft", "popitem", "remove", "clear", "heappop"}
+_RESETTING = ("reset", "clear", "flush", "cache_clear", "free_memory")  # as libraries name it
 _CLEARING = re.compile(r"\.clear\(\)|^del .*\[:\]")
 _CONCATENATING = JOINING - {"stack", "append"}
 _COMBINING = {*_CONCATENATING, "stack", "array", "pad_sequence", "save", "savez"}
@@ -76,12 +77,14 @@ class Usage:
         at = self._level if level is None else level
         return isinstance(node, ast.expr) and self._names.match(node, scope, at) is Match.YES
 
-    def is_applied(self, call: ast.AST, scope: Scope, *functions: str) -> bool:
+    def is_applied(
+        self, call: ast.AST, scope: Scope, *functions: str, level: int | None = None
+    ) -> bool:
         """Whether that calls one of them as a method of the holder, or with it first."""
         if not isinstance(call, ast.Call) or callee(call) not in functions:
             return False
         given = getattr(call.func, "value", None), *call.args[:1]
-        return any(self.is_it(each, scope) for each in given)
+        return any(self.is_it(each, scope, level) for each in given)
 
     def _has_item(self, target: ast.expr, scope: Scope) -> bool:
         return isinstance(target, ast.Subscript) and self.is_it(target.value, scope)
@@ -120,6 +123,32 @@ class Usage:
         assigned = {write.statement for write in self._writes}
         whole = (s for s in self.removals if s in assigned or _CLEARING.search(ast.unparse(s.node)))
         return [each for each in whole if not (joins(each) or extends_itself(each))]
+
+    def _has_library_method(self, level: int, name: str) -> bool:
+        classes = {"", *self.program.lineage(self._path.type_at(level))}
+        return not any(each.owner in classes for each in self.program.functions_named(name))
+
+    @cached_property
+    def library_resets(self) -> list[Statement]:
+        """Those that ask a library to empty it, or an object that has it. Lightning resets a
+        metric that is logged as such."""
+        levels, hops = range(1, self._level + 1), self._path.hops
+        asked = (
+            call.statement
+            for call in self.program.calls_of(*_RESETTING)
+            for level in levels
+            if self.is_applied(call.node, call.statement.scope, *_RESETTING, level=level)
+            if self._has_library_method(level, callee(call.node))
+        )
+        logged = (
+            call.statement
+            for call in self.program.calls_of("log", "log_dict")
+            for given in arguments(call.node)
+            for value in (given.values if isinstance(given, ast.Dict) else [given])
+            for level in levels
+            if hops[level].role == "module" and self.is_it(value, call.statement.scope, level)
+        )
+        return [*asked, *logged]
 
     def is_called_on_it(self, call: Call, function: Scope) -> bool:
         """And not on another object of that class."""
