@@ -1,15 +1,19 @@
 """Checks for test suites, so that a fixed leak stays fixed, and a peak stays low."""
 
+import contextlib
 import gc
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from tensorblame import api
 from tensorblame.analysis import budget
+from tensorblame.analysis.lines import users_frame
 from tensorblame.analysis.run_index import RunIndex
 from tensorblame.diagnose.rules import assess, diagnosis_of
 from tensorblame.errors import TensorblameError
 from tensorblame.extension import core
+from tensorblame.leaks.rare import rare_rises
 from tensorblame.leaks.thresholds import FEWEST_STEPS, TEST
 from tensorblame.model.diagnosis import Finding, is_leak
 from tensorblame.model.trace import StepKind, Trace
@@ -26,7 +30,8 @@ __all__ = ["assert_max_peak", "assert_no_leak"]
 __tracebackhide__ = True  # pytest leaves this module's frames out
 
 _DETAIL = Detail(kernels=False, is_thorough=True)
-_WARM_UP_STEPS = 3
+_WARM_UP_STEPS, _MOST_ROUNDS = 3, 10
+_UNKNOWN = "It is unknown whether memory grows."
 
 
 def _run_as_one_step(step: Callable[[], object]) -> None:
@@ -54,13 +59,19 @@ def _warm_up(step: Callable[[], object]) -> None:
         session.cancel_reservation(Owner.ASSERT_NO_LEAK)
 
 
-def _record(step: Callable[[], object], steps: int, owner: Owner) -> Trace:
-    gc.collect()
-    recording = session.start(owner, Recording(detail=_DETAIL))
-    try:
+@contextlib.contextmanager
+def _recorder(step: Callable[[], object], owner: Owner) -> Iterator[Callable[[int], Trace]]:
+    """Gives a function that records so many more steps, and returns the trace so far."""
+
+    def record(steps: int) -> Trace:
         for _ in range(steps):
             _run_as_one_step(step)
         return recording.snapshot()  # its scan counts as one between steps, unlike that of stop()
+
+    gc.collect()
+    recording = session.start(owner, Recording(detail=_DETAIL))
+    try:
+        yield record
     finally:
         session.release(recording)
 
@@ -83,9 +94,51 @@ def _fails(finding: Finding) -> bool:
     return is_leak(finding) or finding.undecided or (finding.severity == "problem" and is_garbage)
 
 
+def _check_findings(trace: Trace) -> None:
+    found = assess(trace, TEST)
+    found.candidates = [one for one in found.candidates if _fails(one.finding)]
+    if found.candidates:
+        raise AssertionError(render_text(replace(diagnosis_of(found), ended="finished")))
+    # The recording's own limits are mostly on detail, such as kernel times, and hide no growth.
+    harmless = () if trace.info.had_fault else trace.info.limits
+    if reasons := [word_limit(limit) for limit in found.limits if limit not in harmless]:
+        raise AssertionError(" ".join([_UNKNOWN, *reasons]))
+
+
+def _watch(record: Callable[[int], Trace], steps: int) -> tuple[Trace, Exception | None]:
+    """Runs on while tensors have risen too seldom to be judged. The error is that of a further
+    step, which may have input only for those that were asked for."""
+    done, more = 0, steps
+    while True:
+        try:
+            trace = _at_marks_only(record(more))  # from one line, so that the stacks stay the same
+        except Exception as error:
+            if not done:
+                raise
+            return _at_marks_only(record(0)), error.with_traceback(None)
+        done += more
+        needs = (each.steps_to_settle(_WARM_UP_STEPS) for each in rare_rises(trace, steps))
+        if (more := min(max(needs, default=0), steps * _MOST_ROUNDS - done)) <= 0:
+            return trace, None
+        if done == steps:
+            _check_findings(trace)  # before a plain leak takes any more memory
+
+
+def _check_rare_rises(trace: Trace, steps: int, error: Exception | None) -> None:
+    for each in rare_rises(trace, steps):
+        if each.may_go_on and len(each.steps) < TEST.any_size_from:
+            frame = users_frame(trace, trace.sites[each.site])
+            where = f" from {os.path.basename(frame.file)}:{frame.line}" if frame else ""
+            raise AssertionError(
+                f"{_UNKNOWN} Tensors{where} rose {len(each.steps)} times in {trace.steps} steps, "
+                "and may go on. Raise `steps`."
+            ) from error
+
+
 def assert_no_leak(step: Callable[[], object], *, steps: int = 20) -> None:
     """Call `step()` a few times to warm up, then `steps` times more, and fail if memory grows.
 
+    It goes on, to at most ten times `steps`, while tensors have risen too seldom to be judged.
     The AssertionError has the finding as its message. It is also raised if growth cannot be judged.
     """
     _check_step(step, Owner.ASSERT_NO_LEAK)
@@ -95,15 +148,10 @@ def assert_no_leak(step: Callable[[], object], *, steps: int = 20) -> None:
             f"not {steps!r}."
         )
     _warm_up(step)
-    trace = _at_marks_only(_record(step, steps, Owner.ASSERT_NO_LEAK))
-    found = assess(trace, TEST)
-    found.candidates = [one for one in found.candidates if _fails(one.finding)]
-    if found.candidates:
-        raise AssertionError(render_text(replace(diagnosis_of(found), ended="finished")))
-    # The recording's own limits are mostly on detail, such as kernel times, and hide no growth.
-    harmless = () if trace.info.had_fault else trace.info.limits
-    if reasons := [word_limit(limit) for limit in found.limits if limit not in harmless]:
-        raise AssertionError(" ".join(["It is unknown whether memory grows.", *reasons]))
+    with _recorder(step, Owner.ASSERT_NO_LEAK) as record:
+        trace, error = _watch(record, steps)
+    _check_findings(trace)
+    _check_rare_rises(trace, steps, error)
 
 
 def _bytes_in(limit: object) -> int:
@@ -128,7 +176,8 @@ def assert_max_peak(
     most = _bytes_in(limit)
     if type(steps) is not int or steps < 1:
         raise TensorblameError(f"assert_max_peak() needs at least 1 step, not {steps!r}.")
-    trace = _record(step, steps, Owner.ASSERT_MAX_PEAK)
+    with _recorder(step, Owner.ASSERT_MAX_PEAK) as record:
+        trace = record(steps)
     usage = budget.fullest(trace, counts_earlier=count_existing)
     if usage and usage.bytes > most:
         peak = RunIndex(trace).composer.at_peak(usage.device)

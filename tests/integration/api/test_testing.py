@@ -81,6 +81,45 @@ def test_warm_up_bounded_buffers_and_loops_within_a_step_pass():
     assert assert_no_leak(epoch) is None
 
 
+class Keeper:
+    """A step that keeps a small tensor at some calls, and has input for only so many."""
+
+    def __init__(self, at, inputs=1000):
+        self.at, self.inputs, self.calls, self.kept = at, iter(range(inputs)), 0, []
+
+    def step(self):
+        self.calls += 1
+        if next(self.inputs) in self.at:
+            self.kept.append(torch.ones(4))
+
+
+@pytest.mark.parametrize("at", [range(0, 1000, 10), range(9, 1000, 10), range(0, 1000, 20)])
+def test_a_rare_leak_fails(at):
+    assert re.match(r"LEAK .* held by \S*kept\[\*\]", failure(Keeper(at).step))
+
+
+@pytest.mark.parametrize(
+    ("at", "inputs", "calls"),
+    [
+        ((), 23, 23),
+        ((0, 3), 23, 23),
+        ((4, 5, 6), 23, 23),
+        ((12,), 1000, 40),
+        ((12,), 23, 24),
+        ((6, 12, 18, 24, 30, 36), 1000, 54),
+    ],
+)
+def test_growth_that_ends_passes_with_no_more_calls_than_show_that(at, inputs, calls):
+    keeper = Keeper(at, inputs)
+    assert_no_leak(keeper.step)
+    assert keeper.calls == calls
+
+
+def test_a_rare_leak_is_unknown_if_the_step_cannot_go_on():
+    message = failure(Keeper(range(0, 1000, 10), inputs=23).step)
+    assert re.search(r"unknown .* from test_testing.py:\d+ rose 2 times in 20 steps", message)
+
+
 def test_what_earlier_tests_left_behind_does_not_fail():
     gc.disable()
     try:

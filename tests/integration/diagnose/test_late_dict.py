@@ -1,6 +1,5 @@
 """From Python 3.11 an object gets its `__dict__` only when asked for it, perhaps between scans."""
 
-
 from programs.diagnose.healthy import block, training
 from support import MIB, traced
 from tensorblame.live.watch.look import look_at
