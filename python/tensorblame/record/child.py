@@ -23,7 +23,7 @@ from tensorblame.units import MIB
 if TYPE_CHECKING:
     from tensorblame.record.scan.vigil import Vigil
 
-_WORKERS_CAP, _CHILDS_CAP = 32 * MIB, 64 * MIB
+_WORKERS_CAP = 32 * MIB  # any other child may yet become a rank, or run a model
 
 
 class ChildRecording(Recording):
@@ -109,10 +109,8 @@ class ChildRecording(Recording):
         if not self.file.path and self._kin.is_open:
             self._journal.save()  # which may find its rank
             info, cap = self._journal.info, self._detail.cap
-            most = _WORKERS_CAP if info.role == "worker" else _CHILDS_CAP
-            if not self.file.join(
-                self._kin.own_trace(), min(cap, most) if info.rank is None else cap
-            ):
+            cap = min(cap, _WORKERS_CAP) if info.role == "worker" else cap
+            if not self.file.join(self._kin.own_trace(), cap):
                 self._list(unrecorded=os.path.basename(self._journal.info.program))
         return bool(self.file.path)
 

@@ -9,6 +9,7 @@ import pytest
 
 from programs.job import children
 from support import MIB
+from tensorblame.record.detail import DEFAULT_CAP
 
 GATE = ("--fail-on-leak",)
 TOTAL = 64 * sum(range(200))
@@ -143,3 +144,9 @@ def test_children_stay_with_a_renamed_trace_and_go_with_a_replaced_one(
 
     launch("-m", "tensorblame", "run", "-o", "old.tbt", "-m", "string")
     assert not folder.exists()
+
+
+def test_a_rank_that_is_known_late_has_the_cap_of_a_main_process(json_report_on, tmp_path):
+    report = json_report_on(children.late_ranks, GLOO_SOCKET_IFNAME="lo")
+    assert roles(report).count("rank") == 2
+    assert (tmp_path / "stdout").read_text().split() == [str(DEFAULT_CAP)] * 2

@@ -13,6 +13,7 @@ from torch.utils.data import DataLoader, Dataset
 
 import tensorblame
 from programs import main
+from tensorblame.extension import core
 from tensorblame.session.ownership import session
 
 FORK = multiprocessing.get_context("fork")
@@ -39,6 +40,24 @@ def spawned(index):
 
 def spawn():
     torch.multiprocessing.spawn(spawned, nprocs=2)
+
+
+def late_rank(index):
+    """Prints the cap of its trace, which it opens before it has a rank."""
+
+    def open_trace(fd, cap, *rest, real=core.open_trace):
+        os.write(1, b"%d\n" % cap)
+        return real(fd, cap, *rest)
+
+    core.open_trace = open_trace
+    torch.ones(8)
+    store = f"file://{os.getcwd()}/store"
+    torch.distributed.init_process_group("gloo", store, rank=index, world_size=2)
+    torch.distributed.barrier()
+
+
+def late_ranks():
+    torch.multiprocessing.start_processes(late_rank, nprocs=2, start_method="fork")
 
 
 def run_out(_):
