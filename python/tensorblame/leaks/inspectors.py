@@ -246,7 +246,8 @@ def _waste(case: Growth) -> Iterator[Reason]:
 
 
 def _garbage(case: Growth) -> Iterator[Reason]:
-    if case.holder and case.holder.cycle and all(hop.role != "node" for hop in case.holder.cycle):
+    cycle = case.holder.cycle if case.holder and not case.holder.is_cycle_through_view else ()
+    if cycle and all(hop.role != "node" for hop in cycle):
         yield Reason("awaits-gc")
 
 

@@ -18,6 +18,8 @@ FindingAction = Literal[
     "break-hook-cycle",
     "break-error-cycle",
     "break-closure-cycle",
+    "break-view-cycle",
+    "free-fsdp-storage",
     "break-cycle",
     # For a callback, a hook, a cache or an error
     "narrow-autocast",

@@ -48,6 +48,12 @@ SENTENCES: dict[FindingAction, str] = {
     "returning.",
     "break-closure-cycle": "{target} refers to itself through its closure, so all that it captured "
     "waits for gc. Make it a module-level function, or set {code} after the last call.",
+    "break-view-cycle": "A tensor's attributes lead to a view of that same tensor, and gc cannot "
+    "free that. Keep a clone() in place of the view, or delete the attribute before dropping it.",
+    "free-fsdp-storage": "FullyShardedDataParallel keeps views of each flat parameter on that "
+    "parameter, and gc cannot free that. Before deleting the model, and with no zero_grad() first, "
+    "run {code} on each of its parameters and their gradients; or give each model a process of "
+    "its own.",
     "break-cycle": "Nothing uses these objects, but they refer to each other and so wait for gc. "
     "Break the cycle with a weakref, or call gc.collect() once they are dropped.",
     "narrow-autocast": "No variable holds these tensors, and one torch.autocast block spans many "

@@ -3,7 +3,9 @@
 import argparse
 import collections
 import copy
+import gc
 import os
+import weakref
 from logging.handlers import BufferingHandler
 
 import pytest
@@ -552,6 +554,21 @@ def test_graphs_that_stopped_coming_are_reported_at_their_size():
     )
     assert report.findings[0].holder == "kept[*].grad_fn"
     assert report.findings[0].bytes == pytest.approx(30 * MIB / 4, rel=0.1)
+
+
+def test_a_tensor_that_keeps_its_own_view_is_not_left_to_the_collector():
+    def keep(*_):
+        whole = block()
+        whole.head = whole[:8]
+        bases.append(weakref.ref(whole))
+        gc.collect(0)
+
+    bases = []
+    fix = only_problem(record(training, keep, 16)).fix
+    gc.collect()
+    for base in bases:
+        del base().head
+    assert "clone()" in fix and "gc.collect()" not in fix
 
 
 def test_the_lists_of_one_buffer_are_one_finding():

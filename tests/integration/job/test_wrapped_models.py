@@ -70,3 +70,17 @@ def test_a_sharded_job_that_fails_in_its_first_recorded_step(folder_of, name):
     assert report_in(folder_of(name), "failed")["oom"]["fixed_bytes"] is None
     run = RunIndex(read_trace(str(folder_of(name) / "failed.rank0.tbt")))
     assert of_the_model(run.composer.at_refusal("cpu").categories) == CATEGORIES[name]
+
+
+@pytest.mark.skipif("fsdp1" not in RUNNABLE, reason="an older FSDP needs a GPU")
+@pytest.mark.parametrize("parameters", ["flat", "originals"])
+def test_the_fix_for_a_deleted_fsdp_model_frees_it(launch, tmp_path, parameters):
+    def fixes(empties):
+        launch(
+            wrapped.deleted, parameters, empties, GLOO_SOCKET_IFNAME="lo", CUDA_VISIBLE_DEVICES=""
+        )
+        return {finding["fix"] for finding in report_in(tmp_path, "deleted")["findings"]}
+
+    (fix,) = fixes("leaves")
+    assert "untyped_storage().resize_(0)" in fix and "gc.collect()" not in fix
+    assert fixes("empties") == set()

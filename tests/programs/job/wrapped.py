@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import gc
 import os
 import time
 from pathlib import Path
@@ -113,6 +114,22 @@ def rank(number, name):
         with contextlib.suppress(RuntimeError), reported("failed"):
             train(*job, [1 << 60])
     dist.barrier()
+
+
+def deleted(uses_originals, empties):
+    """Reports on the garbage of a model of one rank."""
+    dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+    with reported("deleted"):
+        model = nn.Sequential(*(Block() for _ in range(2 * LAYERS)))
+        model = fsdp1(model, use_orig_params=uses_originals == "originals")
+        train(model, torch.optim.SGD(model.parameters()), Block(), [0])
+        tensors = [each for weight in model.parameters() for each in (weight, weight.grad)]
+        while tensors and empties == "empties":
+            tensors.pop().untyped_storage().resize_(0)
+        del model, tensors
+        gc.collect()
+        model = Block()
+        train(model, torch.optim.SGD(model.parameters()), model, [0] * STEPS)
 
 
 def jobs(*names):

@@ -151,6 +151,12 @@ class HolderPath:
         return self.path.groups[0].cycle
 
     @property
+    def is_cycle_through_view(self) -> bool:
+        """C++ holds a view's base, so gc sees no cycle."""
+        pairs = pairwise(self.cycle)
+        return any(view.role == "tensor" and hop.text == "_base" for view, hop in pairs)
+
+    @property
     def is_in_autocast_cache(self) -> bool:
         """The cache is all C++. It shows as tensors with no holder, inside one long block."""
         lone_tensor = self.root.via is EdgeKind.NATIVE and self.root.role == "tensor"

@@ -33,6 +33,14 @@ def _pack_hook(case: Case) -> tuple[Remedy, Place]:
     return remedy, result[0] if result else call
 
 
+def _is_flat_parameter(case: Case) -> bool:
+    """Such a model has many cycles, and the one that the scan shows may be harmless."""
+    shares = (share for share in case.holder.path.leaf.shares if share.site >= 0)
+    frames = (at for share in shares for at in case.trace.sites[share.site].frames())
+    is_named = any(hop.text == "_flat_param" for hop in (*case.hops, *case.holder.cycle))
+    return is_named or any(at.file.endswith("/fsdp/_flat_param.py") for at in frames)
+
+
 def _remedy(case: Case) -> tuple[Remedy, Place]:
     cycle = case.holder.cycle
     names, has_node = {hop.text for hop in cycle}, any(hop.role == "node" for hop in cycle)
@@ -42,6 +50,10 @@ def _remedy(case: Case) -> tuple[Remedy, Place]:
         return Remedy("use-autograd-grad"), call
     if any(name.startswith("_saved_") for name in names):
         return _pack_hook(case)
+    if _is_flat_parameter(case):
+        return Remedy("free-fsdp-storage", code="tensor.untyped_storage().resize_(0)"), None
+    if case.holder.is_cycle_through_view and not has_node:
+        return Remedy("break-view-cycle"), _closing_write(case)
     if table := next((name for name in names if name.endswith("_hooks")), None):
         call = case.one_of(case.program.calls_of(*registrars(table)))
         return Remedy("break-hook-cycle"), call
