@@ -196,7 +196,7 @@ def test_cause_and_request(text, cause, gib):
     assert (oom.cause, oom.requested_bytes) == (cause, gib * GIB or None)
     if cause == "unknown":
         assert any("`tensorblame run SCRIPT`" in advice for advice in oom.advice)
-    else:
+    elif "cudaMallocAsync's own cache" not in oom.summary:
         assert any(re.search("will not help|adds no memory", advice) for advice in oom.advice)
 
 
@@ -427,3 +427,10 @@ def test_fuzzed_logs_give_a_sound_report():
             assert report["oom"]["advice"]
             assert not re.search(r" -\d|None|\bnan\b", plain(explanation_sections(diagnosis))), log
     assert causes == {cause for _, cause, _ in FORMS.values()}
+
+
+def test_what_the_async_backend_may_cache_is_not_blamed_on_others():
+    oom = diagnose(stream_ordered(1, 0.25, 4)).oom
+    assert "Either others hold it, or cudaMallocAsync's own cache does" in oom.summary
+    assert ["nvidia-smi" in oom.advice[0], "cudaMallocAsync off" in oom.advice[1]] == [True, True]
+    assert "will not help" not in " ".join(oom.advice)

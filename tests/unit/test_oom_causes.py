@@ -108,6 +108,22 @@ def test_a_snapshot_agrees_with_a_log_that_tells_as_little():
     assert causes == {"capacity", "fragmentation", "request-too-big", "unknown"}
 
 
+@pytest.mark.parametrize(("request_mib", "cause"), [(500, "capacity"), (9000, "request-too-big")])
+def test_a_snapshot_does_not_rule_out_other_processes(request_mib, cause):
+    oom = from_trace(request_mib, 4100, 100, 4000, 0, None, [], None, OF_SNAPSHOT)
+    assert (oom.cause, "or others hold the rest" in oom.summary) == (cause, True)
+    assert "see what else is using it" in oom.advice[0]
+
+
+@pytest.mark.parametrize("path", ["", '  File "C:\\job\\train.py", line 7, in <module>\n'])
+def test_a_cap_is_ruled_out_only_by_a_version_that_prints_it(path):
+    recent = path + message(100, 16_000, 8000, 7000, 0, own=None)
+    for text, may_be_capped in (recent, False), (recent.replace("H_ALLOC", "H_CUDA_ALLOC"), True):
+        oom = from_log(text)
+        assert (oom.cause, "fraction" in oom.summary) == ("free-but-refused", may_be_capped)
+        assert ("set_per_process_memory_fraction" in " ".join(oom.advice)) == may_be_capped
+
+
 def test_the_only_process_listed_is_this_one_if_no_other_could_be_so_large():
     oom = from_log(message(800, 80_000, 100, 69_000, 300, processes=[(41, 79_800)]))
     assert (oom.cause, "process 41: 77.9 GiB (this one, by its size)" in oom.details) == (

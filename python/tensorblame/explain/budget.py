@@ -27,6 +27,7 @@ def _platform(message: Message, clues: Set[Clue]) -> Platform:
     return Platform(
         backend=message.backend,
         system="windows" if Clue.WINDOWS in clues else "wsl" if Clue.WSL in clues else None,
+        often_refuses=Clue.WINDOWS in clues or message.is_like_windows,
         expandable=expandable,
         is_stream_ordered=message.form is Form.ASYNC_ALLOCATOR,
     )

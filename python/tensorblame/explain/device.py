@@ -39,7 +39,8 @@ def _accounts(message: Message, budget: Budget) -> Iterator[str]:
     if budget.reserved > budget.total:
         yield "that is more than the device has: some is in host memory, or is not mapped"
     else:
-        yield f"context, libraries and other processes: {size(budget.outside)}"
+        cache = "the backend's cache, " * budget.platform.is_stream_ordered
+        yield f"{cache}context, libraries and other processes: {size(budget.outside)}"
     own = own_pid(message, budget)
     for pid, use in sorted(message.processes, key=lambda process: -process[1])[:_MOST_PROCESSES]:
         yield f"process {pid}: {size(use)}{' (this one, by its size)' * (pid == own)}"

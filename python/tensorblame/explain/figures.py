@@ -85,7 +85,6 @@ def allocator(text: str) -> Message:
     # NVML gives no process sizes on Windows and WSL, where refusals with memory free are common.
     is_like_windows = backend == "CUDA" and not processes and process_use is None
     is_unbroken = re.search(r"(?:free|use)\.Oftheallocated", text)
-    shows_no_limit = is_unbroken and (is_recent or is_like_windows)
     return Message(
         form=Form.ALLOCATOR,
         backend=backend,
@@ -97,7 +96,8 @@ def allocator(text: str) -> Message:
         unallocated=_size(text, ", and SIZE is reserved"),
         private_pools=_size(text, "with SIZE allocated in private pools"),
         limit=limit,
-        may_hide_limit=limit is None and not shows_no_limit,
+        may_hide_limit=limit is None and not (is_unbroken and is_recent),
+        is_like_windows=bool(is_unbroken and is_like_windows),
         process_use=process_use,
         processes=processes,
     )

@@ -122,6 +122,7 @@ class Message:
     tokens: int | None = None  # the longest sequence that an engine has room for
     may_hide_limit: bool = False  # no limit was read, yet there may be one
     is_before_2_1: bool = False
+    is_like_windows: bool = False  # or WSL, by the figures that it lacks
     process_use: int | None = None  # all that the failing process holds
     processes: tuple[tuple[int, int], ...] = ()  # PID and use; one may be the failing process
     subject: str | None = None  # the library that failed

@@ -43,6 +43,7 @@ class Rerun(NamedTuple):
 class Platform:
     backend: str = "CUDA"  # as PyTorch's messages name it
     system: Literal["windows", "wsl"] | None = None
+    often_refuses: bool = False  # with memory free, as on Windows
     expandable: Literal["off", "on", "unavailable"] = "off"
     is_stream_ordered: bool = False  # backend:cudaMallocAsync, if its cache counts as outside
     driver_problems: Sequence[str] = ()

@@ -16,11 +16,13 @@ Basis = Literal[
     "host full",
     "capped",
     "maybe capped",
+    "refused or capped",
     "driver refused",
     "free unknown",
     "small blocks",
     "unmapped blocks",
     "elsewhere",
+    "elsewhere or cached",
     "cache starves library",
     "model too large",
     "no batch fits",
@@ -46,6 +48,7 @@ class Verdict(NamedTuple):
     basis: Basis
     amount: int = 0  # the bytes that the basis is about
     other_amount: int = 0  # those that its sentence compares them with
+    may_be_crowded: bool = False  # others may have the room that it lacked
 
 
 def _too_big(budget: Budget) -> Verdict | None:
@@ -94,9 +97,11 @@ def _capped(budget: Budget) -> Verdict | None:
 def _free_but_refused(budget: Budget) -> Verdict | None:
     if not budget.driver_has_room or (budget.requested and budget.cap_in_the_way):
         return None
-    if budget.may_hide_cap and budget.platform.system != "windows":
-        return Verdict("unknown", "maybe capped", budget.most_free)
-    return Verdict("free-but-refused", "driver refused", budget.most_free)
+    if not budget.may_hide_cap:
+        return Verdict("free-but-refused", "driver refused", budget.most_free)
+    if budget.platform.often_refuses:
+        return Verdict("free-but-refused", "refused or capped", budget.most_free)
+    return Verdict("unknown", "maybe capped", budget.most_free)
 
 
 def _packing_is_enough(budget: Budget) -> bool:
@@ -135,7 +140,8 @@ def _cache_starves_library(budget: Budget) -> Verdict | None:
 def _held_elsewhere(budget: Budget) -> Verdict | None:
     if not budget.has_much_elsewhere or budget.at_this_batch > budget.reachable + budget.elsewhere:
         return None
-    return Verdict("held-elsewhere", "elsewhere", budget.outside, budget.reserved)
+    basis: Basis = "elsewhere or cached" if budget.platform.is_stream_ordered else "elsewhere"
+    return Verdict("held-elsewhere", basis, budget.outside, budget.reserved)
 
 
 def _capacity(budget: Budget) -> Verdict:
@@ -172,4 +178,6 @@ _CAUSES: list[Callable[[Budget], Verdict | None]] = [
 
 
 def classify(budget: Budget) -> Verdict:
-    return next(filter(None, (cause(budget) for cause in _CAUSES)), None) or _capacity(budget)
+    verdict = next(filter(None, (cause(budget) for cause in _CAUSES)), None) or _capacity(budget)
+    blames_size = verdict.cause in ("capacity", "request-too-big")
+    return verdict._replace(may_be_crowded=blames_size and not budget.knows_whole_device)

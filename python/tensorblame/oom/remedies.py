@@ -135,8 +135,10 @@ def _held_elsewhere(budget: Budget) -> Iterator[Remedy]:
         yield Remedy("choose-idle-device", vendor(budget.platform.backend).visible_devices)
     if budget.has_much_cached:
         yield from _defragment(budget)
-    if budget.platform.is_stream_ordered:
-        yield Remedy("use-native-allocator")
+
+
+def _elsewhere_or_cached(budget: Budget) -> Iterator[Remedy]:
+    yield from (*_other_users(budget), Remedy("use-native-allocator"))
 
 
 def _raise_cap(budget: Budget) -> Iterator[Remedy]:
@@ -148,7 +150,7 @@ def _raise_cap(budget: Budget) -> Iterator[Remedy]:
     yield Remedy("stopping-others-useless", amount=budget.most_free)
 
 
-def _check_driver(budget: Budget) -> Iterator[Remedy]:
+def _check_driver(budget: Budget, *others: Remedy) -> Iterator[Remedy]:
     platform = budget.platform
     yield from (Remedy("mend-driver", other=problem) for problem in platform.driver_problems)
     if platform.backend == "XPU" and budget.needed >= _LARGEST_ON_ARC:
@@ -159,9 +161,7 @@ def _check_driver(budget: Budget) -> Iterator[Remedy]:
         yield Remedy("check-host-memory", amount=platform.host_available)
     else:
         yield Remedy("check-host-limits")
-    yield Remedy("watch-for-sharing", other=_monitor(budget))
-    if not budget.knows_holders and budget.cap is None and not budget.may_hide_cap:
-        yield Remedy("look-for-fraction")
+    yield from (*others, Remedy("watch-for-sharing", other=_monitor(budget)))
     yield Remedy("run-doctor")
 
 
@@ -210,8 +210,6 @@ def _beside_capacity(budget: Budget) -> Iterator[Remedy]:
         yield from (remedy for remedy in _other_users(budget) if not remedy.target)
     if budget.step.is_data_parallel:
         yield Remedy("unburden-first-device")
-    if not budget.knows_whole_device:
-        yield Remedy("check-device-size", amount=budget.room)
 
 
 _REMEDIES: dict[Basis, Callable[[Budget], Iterable[Remedy]]] = {
@@ -223,12 +221,14 @@ _REMEDIES: dict[Basis, Callable[[Budget], Iterable[Remedy]]] = {
     "host full": _on_host,
     "capped": _raise_cap,
     "maybe capped": lambda budget: [Remedy("look-for-fraction"), *_check_driver(budget)],
+    "refused or capped": lambda budget: _check_driver(budget, Remedy("look-for-fraction")),
     "driver refused": _check_driver,
     "free unknown": _look_further,
     "outside allocator": _look_further,
     "small blocks": _fragmented,
     "unmapped blocks": _fragmented,
     "elsewhere": _held_elsewhere,
+    "elsewhere or cached": _elsewhere_or_cached,
     "cache starves library": lambda budget: [Remedy("empty-cache", amount=budget.unallocated)],
     "model too large": _model_too_large,
     "no batch fits": _no_batch_fits,
@@ -252,13 +252,15 @@ def _in_general(budget: Budget, cause: Cause) -> Iterator[Remedy]:
     if not budget.knows_holders and cause in ("capacity", "fragmentation", "unknown"):
         on_windows = budget.platform.system == "windows"
         yield Remedy("record-on-linux" if on_windows else "record-it")
-    if budget.requested and cause not in ("unknown", "request-too-big"):
+    may_hide_cache = budget.platform.is_stream_ordered and cause == "held-elsewhere"
+    if budget.requested and cause not in ("unknown", "request-too-big") and not may_hide_cache:
         may_have_garbage = budget.has_garbage or not budget.knows_holders
         yield Remedy("emptying-useless" if may_have_garbage else "collecting-useless")
 
 
 def remedies(budget: Budget, verdict: Verdict) -> list[Remedy]:
-    step, found = budget.step, []
+    step = budget.step
+    found = [Remedy("check-device-size", amount=budget.room)] * verdict.may_be_crowded
     if step.joins_outputs and verdict.cause not in ("unknown", "free-but-refused"):
         found += [Remedy("trainer-offload-outputs"), Remedy("trainer-reduce-outputs")]
     found += _REMEDIES[verdict.basis](budget)

@@ -4,6 +4,8 @@ from tensorblame.oom.causes import Basis, Verdict
 from tensorblame.units import size
 
 _IN_CACHE = "{size} is free inside PyTorch's cache, but in blocks "
+_EITHER = "{size} was free, so either a memory fraction or the driver refused it"
+_CROWDED = ". Either the device is that small, or others hold the rest of it"
 
 SUMMARIES: dict[Basis, str] = {
     "over device": "one tensor alone is larger than the {size} that there is room for",
@@ -13,12 +15,15 @@ SUMMARIES: dict[Basis, str] = {
     "address space": "this process reached its {size} of address space",
     "host full": "the host had no memory left to give",
     "capped": "this process is capped at {size}, though the device has {other_size} free",
-    "maybe capped": "{size} was free, so either a memory fraction or the driver refused it",
+    "maybe capped": _EITHER,
+    "refused or capped": _EITHER,
     "driver refused": "the driver refused though {size} was free",
     "free unknown": "PyTorch holds only {size} of {other_size}, and nothing shows what was free",
     "small blocks": _IN_CACHE + "of at most {other_size}",
     "unmapped blocks": _IN_CACHE + "too small for the request",
     "elsewhere": "{size} is in use outside this process's allocator, which has {other_size}",
+    "elsewhere or cached": "{size} is in no tensor of this process. Either others hold it, or "
+    "cudaMallocAsync's own cache does",
     "cache starves library": "a library found no room beside the {size} that PyTorch caches",
     "model too large": "the model does not fit while it is built or loaded",
     "no batch fits": "no batch can fit: a step needs {size} at any batch, and there is room for "
@@ -42,4 +47,4 @@ SUMMARIES: dict[Basis, str] = {
 
 def word_cause(verdict: Verdict) -> str:
     sizes = {"size": size(verdict.amount), "other_size": size(verdict.other_amount)}
-    return SUMMARIES[verdict.basis].format(**sizes)
+    return SUMMARIES[verdict.basis].format(**sizes) + _CROWDED * verdict.may_be_crowded

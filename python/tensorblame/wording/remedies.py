@@ -28,8 +28,9 @@ _DATA_PARALLEL = (
 SENTENCES: dict[FindingAction, str] = {
     "look-in-cpp": f"No Python object that holds this memory was found, so look at {_LOOK}. C++ "
     "code, such as an extension's cache, may hold them.",
-    "record-the-job": f"Look at {_LOOK}. A snapshot cannot show it: run the job with "
-    "`tensorblame run SCRIPT` to get the holder and its fix.",
+    "record-the-job": f"Look at {_LOOK}. A snapshot cannot show it, nor whether it has a bound, "
+    "as a buffer that is still filling does. Run the job with `tensorblame run SCRIPT` to get the "
+    "holder and its fix.",
     "scan-in-full": "The scans could not cover the whole heap, and the holder was not in the part "
     f"that they saw. Look at {_LOOK}, or run it with --full.",
     "scan-while-growing": "No scan saw this memory while it was held, so its holder is unknown. "
