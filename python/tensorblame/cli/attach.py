@@ -4,7 +4,7 @@ import argparse
 import os
 
 from tensorblame.cli import output
-from tensorblame.errors import TensorblameError, say
+from tensorblame.errors import say
 
 TYPE_CHECKING = False  # spares `--help` the imports
 if TYPE_CHECKING:
@@ -82,8 +82,7 @@ def _attach(options: argparse.Namespace) -> int:
 def execute(options: argparse.Namespace) -> int:
     from tensorblame.cli.signals import INTERRUPTED, exiting_on_signals
 
-    if options.trace in ("", "-"):
-        raise TensorblameError(f"-o needs the name of a file for the trace, not {options.trace!r}")
+    output.check_trace_name(options.trace)
     try:
         with exiting_on_signals():
             return _attach(options)

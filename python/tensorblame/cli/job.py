@@ -99,8 +99,7 @@ class Job:
             self._overseer.deliver(stop_and_diagnose(recording, ending, source=source))
         except KeyboardInterrupt as interrupt:
             self._overseer.note_status(output.BAD_INPUT)
-            if path := recording.file.path:
-                say(f"tensorblame: interrupted. For the report: tensorblame report {path}")
+            output.say_interrupted(recording.file.path)
             return interrupt
         return None
 

@@ -38,6 +38,16 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     gate.add_options(parser)
 
 
+def check_trace_name(name: str | None) -> None:
+    if name in ("", "-"):
+        raise TensorblameError(f"-o needs the name of a file for the trace, not {name!r}")
+
+
+def say_interrupted(trace: str | None) -> None:
+    if trace:
+        say(f"tensorblame: interrupted. For the report: tensorblame report {trace}")
+
+
 def print_report(sections: "Sections") -> None:
     """A reader that leaves early, such as `head`, does not change the exit status."""
     from tensorblame.render.terminal import for_stream

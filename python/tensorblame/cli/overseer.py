@@ -106,7 +106,7 @@ class Overseer:
                 _leave_summaries(report)
             return status
         except KeyboardInterrupt:
-            say(f"tensorblame: interrupted. For the report: tensorblame report {standing.trace}")
+            output.say_interrupted(standing.trace)
             raise
         finally:
             if self._family:

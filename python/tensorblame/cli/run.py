@@ -51,8 +51,7 @@ def execute(options: argparse.Namespace) -> int:
     if not command:
         raise TensorblameError("name the script to run, as in: tensorblame run train.py")
     target, *arguments = command
-    if options.trace in ("", "-"):
-        raise TensorblameError(f"-o needs the name of a file for the trace, not {options.trace!r}")
+    output.check_trace_name(options.trace)
     trace = options.trace or _default_trace(target)
     outputs, label = output.Outputs(options), find_place().label
     outputs.check([tagged(trace, label)], "trace", tag=label)

@@ -6,9 +6,8 @@ from tensorblame.compare.code import Unit
 from tensorblame.compare.matching import Matching
 from tensorblame.compare.runs import Run
 from tensorblame.model.diff import Caveat
+from tensorblame.model.limits import DUMP_ONLY, PARTIAL_PEAK
 
-_PARTIAL_PEAK = {"earlier-cpu-tensors", "earlier-blocks-unlisted", "tensors-disagree"}
-_DUMP_ONLY = {"events-contradict", "no-history"}
 _TELLING_SHARE = 0.05  # of the peak, that growth adds in the steps that only one run made
 _RELATED = 0.3  # the share of their statements that two versions of a program have in common
 
@@ -36,9 +35,9 @@ def _flaws(run: Run) -> Iterator[Caveat]:
         yield Caveat("running", side)
     if not run.fullest:
         yield Caveat("no-tensors", side)
-    if run.limit_codes & _PARTIAL_PEAK:
+    if run.limit_codes & PARTIAL_PEAK:
         yield Caveat("partial-peak", side)
-    if run.limit_codes & _DUMP_ONLY:
+    if run.limit_codes & DUMP_ONLY:
         yield Caveat("dump-only", side)
     if 1 < len(diagnosis.ranks) < (diagnosis.world_size or 0):
         yield Caveat("ranks-missing", side)

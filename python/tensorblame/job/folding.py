@@ -8,6 +8,7 @@ from collections.abc import Hashable
 from tensorblame.errors import TensorblameError
 from tensorblame.formats.opening import open_run
 from tensorblame.formats.tbt.family import add_entry, own_traces
+from tensorblame.formats.tbt.liveness import is_alive
 from tensorblame.job.members import Member, member_of, uses_gpu
 from tensorblame.model.family import Entry
 
@@ -49,7 +50,7 @@ class Folding:
         """It reads no more than `most` traces."""
         traces = own_traces(self._folder)
         if len(traces) > _UNTOUCHED:
-            ended = (path for path, pid in traces.items() if not os.path.exists(f"/proc/{pid}"))
+            ended = (path for path, pid in traces.items() if not is_alive(pid))
             for path in [path for path in ended if path not in self._kept][:most]:
                 self._kept.add(path)
                 with contextlib.suppress(TensorblameError, OSError):

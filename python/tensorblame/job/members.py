@@ -8,17 +8,14 @@ from tensorblame.diagnose import rules
 from tensorblame.formats.tbt.family import entries_in, folder_of
 from tensorblame.model.diagnosis import Diagnosis
 from tensorblame.model.family import Entry
-from tensorblame.model.limits import LimitCode
+from tensorblame.model.limits import DUMP_ONLY, PARTIAL_PEAK, LimitCode
 from tensorblame.model.run_info import Failure, ProcessRole
 from tensorblame.model.trace import StepKind, Trace
 from tensorblame.oom.failed_device import failed_device
 from tensorblame.wording.limits import word_limit
 
 _TOO_BRIEF: set[LimitCode] = {"no-torch", "too-few-steps", "steps-not-counted"}
-_PEAK_IN_DOUBT: set[LimitCode] = {
-    *("earlier-cpu-tensors", "earlier-blocks-unlisted", "tensors-disagree"),
-    *("no-history", "events-contradict"),
-}
+_PEAK_IN_DOUBT = PARTIAL_PEAK | DUMP_ONLY
 _KILL = Failure("", host_available=0, is_kill=True)
 
 

@@ -72,6 +72,14 @@ LimitCode = Literal[
     "more-jobs",
 ]
 
+# With these, the peak may lack tensors, or is only the state at a dump.
+PARTIAL_PEAK: set[LimitCode] = {
+    "earlier-cpu-tensors",
+    "earlier-blocks-unlisted",
+    "tensors-disagree",
+}
+DUMP_ONLY: set[LimitCode] = {"events-contradict", "no-history"}
+
 
 @dataclass(frozen=True)
 class Limit:
