@@ -154,10 +154,8 @@ def _resets(case: Growth) -> Iterator[Reason]:
     times = case.share(lambda site: site.total) / trend.climbs
     is_remade = case.holder.piles_up and times * at.STAGE > trend.rise_steps >= at.FEWEST_STEPS
     for reset in resets:
-        sure, found = (
-            triggers(case.usage, reset, trend.rise_steps, if_set=on) for on in (False, True)
-        )
-        if is_remade and reset in case.usage.resets and sure.intersection(_loops_of(run, frames)):
+        found = triggers(case.usage, reset, trend.rise_steps)
+        if is_remade and reset in case.usage.resets and found.intersection(_loops_of(run, frames)):
             yield Reason("rebuilt")
         elif found & to_come and empties(reset) and trend.falls != "sawtooth":
             yield Reason("maybe-reset", file_and_line(run.source.line_of(reset)))

@@ -138,7 +138,7 @@ def emptied_when_an_episode_ends(most=1000):
             kept.end()
 
 
-OPTIONS = argparse.Namespace(rollback=True, forget=True, debug=False)
+OPTIONS = argparse.Namespace(rollback=True, debug=False)
 
 
 def emptied_by_a_setting_and_an_event():
@@ -163,16 +163,6 @@ def emptied_at_an_event_by_a_helper_with_a_setting():
 
     kept = []
     training(keep, 24)
-
-
-def emptied_for_each_epoch_by_a_setting():
-    kept, optimizer = [], torch.optim.SGD(network("cpu").parameters(), lr=0)
-    for _ in range(1):
-        for _ in range(24):
-            optimizer.step()
-            kept.append(block())
-        if OPTIONS.forget:
-            kept.clear()
 
 
 def emptied_by_a_librarys_method():
@@ -217,7 +207,6 @@ def extended_for_one_call():
         (emptied_when_an_episode_ends, "maybe-reset"),
         (emptied_by_a_setting_and_an_event, "maybe-reset"),
         (emptied_at_an_event_by_a_helper_with_a_setting, "maybe-reset"),
-        (emptied_for_each_epoch_by_a_setting, "maybe-reset"),
         (emptied_by_a_librarys_method, "maybe-reset"),
         (a_cap_from_outside, "maybe-capped"),
         (extended_for_one_call, "maybe-scoped"),
@@ -260,13 +249,13 @@ def an_event_that_a_setting_turns_off(rolls_back=False):
 
 
 def a_setting_that_would_have_emptied_it_by_now():
-    def keep(*_):
-        kept.append(block())
+    kept, optimizer = [], torch.optim.SGD(network("cpu").parameters(), lr=0)
+    for _ in range(3):
+        for _ in range(8):
+            optimizer.step()
+            kept.append(block())
         if OPTIONS.debug:
             kept.clear()
-
-    kept = []
-    training(keep, 24)
 
 
 def a_librarys_method_that_empties_a_twin():

@@ -47,35 +47,27 @@ def _waits_for(
     sets_up = any(callee(node) == "hasattr" or usage.is_it(node, scope) for node in nodes)
     if sets_up or _is_turned_off(usage, statement, guards):
         return None
-    if any(may_change(program, statement, guard.test) for guard in guards):
-        return "event"
-    # If it were on, a reset that runs as often as the adding would have shown.
-    is_beside = any(at.scope is scope and at.loops <= statement.loops for at in usage.additions)
-    return None if is_beside else "setting"
+    return "event" if any(may_change(program, statement, at.test) for at in guards) else "setting"
 
 
-def triggers(
-    usage: Usage, reset: Statement, steps: int, *, if_set: bool, depth: int = _CALLS
-) -> set[object]:
+def triggers(usage: Usage, reset: Statement, steps: int, depth: int = _CALLS) -> set[object]:
     """AWAITED, the loops that run it in each pass, or the name of a class whose method the source
-    never calls. The holder has grown for so many `steps` without it. With `if_set`, a setting that
-    the source does not show counts as on."""
+    never calls. The holder has grown for so many `steps` without it."""
     scope, inner = reset.scope, takewhile(lambda n: n not in reset.loops, reversed(reset.around))
     if not depth or any(isinstance(node, ast.IfExp | ast.BoolOp) for node in reset.nodes):
         return set()
-    if guards := [node for node in inner if isinstance(node, ast.If)]:
-        awaited = _waits_for(usage, reset, guards, steps)
-        if not (awaited == "setting" and if_set):
-            return {AWAITED} if awaited == "event" else set()
+    guards = [node for node in inner if isinstance(node, ast.If)]
+    if guards and (awaited := _waits_for(usage, reset, guards, steps)) != "setting":
+        return {AWAITED} if awaited else set()
+    found: set[object] = set()
     if reset.loops:
-        return {max(reset.loops, key=reset.around.index)}
-    if not (calls := usage.program.callers(scope)):
-        return {scope.owner} if scope.owner and scope.name != "__init__" else set()
-    found = {
-        trigger
-        for call in calls
-        if usage.is_called_on_it(call, scope)
-        for trigger in triggers(usage, call.statement, steps, if_set=if_set, depth=depth - 1)
-    }
-    # A later call gets another variable.
-    return found - {AWAITED} if scope.name == usage.holder.function else found
+        found.add(max(reset.loops, key=reset.around.index))
+    elif calls := usage.program.callers(scope):
+        for call in (call for call in calls if usage.is_called_on_it(call, scope)):
+            found |= triggers(usage, call.statement, steps, depth - 1)
+    elif scope.owner and scope.name != "__init__":
+        found.add(scope.owner)
+    if scope.name == usage.holder.function:  # a later call gets another variable
+        found.discard(AWAITED)
+    # A loop or a hook may have come by already, and found the setting off.
+    return found & {AWAITED} if guards else found
