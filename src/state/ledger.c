@@ -169,9 +169,7 @@ uint64_t ledger_peak_rank(const struct ledger *ledger) {
     uint64_t highest = 0;
     for (size_t i = 0; i < ledger->tensor_space_count; i++) {
         uint32_t id = ledger->tensor_spaces[i];
-        uint64_t rank = ledger->spaces[id].peak_bytes;
-        if (rank && id / DEVICES_PER_POOL == POOL_CUDA_TENSORS)
-            rank |= UINT64_C(1) << 63;
+        uint64_t rank = rank_of_peak(id, ledger->spaces[id].peak_bytes);
         highest = rank > highest ? rank : highest;
     }
     return highest;

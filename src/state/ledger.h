@@ -35,6 +35,12 @@ static inline bool space_holds_tensors(uint32_t space) {
     return space / DEVICES_PER_POOL <= POOL_CUDA_TENSORS;
 }
 
+/* Orders the peaks of spaces: any of a GPU lies above any of the CPU. */
+static inline uint64_t rank_of_peak(uint32_t space, uint64_t bytes) {
+    bool is_on_gpu = bytes && space / DEVICES_PER_POOL == POOL_CUDA_TENSORS;
+    return bytes | (uint64_t)is_on_gpu << 63;
+}
+
 struct site_key {
     uint32_t stack, space;
     uint32_t module; /* the innermost nn.Module, numbered from 1; or 0 */

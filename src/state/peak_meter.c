@@ -86,9 +86,7 @@ static uint32_t fullest_space(const struct peak_meter *meter, const struct ledge
     uint64_t highest = 0;
     for (size_t i = 0; i < ledger->tensor_space_count; i++) {
         uint32_t id = ledger->tensor_spaces[i];
-        uint64_t rank = meter->spaces[id].peak_bytes;
-        if (rank && id / DEVICES_PER_POOL == POOL_CUDA_TENSORS)
-            rank |= UINT64_C(1) << 63;
+        uint64_t rank = rank_of_peak(id, meter->spaces[id].peak_bytes);
         if (rank > highest) {
             highest = rank;
             fullest = id;
