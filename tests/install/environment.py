@@ -39,15 +39,21 @@ class Environment:
         return run(self._program, *arguments, cwd=self.folder, **options)
 
     @contextlib.contextmanager
-    def borrowing(self, torch_folder):
-        """Lends it PyTorch. Afterwards, the result has the version and our files that ran."""
-        link, seen = self.packages / "borrowed.pth", {}
-        shutil.copy(Path(__file__).with_name("witness.py"), self.packages)
-        link.write_text(f"{torch_folder}\nimport witness\n")
+    def on_path(self, *lines):
+        link = self.packages / "borrowed.pth"
+        link.write_text("".join(f"{line}\n" for line in lines))
         try:
-            yield seen
+            yield
         finally:
             link.unlink()
+
+    @contextlib.contextmanager
+    def borrowing(self, torch_folder):
+        """Lends it PyTorch. Afterwards, the result has the version and our files that ran."""
+        seen = {}
+        shutil.copy(Path(__file__).with_name("witness.py"), self.packages)
+        with self.on_path(torch_folder, "import witness"):
+            yield seen
         testimony = self.folder / "witness.json"
         seen |= json.loads(testimony.read_text())
         testimony.unlink()

@@ -16,6 +16,13 @@ from environment import Environment, run
 HOLDER = "trainer.history['val_loss'][*].grad_fn"
 LOG = "CUDA out of memory. Tried to allocate 90.00 GiB (GPU 0; 15.78 GiB total capacity; 1.00 GiB \
 already allocated; 13.50 GiB free; 1.00 GiB reserved in total by PyTorch)"
+GROWS_WITH_ITS_BATCH = """
+import os, sys, torch
+os.system("echo started > log.txt")
+model = torch.nn.Linear(8, 1)
+for step in range(3):
+    model(torch.ones(int(sys.argv[1]), 25 << 20)[:, :8]).sum().backward()
+"""
 
 
 def run_example(environment, checkout, torch_folder):
@@ -43,6 +50,20 @@ def test_it_installs_without_torch_and_names_the_holder(kind, installed, checkou
     page = html.unescape((environment.folder / "run.html").read_text())
     assert HOLDER in page
     assert "Plotly" in page
+    assert "IN BOTH" in environment.tensorblame("diff", "run.tbt", "run.tbt").stdout
+    assert "request-too-big" in environment.tensorblame("explain", "-", stdin=LOG).stdout
+
+
+@pytest.mark.parametrize("kind", ["wheel", "git"])
+def test_fit_finds_a_batch_and_leaves_the_files(kind, installed, other_torch):
+    environment = installed(kind)
+    (environment.folder / "grow.py").write_text(GROWS_WITH_ITS_BATCH)
+    (log := environment.folder / "log.txt").write_text("mine")
+    options = ("--json", "-", "--no-remedies", "--memory", "1200MiB")
+    with environment.on_path(other_torch):
+        done = environment.tensorblame("fit", *options, "grow.py", "{batch}")
+    assert 2 <= json.loads(done.stdout)["largest"] <= 6
+    assert log.read_text() == "mine"
 
 
 def test_the_same_wheel_runs_on_a_second_pytorch(installed, checkout, other_torch):
