@@ -10,9 +10,10 @@ from tensorblame.analysis.holders.holder_path import HolderPath, ScanView, growi
 from tensorblame.analysis.holders.paths import Key
 from tensorblame.analysis.holders.source import SourceIndex
 from tensorblame.model.scan import PARAMETER, EdgeKind, Hop, stand_in_device
-from tensorblame.model.trace import Refusal, Trace
+from tensorblame.model.trace import Refusal, StepKind, Trace
 
 _MEASURED = {"", "__main__", "torch", "numpy", *sys.stdlib_module_names}
+_OF_A_MODEL = {"building a module", "module call", "backward"}
 
 
 class RunIndex:
@@ -64,6 +65,12 @@ class RunIndex:
         return found or {
             at for at in self.timeline.by_site if "building a module" in sites[at].roles
         }
+
+    @cached_property
+    def has_model(self) -> bool:
+        """That was built or run. Parameters from before the recording may be idle or unlisted."""
+        is_used = any(site.roles & _OF_A_MODEL for site in self.trace.sites)
+        return is_used or self.timeline.has_steps_of(StepKind.OPTIMIZER)
 
     @cached_property
     def runs_backward(self) -> bool:

@@ -148,7 +148,7 @@ def _resets(case: Growth) -> Iterator[Reason]:
     # With no tensor to show where it grows, the busiest line stands for the step.
     sites = case.sites[:1] or nlargest(1, run.trace.sites, key=lambda site: site.calls)
     frames = [frame for site in sites for frame in site.frames()]
-    in_one_round = run.model_builds and case.end_of_run >= trend.top
+    in_one_round = run.has_model and case.end_of_run >= trend.top
     to_come = {AWAITED, *(_rounds(run, frames) if in_one_round else ())}
     # A list that only gains items has had each allocated once.
     times = case.share(lambda site: site.total) / trend.climbs

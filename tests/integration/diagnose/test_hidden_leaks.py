@@ -234,6 +234,12 @@ def test_a_model_whose_tensors_were_not_listed_outlasts_the_epochs_too(monkeypat
     assert (report.verdict, report.findings[0].reasons[0].id) == ("unknown", "maybe-reset")
 
 
+def test_an_idle_model_makes_no_epochs_of_a_loop():
+    idle = network("cpu")
+    assert only_problem(record(in_a_loop_around_a_job_with_no_model)).holder == "kept[*]"
+    del idle
+
+
 def a_reset_that_is_optional_or_of_a_twin():
     with_meters(resets_it=False)
 

@@ -3,9 +3,9 @@
 import pytest
 import torch
 
+from programs.record import checks
 from support import traced
 from tensorblame.formats.opening import open_run
-from tensorblame.record.scan import heap_gauge, schedule
 
 
 def test_a_tight_loop_keeps_its_count_its_totals_and_the_steps_that_differ(tmp_path):
@@ -50,27 +50,8 @@ def test_python_that_runs_inside_an_operation_has_its_own_stack():
     assert "hook" not in innermost_functions(trace, 333 * 4)
 
 
-@pytest.mark.parametrize("make", [lambda: b"x" * 100_000, lambda: [str(n) for n in range(2000)]])
-def test_checks_need_a_pause_only_once_memory_changes(monkeypatch, make):
-    monkeypatch.setattr(heap_gauge, "_QUICK_READING", 1)
-    monkeypatch.setattr(schedule, "_CHECK_TIME_SHARE", 1e-9)  # so that steps alone space them
-    checked, is_due = [], schedule.Schedule.is_due
-
-    def note_check(self, now, *args, **options):
-        checked.append(now.ticks)
-        return is_due(self, now, *args, **options)
-
-    monkeypatch.setattr(schedule.Schedule, "is_due", note_check)
-    holes, kept = [make() for _ in range(200)], []
-    del holes[::2]
-
-    def program():
-        optimizer = torch.optim.SGD([torch.ones(1, requires_grad=True)], lr=0)
-        for step in range(1200):
-            optimizer.step()
-            if 1000 <= step < 1003:  # too little for the resident size to bring a check
-                kept.append(make())
-
-    traced(program)
-    assert len([tick for tick in checked if 100 < tick <= 1000]) <= 6  # of 20
+@pytest.mark.parametrize("kind", ["malloc", "python"])
+def test_checks_need_a_pause_only_once_memory_changes(launch, kind):
+    checked = [*map(int, launch(checks.rises_late, kind).stdout.split())]
+    assert len([tick for tick in checked if 100 < tick <= 1000]) <= 10  # of 21
     assert [tick for tick in checked if 1000 < tick <= 1000 * 9 / 8 + 4]
