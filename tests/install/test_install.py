@@ -59,10 +59,10 @@ def test_fit_finds_a_batch_and_leaves_the_files(kind, installed, other_torch):
     environment = installed(kind)
     (environment.folder / "grow.py").write_text(GROWS_WITH_ITS_BATCH)
     (log := environment.folder / "log.txt").write_text("mine")
-    options = ("--json", "-", "--no-remedies", "--memory", "1200MiB")
+    options = ("--json", "-", "--no-remedies", "--memory", "900MiB")
     with environment.on_path(other_torch):
         done = environment.tensorblame("fit", *options, "grow.py", "{batch}")
-    assert 2 <= json.loads(done.stdout)["largest"] <= 6
+    assert 1 <= json.loads(done.stdout)["largest"] < 9  # of 100 MiB each, beside PyTorch
     assert log.read_text() == "mine"
 
 

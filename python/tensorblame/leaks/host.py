@@ -155,7 +155,9 @@ def _remainders(run: RunIndex, resident: list[int], known: Sequence[Growth]) -> 
         gain = in_use.per_step * (timeline.steps[last] - timeline.steps[first])
         in_use = in_use if gain > (tensors[last] - tensors[first]) * at.ROUNDING else None
     if in_use and (growth := _unexplained(run, in_use, known)):
-        known = [*known, growth]
+        # What the judge will pass over must not account for more that came after the last scan.
+        if in_use.shape != "too short" or in_use.gained >= at.SETTLING:
+            known = [*known, growth]
         yield _in_native_code(run, growth)
     # The size swings and jumps, so it is only asked whether the process has grown at all.
     if not whole or tensors[whole.top] - tensors[whole.start - 1] > whole.gained * at.ACCOUNTS:
