@@ -1,5 +1,6 @@
 /* Starting a program. It gets the guard even if it is given an environment of its own. */
 #include <dlfcn.h>
+#include <stdarg.h>
 #include <string.h>
 
 #include "guard/libc.h"
@@ -31,8 +32,10 @@ static void write_preload(char *out, const char *earlier) {
 }
 
 struct launch {
-    bool searches, spawns;
+    enum { EXEC, EXEC_OPEN_FILE, SPAWN } kind;
+    bool searches;
     const char *program;
+    int descriptor; /* in place of `program`, for an open file */
     char *const *arguments;
     pid_t *pid;
     const posix_spawn_file_actions_t *actions;
@@ -40,7 +43,9 @@ struct launch {
 };
 
 static int launch_as_is(const struct launch *call, char *const environment[]) {
-    if (!call->spawns)
+    if (call->kind == EXEC_OPEN_FILE)
+        return REAL(fexecve)(call->descriptor, call->arguments, environment);
+    if (call->kind == EXEC)
         return (call->searches ? REAL(execvpe) : REAL(execve))(call->program, call->arguments,
                                                                environment);
     return (call->searches ? REAL(posix_spawnp) : REAL(posix_spawn))(
@@ -94,11 +99,49 @@ static int guarded_execvp(const char *program, char *const arguments[]) {
 }
 EXPORT(execvp, guarded_execvp);
 
+static int guarded_fexecve(int descriptor, char *const arguments[], char *const given[]) {
+    struct launch call = {.kind = EXEC_OPEN_FILE, .descriptor = descriptor, .arguments = arguments};
+    return launch(&call, given);
+}
+EXPORT(fexecve, guarded_fexecve);
+
+/* The arguments are `first` and those of `rest` up to a NULL, which an environment may follow. */
+static int launch_listed(struct launch call, const char *first, va_list rest,
+                         bool has_environment) {
+    size_t count = 0;
+    va_list counted;
+    va_copy(counted, rest);
+    for (const char *word = first; word; word = va_arg(counted, char *))
+        count++;
+    va_end(counted);
+    char *arguments[count + 1];
+    arguments[0] = (char *)first;
+    for (size_t i = 1; i <= count; i++)
+        arguments[i] = va_arg(rest, char *);
+    call.arguments = arguments;
+    return launch(&call, has_environment ? va_arg(rest, char **) : environ);
+}
+
+#define EXPORT_LISTED(name, does_search, has_environment)                                          \
+    static int guarded_##name(const char *program, const char *first, ...) {                       \
+        va_list rest;                                                                              \
+        va_start(rest, first);                                                                     \
+        struct launch call = {.searches = (does_search), .program = program};                      \
+        int result = launch_listed(call, first, rest, has_environment);                            \
+        va_end(rest);                                                                              \
+        return result;                                                                             \
+    }                                                                                              \
+    EXPORT(name, guarded_##name)
+
+EXPORT_LISTED(execl, false, false);
+EXPORT_LISTED(execlp, true, false);
+EXPORT_LISTED(execle, false, true);
+
 static int guarded_spawn(pid_t *pid, const char *program, const posix_spawn_file_actions_t *actions,
                          const posix_spawnattr_t *attributes, char *const arguments[],
                          char *const given[]) {
-    return launch(&(struct launch){false, true, program, arguments, pid, actions, attributes},
-                  given);
+    struct launch call = {SPAWN, false, program, -1, arguments, pid, actions, attributes};
+    return launch(&call, given);
 }
 EXPORT(posix_spawn, guarded_spawn);
 
@@ -106,8 +149,8 @@ static int guarded_spawnp(pid_t *pid, const char *program,
                           const posix_spawn_file_actions_t *actions,
                           const posix_spawnattr_t *attributes, char *const arguments[],
                           char *const given[]) {
-    return launch(&(struct launch){true, true, program, arguments, pid, actions, attributes},
-                  given);
+    struct launch call = {SPAWN, true, program, -1, arguments, pid, actions, attributes};
+    return launch(&call, given);
 }
 EXPORT(posix_spawnp, guarded_spawnp);
 

@@ -35,7 +35,7 @@
     X(mkostemps) X(mkdtemp) X(mkdirat) X(mkfifoat) X(symlinkat) X(linkat) X(bind)                  \
     X(unlinkat) X(remove) X(renameat) X(fchmodat) X(utimensat)                                     \
     X(read) X(pread) X(write) X(pwrite) X(ftruncate) X(fcntl) X(flock) X(lockf)                    \
-    X(execve) X(execvpe) X(posix_spawn) X(posix_spawnp) X(system) X(popen)
+    X(execve) X(execvpe) X(fexecve) X(posix_spawn) X(posix_spawnp) X(system) X(popen)
 /* clang-format on */
 
 #define REAL_INDEX(name) REAL_##name,

@@ -58,6 +58,7 @@ def probe(folder, monkeypatch):
     [
         writers.by_shell,
         writers.without_the_environment,
+        writers.by_each_exec,
         writers.in_place,
         writers.by_tools,
         writers.by_sqlite,

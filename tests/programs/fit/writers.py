@@ -4,6 +4,7 @@
 """
 
 import contextlib
+import ctypes
 import fcntl
 import os
 import sqlite3
@@ -51,6 +52,24 @@ def without_the_environment():
     assert os.system("echo new > config.json") == 0
     for name in ("last.pt", "best.pt", "log.txt", "config.json"):
         assert Path(name).read_text() == "new\n"
+
+
+def by_each_exec():
+    libc, words = ctypes.CDLL(None), (b"sh", b"-c", b"echo $KEPT >> log.txt")
+    given = (ctypes.c_char_p * 2)(b"KEPT=given", None)
+    calls = (
+        lambda: libc.execl(b"/bin/sh", *words, None),
+        lambda: libc.execlp(b"sh", *words, None),
+        lambda: libc.execle(b"/bin/sh", *words, None, given),
+        lambda: os.execve(os.open("/bin/sh", os.O_RDONLY), words, {"KEPT": "given"}),
+    )
+    os.environ.clear()
+    os.environ["KEPT"] = "own"
+    for call in calls:
+        if not (child := os.fork()):
+            os._exit(call())
+        assert os.waitpid(child, 0)[1] == 0
+    assert Path("log.txt").read_text() == f"{OLD}own\nown\ngiven\ngiven\n"
 
 
 def in_place():
