@@ -136,3 +136,8 @@ def test_the_steps_before_a_deletion_count(launch, folder, how):
     assert answer["probes"][0]["steps"] == 4
     done = launch(FORKING, "--env", "KNOB", on_cpu.deleting, 0, how, status=2)
     assert "state.json before its second step" in done.stderr and contents(folder) == before
+
+
+def test_steps_after_the_record_change_nothing(launch, folder):
+    answer = fit(launch, on_cpu.deleting_in_the_background, flags=SMALL_HOST, status=2)
+    assert {probe["steps"] for probe in answer["probes"]} == {4}

@@ -101,6 +101,18 @@ def deleting(step, how):
     small(lambda now: now == step and delete("runs"))
 
 
+def deleting_in_the_background():
+    """It steps on in the moment between its record and its end."""
+
+    def after_step(step):
+        if step == 3:
+            subprocess.Popen(["rm", "-rf", "runs"])
+            while not Path(os.environ["TENSORBLAME_PROBE"], f"{os.getpid()}.record").exists():
+                time.sleep(0.001)
+
+    small(after_step)
+
+
 def with_a_daemon():
     """It never ends its first step."""
     sleep = "import os, time; os.fork() and os._exit(0); print(os.getpid()); time.sleep(600)"

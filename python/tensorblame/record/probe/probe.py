@@ -40,20 +40,20 @@ P = ParamSpec("P")
 def _hook(
     method: Callable[Concatenate["Probe", P], None],
 ) -> Callable[Concatenate["Probe", P], None]:
-    """A fault of ours ends the probe, and is not taken for the script's."""
+    """Hooks run one at a time, and not once the record is left, as the script may go on.
+
+    A fault of ours ends the probe, and is not taken for the script's.
+    """
 
     def guarded(probe: "Probe", /, *args: P.args, **kwargs: P.kwargs) -> None:
         try:
-            method(probe, *args, **kwargs)
+            with probe.turn:
+                if not probe.has_concluded:
+                    method(probe, *args, **kwargs)
         except Exception as fault:
             probe.fail(fault)
 
     return isolated(guarded)
-
-
-def _wait_for_good() -> NoReturn:
-    while True:
-        threading.Event().wait()
 
 
 class Probe:
@@ -80,7 +80,7 @@ class Probe:
         self._has_begun = self._was_refused = False
         self._ending: Ending | None = None
         self._began = self._stepped = 0.0
-        self._concluding = threading.RLock()
+        self.turn = threading.Condition()
         self._depth = 0  # of calls of modules and backward passes, on all threads
         self._is_model: dict[int, bool] = {}  # False for a module inside one
         self._marks: list[tuple[Mark, int]] = []  # at each step's end: for CUDA, and for the host
@@ -88,25 +88,33 @@ class Probe:
 
     # Ending
 
+    @property
+    def has_concluded(self) -> bool:
+        return self._ending is not None
+
     @_hook
     def conclude(self, ending: Ending) -> None:
         """Leaves the record, once. Any thread may call it."""
-        with self._concluding:
-            has_news = self._has_begun or ending == "out of memory"
-            if has_news and not self._ending:
-                self._ending = ending
-                self._folder.leave_record(self._record(ending))
+        if self._has_begun or ending == "out of memory":
+            self._ending = ending
+            self._folder.leave_record(self._record(ending))
 
     def stop(self, ending: Ending) -> NoReturn:
         """It waits to be killed, since other ranks would fail if this one were gone."""
         self.conclude(ending)
         if self._ending == "finished":  # this is a handler that runs at exit
             os._exit(hasattr(sys, "last_value"))
-        _wait_for_good()
+        self._wait_for_good()
 
     def fail(self, fault: Exception) -> NoReturn:
         self._folder.leave_fault(describe_fault(fault))
-        _wait_for_good()
+        self._wait_for_good()
+
+    def _wait_for_good(self) -> NoReturn:
+        """Gives up its turn, however deep in hooks it is."""
+        with self.turn:
+            while True:
+                self.turn.wait()
 
     def _record(self, ending: Ending) -> ProcessRecord:
         devices: list[DeviceRecord] = []
