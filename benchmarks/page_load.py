@@ -25,10 +25,13 @@ from support.large_trace import large_trace, with_peak_step
 TARGET_SECONDS, TARGET_BYTES = 2, 10_000_000
 BLOCKS, TARGET_REDRAW_MS = 100_000, 50
 NEXT_FRAME = "() => new Promise(done => requestAnimationFrame(() => setTimeout(done)))"
+# A chart is drawn only once it is in view, and many findings push the first one down.
 TIMES_OF_PAINTS = """
-window.paints = new Promise(resolve => new MutationObserver(() => setTimeout(() =>
-    resolve([performance.getEntriesByType("paint").at(-1).startTime, performance.now()]),
-)).observe(document, { subtree: true, attributeFilter: ["data-drawn"] }))"""
+addEventListener("DOMContentLoaded", () =>
+    document.querySelector("figure[data-chart]").scrollIntoView({ block: "nearest" }));
+new MutationObserver(() => setTimeout(() =>
+    window.paints ??= [performance.getEntriesByType("paint").at(-1).startTime, performance.now()],
+)).observe(document, { subtree: true, attributeFilter: ["data-drawn"] })"""
 
 
 def main_thread_clock(page) -> Callable[[], float]:
@@ -48,7 +51,7 @@ def seconds_to_open(browser, path: Path) -> tuple[float, float, float]:
         clock = main_thread_clock(page)
         page.add_init_script(TIMES_OF_PAINTS)
         page.goto(path.as_uri())
-        findings_ms, chart_ms = page.evaluate("paints")
+        findings_ms, chart_ms = page.wait_for_function("() => window.paints").json_value()
         return findings_ms / 1000, chart_ms / 1000, clock()
 
 
