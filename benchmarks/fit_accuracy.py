@@ -28,6 +28,8 @@ from fit_jobs import (
 )
 from harness import apart, row
 
+from tensorblame.record.probe.guard import LIBRARY as GUARD
+
 KNOBS = {
     "finetune.py": "--batch-size",
     "forecast.py": "--batch-size",
@@ -140,11 +142,15 @@ def main() -> None:
     if not (jobs := jobs_for(options)):
         parser.error("there is no such script")
     scores = []
+    # A forked probe cannot load the guard. Outside a probe, it does nothing.
+    guarded = {**os.environ, "LD_PRELOAD": f"{os.environ.get('LD_PRELOAD', '')} {GUARD}"}
     for card in dict.fromkeys(job.card_mib for job in jobs):  # a process has one size of card
         command = on_simulator(card, __file__, "--card", str(card), *sys.argv[1:])
-        lines = subprocess.check_output(command, text=True).splitlines()
+        lines = subprocess.check_output(command, text=True, env=guarded).splitlines()
         scores += [Score(*json.loads(line)) for line in lines]
     print_rows(scores, len({job.script for job in jobs}))
+    if not all(score.probes for score in scores):
+        sys.exit("In some cases fit could not run, so these figures say nothing of its accuracy.")
 
 
 if __name__ == "__main__":
