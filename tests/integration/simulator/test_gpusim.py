@@ -17,6 +17,10 @@ def test_torch_trains_and_runs_out_of_memory():
     assert "gpusim:" not in result.stderr
 
 
+def test_autograd_thread_does_not_abort_a_program_that_is_ending():
+    simulate("autograd_wants_the_gil_at_exit")
+
+
 @pytest.mark.parametrize("setting", ["expandable_segments:True", "backend:cudaMallocAsync"])
 def test_other_allocators_take_and_return_memory_under_torch_profiler(setting):
     simulate("memory_under_torch_profiler", PYTORCH_CUDA_ALLOC_CONF=setting)

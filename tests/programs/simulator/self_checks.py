@@ -8,6 +8,8 @@ import resource
 import signal
 import subprocess
 import sys
+import threading
+import time
 from ctypes import (
     CFUNCTYPE,
     POINTER,
@@ -221,6 +223,25 @@ def forked_child():
         cupti.cuptiUnsubscribe(handle)
         os._exit(0)
     assert os.waitstatus_to_exitcode(os.wait()[1]) == -signal.SIGABRT
+
+
+def autograd_wants_the_gil_at_exit():
+    import torch
+
+    class SlowToGo:
+        def __del__(self, sleep=time.sleep):
+            sleep(0.5)
+
+    def hook(_):
+        began.set()
+        while True:
+            time.sleep(0.001)
+
+    began, weight = threading.Event(), torch.ones(1, device="cuda", requires_grad=True)
+    weight.register_hook(hook)
+    sys.slow_to_go = SlowToGo()
+    threading.Thread(target=weight.sum().backward, daemon=True).start()
+    began.wait()
 
 
 def no_buffer():
