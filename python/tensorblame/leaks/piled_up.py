@@ -50,6 +50,7 @@ def piled_up(run: RunIndex) -> Iterator[Observation]:
                 sites[share.site] += share.bytes * (run.device_of(share.site) == device)
             total, is_models = sites.total(), any(share.roles for share in path.leaf.shares)
             is_state = is_models or path.first_level("optimizer") is not None
+            is_state |= any("unsharding" in trace.sites[at].roles for at in +sites if at >= 0)
             if is_state or total < max(FILLS_DEVICE * live, SIZES["tensors"].smallest):
                 continue
             if (passes := _passes(run, path, failed)) >= FEWEST_PASSES:

@@ -33,6 +33,7 @@ FrameRole = Literal[
     "functional",
     "constructor",
     "building a module",
+    "wrapping",
     "set-up",
     "load function",
     "unpickling",
@@ -90,6 +91,8 @@ _TABLE: list[tuple[FrameRole, str, tuple[str, ...]]] = [
     ("building a module", "/torch/nn/", ("__init__", "_apply")),
     ("set-up", "", ("__init__", "_apply", "deepcopy", "load", "load_state_dict")),
     ("set-up", "", ("from_pretrained",)),
+    ("wrapping", "/fully_sharded_data_parallel.py", ("__init__",)),
+    ("wrapping", "/torch/distributed/", ("fully_shard",)),
     ("load function", "", ("load", "load_file")),
     ("unpickling", "/torch/serialization", ()),
 ]

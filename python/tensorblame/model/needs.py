@@ -35,5 +35,7 @@ class Layers:
 
 @dataclass
 class Needs:
-    devices: dict[str, DeviceNeeds] = field(default_factory=dict)  # none if models are sharded
+    devices: dict[str, DeviceNeeds] = field(default_factory=dict)  # none if their sizes are unknown
     layers: dict[str, Layers] = field(default_factory=dict)  # by the container's path
+    is_sharded: bool = False  # by FSDP. The sizes are then those of this rank's shards.
+    has_flat_parameters: bool = False  # of FSDP1

@@ -7,6 +7,7 @@ OomAction = Literal[
     "free-holder",
     "smaller-batch-delays",
     "release-model",
+    "release-flat-model",
     "release-earlier-model",
     "move-other-tensors",
     # One request
@@ -54,6 +55,9 @@ OomAction = Literal[
     "trainer-shard",
     "lightning-shard",
     "accelerate-shard",
+    "shard-further",
+    "gather-less",
+    "gathered-on-top",
     "smaller-model",
     "load-in-half-precision",
     "load-less",

@@ -8,6 +8,7 @@ from tensorblame.analysis import composition as categories
 from tensorblame.analysis.lines import phase_of
 from tensorblame.analysis.run_index import RunIndex
 from tensorblame.model.diagnosis import Composition, Stage, StepInput
+from tensorblame.model.needs import Needs
 from tensorblame.model.shapes import ModelCall
 from tensorblame.model.trace import Refusal, Sample, Site, StepKind, Trace
 from tensorblame.oom.budget import LARGE_SHARE, TELLING_SHARE
@@ -26,7 +27,7 @@ def _bytes_of(composition: Composition, *names: str) -> int:
 def _stage(site: Site, composition: Composition) -> Stage | None:
     if (phase := phase_of(site)) != "other":
         return phase
-    if site.roles & {"building a module", "module move"}:
+    if site.roles & {"building a module", "module move", "wrapping"}:
         return "set-up"
     # As when a loss is computed from the model's output.
     return "forward" if _bytes_of(composition, categories.ACTIVATIONS) else None
@@ -120,6 +121,7 @@ def _fixed(trace: Trace, device: str, composition: Composition, step: Step) -> F
     needs = trace.info.needs.devices.get(device) if trace.info.needs else None
     if not (needs and needs.parameters):
         return None
+    shards = _bytes_of(composition, categories.SHARDS) * step.is_sharded  # a scan may miss some
     is_loading = step.stage == "set-up"
     has_stepped = _has_trained(trace)
     gradients, unused = needs.gradients, needs.unused_gradients
@@ -127,9 +129,9 @@ def _fixed(trace: Trace, device: str, composition: Composition, step: Step) -> F
         gradients, unused = gradients + unused, 0
     elif is_loading or (step.is_evaluation and not needs.optimizers):
         unused = 0
-    scale = 1 + needs.unmoved / needs.parameters * is_loading
+    scale = 1 + needs.unmoved / needs.parameters * (is_loading and not step.is_sharded)
     return Fixed(
-        parameters=round(needs.parameters * scale),
+        parameters=max(round(needs.parameters * scale), shards),
         in_float32=round(needs.in_float32 * scale),
         buffers=needs.buffers,
         gradients=gradients,
@@ -137,7 +139,7 @@ def _fixed(trace: Trace, device: str, composition: Composition, step: Step) -> F
         buckets=needs.buckets,
         optimizer_state=needs.optimizer_state,
         workspaces=_bytes_of(composition, categories.WORKSPACES),
-        is_whole=(needs.knows_state or has_stepped) and not is_loading,
+        is_whole=(needs.knows_state or has_stepped) and not (is_loading or step.is_sharded),
         to_come=needs.to_come + gradients - needs.gradients,
         optimizer_temporaries=needs.optimizer_temporaries,
         optimizer=" and ".join(needs.optimizers),
@@ -186,8 +188,17 @@ def _predicted_peak(step: Step, site: Site, live: int, request: int) -> int | No
     # What follows a first forward pass, such as the loss and backward, is put at as much again.
     of_batch = sum(step.scaling.values()) + request + to_keep
     unseen = of_batch if step.stage == "forward" else 2 * request
+    unseen += step.gathered  # their whole gradients, or further layers that stay gathered
     fixed = step.fixed if not step.is_evaluation else None
     return seen + unseen + (fixed.to_come + fixed.optimizer_temporaries if fixed else 0)
+
+
+def _scaling(composition: Composition, stage: Stage | None, *, uses_fsdp: bool) -> dict[str, int]:
+    """FSDP's whole gradients cannot be told from the other temporaries of a backward pass."""
+    names = set(categories.GROW_WITH_BATCH if stage != "optimizer" else ())
+    if uses_fsdp and stage == "backward":
+        names.remove(categories.TEMPORARIES)
+    return {name: count for name, count in composition.categories.items() if name in names}
 
 
 def failed_step(run: RunIndex, device: str, refusal: Refusal, composition: Composition) -> Step:
@@ -197,16 +208,23 @@ def failed_step(run: RunIndex, device: str, refusal: Refusal, composition: Compo
     finished = _finished_steps(trace, refusal, stage)
     activations = _bytes_of(composition, categories.ACTIVATIONS)
     call = trace.info.call_at_refusal if stage in ("forward", "backward") else None
-    is_forward = stage == "forward"
+    is_forward, is_gathering = stage == "forward", "unsharding" in site.roles
+    gathered = _bytes_of(composition, categories.UNSHARDED) + refusal.size * is_gathering
+    needs = trace.info.needs or Needs()
+    uses_fsdp = needs.is_sharded or needs.has_flat_parameters or gathered > 0
     is_needless = is_forward and activations > 0 and _has_needless_graph(trace, site, call)
     is_evaluation = not call.has_grad and is_forward if call else None
     # A training step may call its model once more without autograd, as for a target.
     follows_training_call = activations > 0 and bool(call and call.is_training)
+    # FSDP turns autograd off while it gathers, which is when a call's grad mode is read.
+    may_hide_grad = uses_fsdp and bool(call and (call.is_training or is_gathering))
     if is_needless or on_stack & {"evaluation", "generation"}:
         is_evaluation = True
     elif stage in ("backward", "optimizer"):
         is_evaluation = False
-    elif is_evaluation and (follows_training_call or _may_serve_training(trace, site)):
+    elif is_evaluation and (
+        follows_training_call or may_hide_grad or _may_serve_training(trace, site)
+    ):
         is_evaluation = None
     is_step = stage not in (None, "set-up") or "evaluation" in on_stack
     step = Step(
@@ -218,18 +236,18 @@ def failed_step(run: RunIndex, device: str, refusal: Refusal, composition: Compo
         has_needless_graph=is_needless,
         inputs=_inputs(call),
         is_data_parallel=_gathers_much(site, composition),
+        is_sharded=needs.is_sharded or gathered > 0,
+        has_flat_parameters=needs.has_flat_parameters,
         runs_transformers="transformers" in on_stack,
         is_checkpointed="checkpoint" in in_run,
         number=finished[-1].step + 1 if finished else 1 if is_step else None,
         resident=_bytes_of(
             composition, categories.PARAMETERS, categories.SHARDS, categories.OPTIMIZER
         ),
-        scaling={
-            name: count
-            for name, count in composition.categories.items()
-            if name in categories.GROW_WITH_BATCH and stage != "optimizer"
-        },
+        scaling=_scaling(composition, stage, uses_fsdp=uses_fsdp),
         activations=activations,
+        gathered=gathered,
+        is_gathering=is_gathering,
         unrelated=_unrelated(trace, site, composition),
         progress=progress(trace, refusal, saves_activations=is_forward and activations > 0),
         growth=_growth_over_run(run),

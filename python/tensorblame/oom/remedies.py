@@ -11,6 +11,7 @@ from tensorblame.model.remedies import Action, Remedy
 from tensorblame.oom.budget import SEGMENT, TELLING_SHARE, Budget, Held
 from tensorblame.oom.causes import Basis, Verdict
 from tensorblame.oom.smaller_step import (
+    gather_less,
     other_models,
     other_tensors,
     shrink_batch,
@@ -111,6 +112,7 @@ def _fragmented(budget: Budget) -> Iterator[Remedy]:
         yield from (*settings, Remedy("allocate-lasting-first"))
     else:
         yield from (Remedy("allocate-lasting-first"), *(settings or [Remedy("expandable-useless")]))
+    yield from (*stale_models(budget), *gather_less(budget))
     if budget.has_much_elsewhere:
         yield from _other_users(budget)
 
@@ -185,7 +187,7 @@ def _model_too_large(budget: Budget) -> Iterator[Remedy]:
 
 def _no_batch_fits(budget: Budget) -> Iterator[Remedy]:
     yield from (*stale_models(budget), *smaller_fixed_part(budget), *other_models(budget))
-    yield from other_tensors(budget)
+    yield from (*gather_less(budget), *other_tensors(budget))
     yield Remedy("smaller-batch-useless")
 
 

@@ -13,9 +13,11 @@ def _large_models(budget: Budget) -> list[tuple[str, int]]:
     return [model for model in models if model[1] >= TELLING_SHARE / 2 * budget.room]
 
 
-def _release_models(models: list[tuple[str, int]]) -> Remedy:
+def _release_models(budget: Budget) -> Remedy:
+    models = _large_models(budget)
     names = " and ".join(name for name, _ in models)
-    return Remedy("release-model", names, amount=sum(count for _, count in models))
+    action: Action = "release-flat-model" if budget.step.has_flat_parameters else "release-model"
+    return Remedy(action, names, amount=sum(count for _, count in models))
 
 
 def _has_stale_model(budget: Budget) -> bool:
@@ -29,15 +31,15 @@ def _has_stale_model(budget: Budget) -> bool:
 
 def stale_models(budget: Budget) -> Iterator[Remedy]:
     if _has_stale_model(budget):
-        yield _release_models(_large_models(budget))
+        yield _release_models(budget)
     elif budget.step.may_follow_a_model:
         yield Remedy("release-earlier-model")
 
 
 def other_models(budget: Budget) -> Iterator[Remedy]:
     """These may well work together, as a teacher and its student do."""
-    if len(models := _large_models(budget)) > 1 and not _has_stale_model(budget):
-        yield _release_models(models)
+    if len(_large_models(budget)) > 1 and not _has_stale_model(budget):
+        yield _release_models(budget)
 
 
 def other_tensors(budget: Budget) -> Iterator[Remedy]:
@@ -67,7 +69,8 @@ def _lighter_setups(fixed: Fixed, budget: Budget) -> Iterator[Remedy]:
         shared = trained + fixed.optimizer_temporaries
         # Each rank also gathers whole layers and runs its batch, for which half is left.
         ranks = max(math.ceil(2 * shared / max(budget.room, 1)), 2)
-        yield Remedy("shard", amount=whole - shared + shared // ranks, ratio=ranks)
+        action = "shard-further" if budget.step.is_sharded else "shard"
+        yield Remedy(action, amount=whole - shared + shared // ranks, ratio=ranks)
 
 
 def smaller_fixed_part(budget: Budget) -> Iterator[Remedy]:
@@ -78,6 +81,13 @@ def smaller_fixed_part(budget: Budget) -> Iterator[Remedy]:
         one for one in setups if budget.leaves_slack(int(one.amount) + budget.step.unrelated)
     ]
     yield from fitting or [Remedy("smaller-model", amount=fixed.parameters)]
+    if fitting and budget.step.is_sharded:
+        yield Remedy("gathered-on-top")
+
+
+def gather_less(budget: Budget) -> Iterator[Remedy]:
+    if budget.step.gathered >= TELLING_SHARE * budget.room:
+        yield Remedy("gather-less", amount=budget.step.gathered)
 
 
 def shrink_batch(step: Step) -> Remedy:
@@ -127,6 +137,19 @@ def _smaller_batch(budget: Budget) -> Iterator[Remedy]:
         yield Remedy("find-largest-batch")
 
 
+def _in_a_pass(budget: Budget) -> Iterator[Remedy]:
+    """The larger of the batch and FSDP's gathered layers comes first. A slight one is left out."""
+    step, gathering = budget.step, list(gather_less(budget))
+    is_for_batch = step.stage == "forward" and not step.is_gathering
+    of_batch = budget.of_batch if is_for_batch else sum(step.scaling.values())
+    if not gathering or of_batch >= step.gathered:
+        yield from (*_smaller_batch(budget), *gathering)
+    else:
+        yield from gathering
+        if of_batch >= TELLING_SHARE / 2 * budget.room:
+            yield from _smaller_batch(budget)
+
+
 def _free_at_least(budget: Budget) -> Remedy:
     """Where the request would have fitted but for gaps, room must be made for all of it."""
     missing = max(budget.allocated + budget.needed - budget.room, 0)
@@ -146,7 +169,7 @@ def _from_trace(budget: Budget) -> Iterator[Remedy]:
     if step.stage == "optimizer":  # the batch's activations are gone by then
         yield from of_model or [Remedy("lighten-optimizer-step")]
     else:
-        yield from _smaller_batch(budget) if step.stage else [_free_at_least(budget)]
+        yield from _in_a_pass(budget) if step.stage else [_free_at_least(budget)]
         yield from of_model
     yield from other_models(budget)
     if step.unrelated <= budget.of_batch:
@@ -156,7 +179,7 @@ def _from_trace(budget: Budget) -> Iterator[Remedy]:
 def smaller_step(budget: Budget) -> Iterator[Remedy]:
     step = budget.step
     yield from stale_models(budget)
-    if step.scaling or step.fixed or step.unrelated:
+    if step.scaling or step.fixed or step.unrelated or step.gathered:
         yield from _from_trace(budget)
         return
     if step.stage == "optimizer":

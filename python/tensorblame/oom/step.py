@@ -66,6 +66,8 @@ class Step:
     is_checkpointed: bool = False
     runs_transformers: bool = False
     is_data_parallel: bool = False
+    is_sharded: bool = False  # by FSDP
+    has_flat_parameters: bool = False  # of FSDP1, which gc cannot free
     may_follow_a_model: bool = False  # another may have run in this process
     # Only a trace tells the rest.
     number: int | None = None
@@ -73,6 +75,8 @@ class Step:
     resident: int = 0  # the parameters and optimizer state that were allocated
     scaling: Mapping[str, int] = field(default_factory=dict)  # by category, largest first
     activations: int = 0
+    gathered: int = 0  # the whole parameters that FSDP held or asked for
+    is_gathering: bool = False  # the refused request was for those
     unrelated: int = 0  # tensors of neither the model nor the step
     progress: Progress | None = None
     inputs: Sequence[StepInput] = ()

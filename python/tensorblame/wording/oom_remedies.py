@@ -10,14 +10,19 @@ _FUSED = f"which needs no temporary copy of the parameters. {_THEN}"
 _STATE = "Use an optimizer with little or no state"
 _SHARD = "Shard the model over {ratio:.0f} such devices"
 _EACH = "Each then needs {size} at any batch, and the layers that it gathers."
+_MODELS = (
+    "The device holds {size} of parameters in {target}. If the job has finished with a model, "
+    "delete it and its optimizer"
+)
 _RECORD = "to see what holds the memory, such as a leak or an earlier model."
 
 SENTENCES: dict[OomAction, str] = {
     # Memory that is held
     "free-holder": "Free {size} held by {holder}. {fix}",
     "smaller-batch-delays": "While that grows, a smaller batch only puts the failure off.",
-    "release-model": "The device holds {size} of parameters in {target}. If the job has finished "
-    "with a model, delete it and its optimizer, then call gc.collect().",
+    "release-model": f"{_MODELS}, then call gc.collect().",
+    "release-flat-model": f"{_MODELS}. gc cannot free one in FullyShardedDataParallel, so first "
+    "run tensor.untyped_storage().resize_(0) on each of its parameters and their gradients.",
     "release-earlier-model": "If another model ran in this process, it may still be held. Delete "
     "it, its optimizer and any loss or output that was kept, then call gc.collect(); or give each "
     "model a process of its own.",
@@ -99,6 +104,13 @@ SENTENCES: dict[OomAction, str] = {
     "trainer-shard": f"{_SHARD}, with fsdp or deepspeed in TrainingArguments. {_EACH}",
     "lightning-shard": f'{_SHARD}, with Trainer(strategy="fsdp"). {_EACH}',
     "accelerate-shard": f"{_SHARD}, with `accelerate launch --use_fsdp`. {_EACH}",
+    "shard-further": "Shard the model over {ratio:.0f} times as many devices. Each then needs "
+    "{size} at any batch.",
+    "gather-less": "FSDP gathers {size} of parameters at once, whatever the batch. Wrap each layer "
+    "by itself, with auto_wrap_policy or with fully_shard() on each, and let it reshard after its "
+    "forward pass, as it does by default.",
+    "gathered-on-top": "These figures leave out the layers that FSDP gathers, and their whole "
+    "gradients.",
     "smaller-model": "The parameters alone take {size}. Use a smaller model, or keep its weights "
     "in fewer bits.",
     "load-in-half-precision": "Convert the model to bfloat16 before it goes to the device, as with "

@@ -43,6 +43,12 @@ def type_name(kind: type) -> str:
     return str(vars(type)["__name__"].__get__(kind))
 
 
+def bases_of(kind: type) -> tuple[type, ...]:
+    """The class itself comes first."""
+    bases: tuple[type, ...] = vars(type)["__mro__"].__get__(kind)
+    return bases
+
+
 _BATCH = 512  # few enough to stay in the cache, and to cost little if one of them refuses
 
 

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import takewhile
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
@@ -22,36 +22,17 @@ from tensorblame.record.scan.module_tree import (
     own_tensors,
     tree,
 )
+from tensorblame.record.scan.stored import Parameters, bytes_by_device, stored
 from tensorblame.record.torch_api import distributed as torch_distributed
 from tensorblame.record.torch_api import tensors as torch_tensors
 from tensorblame.record.torch_api.operations import tensors_at_rest
 from tensorblame.record.torch_api.optimizers import copies_during_step, state_copies
 
-# Their parameters change size within a step, and they keep gradients and state in their own way.
-_SHARDING_WRAPPERS = ("FullyShardedDataParallel", "FSDP", "DeepSpeedEngine")
 _MOST_MODELS, _MOST_CONTAINERS = 4, 200
 
 
-class _Stored(NamedTuple):
-    device: str
-    bytes: int
-
-
-def _stored(tensor: Any) -> _Stored | None:
-    """None for what has no memory of its own, such as a meta tensor or a DTensor."""
-    is_tensor = inherits(torch_tensors.TENSOR, type(tensor))
-    if not (is_tensor and torch_tensors.tensor_address(tensor)):
-        return None
-    index = torch.Tensor.get_device(tensor)
-    device = "cpu" if index < 0 else f"cuda:{index}"
-    return _Stored(device, torch_tensors.tensor_bytes_in_view(tensor))
-
-
 def _bytes_by_device(tensors: Iterable[object]) -> Counter[str]:
-    totals: Counter[str] = Counter()
-    for device, count in filter(None, map(_stored, tensors)):
-        totals[device] += count
-    return totals
+    return bytes_by_device(map(stored, tensors))
 
 
 def _registered(members: Iterable[Member], table: str) -> dict[int, Any]:
@@ -92,6 +73,7 @@ def bucket_bytes(modules: Iterable[object]) -> Counter[str]:
 class _Tally:
     def __init__(self) -> None:
         self.devices: dict[str, DeviceNeeds] = defaultdict(DeviceNeeds)
+        self.sizes = Parameters()
         self.parameters: dict[int, Any] = {}
         self._buffers: set[int] = set()
         self._trained: set[int] = set()
@@ -99,8 +81,9 @@ class _Tally:
         self._models: list[tuple[DeviceNeeds, dict[int, Any]]] = []
 
     def add_model(self, members: list[Member], *, has_run: bool) -> None:
-        parameters = _registered(members, torch_tensors.MODULE_PARAMETERS)
-        sizes = _bytes_by_device(p for key, p in parameters.items() if key not in self.parameters)
+        parameters = self.sizes.of_model(members)
+        new = (each for key, each in parameters.items() if key not in self.parameters)
+        sizes = bytes_by_device(map(self.sizes.stored, new))
         self.parameters |= parameters
         for device, count in sizes.items():
             needs = self.devices[device]
@@ -110,11 +93,11 @@ class _Tally:
                 needs.models.append((members[0].shown_path, count))
                 needs.models = sorted(needs.models, key=lambda model: -model[1])[:_MOST_MODELS]
         for buffer in _registered(members, torch_tensors.MODULE_BUFFERS).values():
-            if (stored := _stored(buffer)) and id(buffer) not in self._buffers:
+            if (size := stored(buffer)) and id(buffer) not in self._buffers:
                 self._buffers.add(id(buffer))
-                block = core.find_block(torch_tensors.tensor_address(buffer)) or (stored.bytes,)
+                block = core.find_block(torch_tensors.tensor_address(buffer)) or (size.bytes,)
                 # An expanded view, as of a mask, shows more than it takes.
-                self.devices[stored.device].buffers += min(stored.bytes, block[0])
+                self.devices[size.device].buffers += min(size.bytes, block[0])
 
     def add_buckets(self, parameters: list[object], *, is_view: bool) -> None:
         if is_view:
@@ -130,10 +113,10 @@ class _Tally:
         for group in map(_plain_dict, _plain_list(attributes_of(optimizer).get("param_groups"))):
             copies, trained = state_copies(kind, group), Counter[str]()
             for parameter in _plain_list(group.get("params")):
-                if not (stored := _stored(parameter)):
+                if not (size := self.sizes.stored(parameter)):
                     continue
                 self.parameters[id(parameter)] = parameter
-                device, count = stored
+                device, count, _ = size
                 own = made.get(id(parameter), Counter())
                 self.devices[device].optimizer_state += own[device]
                 if torch_tensors.is_trainable(parameter):
@@ -166,14 +149,13 @@ class _Tally:
             needs.has_untrained_model |= self._trained.isdisjoint(parameters)
             needs.has_frozen_model |= not any(map(torch_tensors.is_trainable, parameters.values()))
         for key, parameter in self.parameters.items():
-            if not (stored := _stored(parameter)):
+            if not (size := self.sizes.stored(parameter)):
                 continue
-            needs, count = self.devices[stored.device], stored.bytes
+            needs, count = self.devices[size.device], size.bytes
             needs.parameters += count
-            is_float = torch.Tensor.is_floating_point(parameter)
-            needs.in_float32 += count * (is_float and torch.Tensor.element_size(parameter) == 4)
+            needs.in_float32 += count * size.is_float32
             gradient = dict(torch_tensors.tensor_references(parameter)).get("grad")
-            if key in self._in_buckets or _stored(gradient):
+            if key in self._in_buckets or stored(gradient):
                 needs.gradients += count
             elif key in self._trained:
                 needs.gradients += count
@@ -186,13 +168,6 @@ def _distinct(optimizers: list[object]) -> Iterable[object]:
     """A framework's wrapper has the state of the optimizer inside it, or no attributes at all."""
     last_if_known = sorted(optimizers, key=lambda each: state_copies(type(each), {}) is not None)
     return {id(attributes_of(each).get("state")): each for each in last_if_known}.values()
-
-
-def _is_wrapper(parameter: Any) -> bool:
-    """Whether it stands for memory on a GPU that other tensors hold."""
-    if not inherits(torch_tensors.TENSOR, type(parameter)) or _stored(parameter):
-        return False
-    return torch.Tensor.get_device(parameter) >= 0 and torch.Tensor.numel(parameter) > 0
 
 
 def _signature(module: object) -> tuple[int, int]:
@@ -234,8 +209,6 @@ def measure_needs(budget: Budget) -> Needs:
         for optimizer in _distinct(found.optimizers):
             tally.add_optimizer(optimizer)
         tally.count_parameters()
-        classes = (type_name(type(module)) for module in found.modules)
-        is_sharded = any(name.startswith(_SHARDING_WRAPPERS) for name in classes)
-        is_sharded = is_sharded or any(map(_is_wrapper, tally.parameters.values()))
-        is_cut_off = sum(map(len, trees)) == MOST_MODULES
-        return Needs({} if is_sharded or is_cut_off else dict(tally.devices), _layers(trees))
+        is_unknown = tally.sizes.is_unknown or sum(map(len, trees)) == MOST_MODULES
+        devices = {} if is_unknown else dict(tally.devices)
+        return Needs(devices, _layers(trees), tally.sizes.is_sharded, tally.sizes.has_flat)

@@ -4,13 +4,15 @@ import re
 from itertools import islice
 from types import GetSetDescriptorType
 
+from tensorblame.record.scan.hidden import bases_of
+
 _SIZE = re.compile(r"(?=[a-z_]{1,24}$)(.*(cap|max|size|limit|len|keep|window|num).*|(.*_)?[kn])")
 _MOST_ATTRIBUTES, _MOST_SIZES, _LARGEST = 64, 6, 1 << 31
 
 
 def _plain_attributes(kind: type, item: object) -> dict[object, object]:
     """Empty unless a class statement gave it its __dict__, as a proxy's would run other code."""
-    for base in vars(type)["__mro__"].__get__(kind):
+    for base in bases_of(kind):
         members = vars(type)["__dict__"].__get__(base)
         if "__dict__" in members:
             is_plain = (

@@ -10,6 +10,7 @@ from tensorblame.formats.key_filter import OPEN_PACKAGES, KeyFilter, owner_of
 from tensorblame.model.scan import EdgeKind, Hop
 from tensorblame.model.sources import read_source
 from tensorblame.record.origins import library_prefixes
+from tensorblame.record.scan.hidden import bases_of
 from tensorblame.record.scan.hidden import inherits
 from tensorblame.record.shell import cell_files, cell_source, running_shell
 
@@ -41,7 +42,7 @@ def _files_of_classes(name: str, modules: Iterable[str]) -> list[str]:
     """Of the classes of that name in those modules, and of their bases."""
     found = [m.__dict__.get(name) for m in map(sys.modules.get, modules) if type(m) is ModuleType]
     classes = {id(item): item for item in found if item is not None and inherits(type, type(item))}
-    bases = (base for kind in classes.values() for base in vars(type)["__mro__"].__get__(kind))
+    bases = (base for kind in classes.values() for base in bases_of(kind))
     homes = (vars(type)["__dict__"].__get__(base).get("__module__") for base in bases)
     files = (_source_file(sys.modules.get(home)) for home in homes if type(home) is str)
     return list(dict.fromkeys(filter(None, files)))
