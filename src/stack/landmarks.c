@@ -13,6 +13,7 @@ static const struct role {
     {"graph call", TRAIT_GRAPH_CALL},
     {"parallel call", TRAIT_PARALLEL_CALL},
     {"parallel worker", TRAIT_IN_PARALLEL_WORKER},
+    {"lazy set-up", TRAIT_IN_LAZY_SETUP},
 };
 
 static struct landmark {

@@ -22,6 +22,7 @@ enum trait {
     TRAIT_IN_MODULE = 64,
     TRAIT_IN_CONSTRUCTOR = 128,
     TRAIT_IN_PARALLEL_WORKER = 256,
+    TRAIT_IN_LAZY_SETUP = 512, /* a wrapper prepares each of its layers, within its first call */
 };
 
 /* One frame, and all that follows from it and its callers. */

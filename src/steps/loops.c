@@ -28,7 +28,7 @@ bool loops_find_lap(struct call_memory *memory, const struct move *move, uint64_
         return false;
     memory->operation = operation;
     size_t depth = open_depth(move);
-    if (depth == 0 || (depth < move->depth && !move->module))
+    if (depth == 0 || (depth < move->depth && !move->module) || move->traits & TRAIT_IN_LAZY_SETUP)
         return false;
     *lap = (struct lap){depth - 1, move->levels[depth - 1].offset, true};
     return true;

@@ -57,7 +57,9 @@ def test_a_model_that_is_gathered_whole(report_on, wrapper):
 
 @pytest.mark.parametrize("wrapper", ["fsdp1", "fsdp2"])
 def test_frozen_layers_that_stay_gathered(report_on, wrapper):
-    oom = report_on(wrapper, 48, frozen=44, reshards=False)["oom"]
+    report = report_on(wrapper, 48, frozen=44, reshards=False)
+    oom = report["oom"]
+    assert (report["steps"], oom["step"]) == (0, 1)
     assert oom["advice"][0].startswith("FSDP gathers") and not oom["in_evaluation"]
     parts = mib_of(oom["fixed_parts"])
     assert (parts["parameters"], parts["gradients"]) == (384, 32)

@@ -361,3 +361,15 @@ def test_a_call_without_autograd_inside_a_training_step_is_no_evaluation():
         return loss, target
 
     assert postmortem(program).in_evaluation is None
+
+
+@pytest.mark.parametrize("name", ["DeepSpeedEngine", "FullyShardedDataParallel"])
+def test_another_librarys_sharding_leaves_the_fixed_part_unknown(name):
+    def train():
+        model = type(name, (nn.Sequential,), {})(nn.Identity(), *Weights(320))
+        optimizer = torch.optim.AdamW(model.parameters())
+        model(0).backward()
+        optimizer.step()
+
+    oom = postmortem(train)
+    assert (oom.stage, oom.fixed_parts) == ("optimizer", ())

@@ -34,6 +34,7 @@ FrameRole = Literal[
     "constructor",
     "building a module",
     "wrapping",
+    "lazy set-up",
     "set-up",
     "load function",
     "unpickling",
@@ -93,15 +94,20 @@ _TABLE: list[tuple[FrameRole, str, tuple[str, ...]]] = [
     ("set-up", "", ("from_pretrained",)),
     ("wrapping", "/fully_sharded_data_parallel.py", ("__init__",)),
     ("wrapping", "/torch/distributed/", ("fully_shard",)),
+    ("lazy set-up", "/distributed/fsdp/", ("_lazy_init",)),
     ("load function", "", ("load", "load_file")),
     ("unpickling", "/torch/serialization", ()),
 ]
 
+_RECORDED = (
+    *("module entry", "module move", "graph call"),
+    *("parallel call", "parallel worker", "lazy set-up"),
+)
 # The frames that the recorder looks out for: a role, part of the file's path, and one function.
 LANDMARKS: list[tuple[str, str, str]] = [
     (role, file_part, function)
     for role, file_part, functions in _TABLE
-    if role in ("module entry", "module move", "graph call", "parallel call", "parallel worker")
+    if role in _RECORDED
     for function in functions
 ]
 

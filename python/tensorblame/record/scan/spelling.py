@@ -10,8 +10,7 @@ from tensorblame.formats.key_filter import OPEN_PACKAGES, KeyFilter, owner_of
 from tensorblame.model.scan import EdgeKind, Hop
 from tensorblame.model.sources import read_source
 from tensorblame.record.origins import library_prefixes
-from tensorblame.record.scan.hidden import bases_of
-from tensorblame.record.scan.hidden import inherits
+from tensorblame.record.scan.hidden import bases_of, inherits
 from tensorblame.record.shell import cell_files, cell_source, running_shell
 
 _COMMAND = "<string>"

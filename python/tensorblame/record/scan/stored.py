@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 
 from tensorblame.record.scan.hidden import attributes_of, bases_of, inherits, type_name
-from tensorblame.record.scan.module_tree import Member, own_tensors, tree
+from tensorblame.record.scan.module_tree import Member, children, own_tensors, tree
 from tensorblame.record.torch_api import distributed as torch_distributed
 from tensorblame.record.torch_api import tensors as torch_tensors
 
@@ -83,6 +83,9 @@ class Parameters:
         return {id(each): each for each in found}
 
     def _of_flat_unit(self, wrapper: object) -> list[object]:
+        if not torch_distributed.is_torchs_fsdp1(attributes_of(wrapper)):
+            self.is_unknown |= bool(children(wrapper))  # if not, it is being made
+            return []
         unit = torch_distributed.flat_unit(wrapper, attributes_of)
         if not (unit and (shard := stored(unit.shard))):
             return []

@@ -14,7 +14,7 @@ FSDP1, FSDP2, DEEPSPEED = "FullyShardedDataParallel", "FSDPModule", "DeepSpeedEn
 class FlatUnit(NamedTuple):
     """The layers that one FSDP1 wrapper keeps in a flat parameter."""
 
-    shard: object  # this rank's part of it
+    shard: Any  # this rank's part of it
     is_sharded: bool
     # What an optimizer is given, each with its elements in the shard. None stands for all.
     parameters: list[tuple[object, int | None]]
@@ -38,6 +38,11 @@ def local_tensor(tensor: object) -> object | None:
         return slot.__get__(tensor) if type(slot) is MemberDescriptorType else None
     except AttributeError:  # it is being made
         return None
+
+
+def is_torchs_fsdp1(attributes: Mapping[str, Any]) -> bool:
+    """Other libraries have a class of the same name."""
+    return "_fully_sharded_module_to_handle" in attributes
 
 
 def flat_unit(
