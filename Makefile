@@ -32,6 +32,13 @@ CORE_CUDA_TESTS += --ignore tests/cuda/test_fit_scripts.py --ignore tests/cuda/t
 # The walkthrough's figures are those of one PyTorch.
 CORE_CUDA_TESTS += --ignore tests/cuda/test_walkthrough.py
 
+# Of those, the ones that reach most directly into CPython and PyTorch. CI has time for no more.
+HOOK_TESTS := tests/integration/api/test_api.py \
+	$(patsubst %,tests/integration/record/test_%.py,capture holder_kinds holders shapes steps) \
+	$(patsubst %,tests/contracts/test_%.py,compatibility torch_abi) \
+	tests/integration/live/test_attach.py::test_a_main_thread_that_waits_for_another_is_no_obstacle
+HOOK_CUDA_TESTS := $(patsubst %,tests/cuda/test_%.py,accounts block_maps cupti_use oom peak)
+
 # Most modules of PyTorch and the tools are never imported, so each is compiled when it first is.
 # Twice quiet leaves only its errors.
 PIP := $(BIN)/python -m pip install --quiet --quiet --no-compile
@@ -58,13 +65,14 @@ C_FILES := $(shell find src tests -name '*.[ch]' -o -name '*.cpp')
 C_FLAGS = -std=c11 -D_GNU_SOURCE=1 -Isrc -Wall -Wextra -Wshadow -Wno-unused-parameter -Werror \
 	-isystem $(shell $(BIN)/python -c 'import sysconfig; print(sysconfig.get_path("include"))')
 
-.PHONY: demo test test-cpu test-cuda test-unit test-core test-install matrix sanitize lint bench \
-	gpu-packages test-gpu test-gpu-simulated tools system-packages clean
+.PHONY: demo test test-cpu test-cuda test-unit test-core test-hooks test-install matrix sanitize \
+	lint bench gpu-packages test-gpu test-gpu-simulated tools system-packages clean
 
 demo: $(VENV)/.core $(VENV)/.torch
 	$(BIN)/tensorblame run -o $(VENV)/demo.tbt examples/leaky_training.py
 
-test-cpu test-cuda test-core test-install test-gpu-simulated sanitize: export OMP_NUM_THREADS = 1
+test-cpu test-cuda test-core test-hooks test-install test-gpu-simulated sanitize: \
+	export OMP_NUM_THREADS = 1
 
 test: $(VENV)/.core $(VENV)/.tools
 	$(MAKE) --keep-going test-cpu test-cuda
@@ -80,6 +88,9 @@ test-unit: $(VENV)/.core $(VENV)/.tools
 
 test-core: $(VENV)/.core $(VENV)/.tools
 	$(PYTEST) $(CORE_TESTS); status=$$?; tests/gpusim/run $(PYTEST) $(CORE_CUDA_TESTS) && exit $$status
+
+test-hooks: $(VENV)/.core $(VENV)/.tools
+	$(PYTEST) $(HOOK_TESTS); status=$$?; tests/gpusim/run $(PYTEST) $(HOOK_CUDA_TESTS) && exit $$status
 
 test-install: $(VENV)/.core $(VENV)/.tools $(VENV)/.torch-$(OTHER_TORCH)
 	OTHER_TORCH_FOLDER=$(abspath $(VENV))/torch-$(OTHER_TORCH)/site-packages \
