@@ -14,13 +14,16 @@ CUDA_MARKS ?=
 # Where test-gpu saves its log, figures and traces.
 OUT ?= build/test-gpu
 
-# What depends on the version of CPython or PyTorch.
-CORE_TESTS := tests/integration/api/test_api.py \
-	$(patsubst %,tests/integration/record/test_%.py,bounds capture holder_kinds holders shapes steps) \
-	$(patsubst %,tests/integration/diagnose/test_%.py,healthy leaks) \
+# The tests that reach most directly into CPython and PyTorch. CI has time for no more.
+HOOK_TESTS := tests/integration/api/test_api.py \
+	$(patsubst %,tests/integration/record/test_%.py,capture holder_kinds holders shapes steps) \
 	$(patsubst %,tests/contracts/test_%.py,compatibility torch_abi) \
+	tests/integration/live/test_attach.py::test_a_main_thread_that_waits_for_another_is_no_obstacle
+HOOK_CUDA_TESTS := $(patsubst %,tests/cuda/test_%.py,accounts block_maps cupti_use oom peak)
+# All that depends on the version of CPython or PyTorch.
+CORE_TESTS := $(HOOK_TESTS) tests/integration/record/test_bounds.py \
+	$(patsubst %,tests/integration/diagnose/test_%.py,healthy leaks) \
 	tests/safety/test_compiled.py tests/safety/test_threads_and_forks.py
-CORE_TESTS += tests/integration/live/test_attach.py::test_a_main_thread_that_waits_for_another_is_no_obstacle
 # These fill the core's own tables, whichever version allocates.
 CORE_TESTS += $(addprefix --deselect tests/integration/record/test_bounds.py::test_,many_sites very_many_blocks)
 # Those have each kind of leak already, and the device does not change how its holder is found.
@@ -31,13 +34,6 @@ CORE_CUDA_TESTS := tests/cuda \
 CORE_CUDA_TESTS += --ignore tests/cuda/test_fit_scripts.py --ignore tests/cuda/test_fit_frameworks.py
 # The walkthrough's figures are those of one PyTorch.
 CORE_CUDA_TESTS += --ignore tests/cuda/test_walkthrough.py
-
-# Of those, the ones that reach most directly into CPython and PyTorch. CI has time for no more.
-HOOK_TESTS := tests/integration/api/test_api.py \
-	$(patsubst %,tests/integration/record/test_%.py,capture holder_kinds holders shapes steps) \
-	$(patsubst %,tests/contracts/test_%.py,compatibility torch_abi) \
-	tests/integration/live/test_attach.py::test_a_main_thread_that_waits_for_another_is_no_obstacle
-HOOK_CUDA_TESTS := $(patsubst %,tests/cuda/test_%.py,accounts block_maps cupti_use oom peak)
 
 # Most modules of PyTorch and the tools are never imported, so each is compiled when it first is.
 # Twice quiet leaves only its errors.

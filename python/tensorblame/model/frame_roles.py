@@ -100,8 +100,12 @@ _TABLE: list[tuple[FrameRole, str, tuple[str, ...]]] = [
 ]
 
 _RECORDED = (
-    *("module entry", "module move", "graph call"),
-    *("parallel call", "parallel worker", "lazy set-up"),
+    "module entry",
+    "module move",
+    "graph call",
+    "parallel call",
+    "parallel worker",
+    "lazy set-up",
 )
 # The frames that the recorder looks out for: a role, part of the file's path, and one function.
 LANDMARKS: list[tuple[str, str, str]] = [

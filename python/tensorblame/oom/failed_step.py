@@ -121,7 +121,8 @@ def _fixed(trace: Trace, device: str, composition: Composition, step: Step) -> F
     needs = trace.info.needs.devices.get(device) if trace.info.needs else None
     if not (needs and needs.parameters):
         return None
-    shards = _bytes_of(composition, categories.SHARDS) * step.is_sharded  # a scan may miss some
+    # `needs` lacks the shards of frozen layers that FSDP2 has gathered.
+    shards = _bytes_of(composition, categories.SHARDS) * step.is_sharded
     is_loading = step.stage == "set-up"
     has_stepped = _has_trained(trace)
     gradients, unused = needs.gradients, needs.unused_gradients
@@ -211,7 +212,8 @@ def failed_step(run: RunIndex, device: str, refusal: Refusal, composition: Compo
     is_forward, is_gathering = stage == "forward", "unsharding" in site.roles
     gathered = _bytes_of(composition, categories.UNSHARDED) + refusal.size * is_gathering
     needs = trace.info.needs or Needs()
-    uses_fsdp = needs.is_sharded or needs.has_flat_parameters or gathered > 0
+    is_sharded = needs.is_sharded or gathered > 0
+    uses_fsdp = is_sharded or needs.has_flat_parameters
     is_needless = is_forward and activations > 0 and _has_needless_graph(trace, site, call)
     is_evaluation = not call.has_grad and is_forward if call else None
     # A training step may call its model once more without autograd, as for a target.
@@ -236,7 +238,7 @@ def failed_step(run: RunIndex, device: str, refusal: Refusal, composition: Compo
         has_needless_graph=is_needless,
         inputs=_inputs(call),
         is_data_parallel=_gathers_much(site, composition),
-        is_sharded=needs.is_sharded or gathered > 0,
+        is_sharded=is_sharded,
         has_flat_parameters=needs.has_flat_parameters,
         runs_transformers="transformers" in on_stack,
         is_checkpointed="checkpoint" in in_run,

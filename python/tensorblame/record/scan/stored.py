@@ -18,10 +18,14 @@ class Stored(NamedTuple):
     is_float32: bool
 
 
+def _local(tensor: object) -> Any:
+    local = torch_distributed.local_tensor(tensor)
+    return tensor if local is None else local
+
+
 def stored(tensor: Any) -> Stored | None:
     """Of a DTensor, this rank's part. None for what has no memory of its own, as a meta tensor."""
-    if (local := torch_distributed.local_tensor(tensor)) is not None:
-        tensor = local
+    tensor = _local(tensor)
     is_tensor = inherits(torch_tensors.TENSOR, type(tensor))
     if not (is_tensor and torch_tensors.tensor_address(tensor)):
         return None
@@ -40,13 +44,10 @@ def bytes_by_device(sizes: Iterable[Stored | None]) -> Counter[str]:
     return totals
 
 
-def _is_wrapper(parameter: Any) -> bool:
-    """Whether it stands for memory on a GPU that other tensors hold."""
-    if (local := torch_distributed.local_tensor(parameter)) is not None:
-        parameter = local
-    if not inherits(torch_tensors.TENSOR, type(parameter)) or stored(parameter):
+def _has_elements_on_gpu(tensor: Any) -> bool:
+    if not inherits(torch_tensors.TENSOR, type(tensor)):
         return False
-    return torch.Tensor.get_device(parameter) >= 0 and torch.Tensor.numel(parameter) > 0
+    return torch.Tensor.get_device(tensor) >= 0 and torch.Tensor.numel(tensor) > 0
 
 
 class Parameters:
@@ -59,8 +60,10 @@ class Parameters:
         self._in_flat: dict[int, Stored] = {}
 
     def stored(self, parameter: object) -> Stored | None:
-        self.is_unknown |= _is_wrapper(parameter)
-        return self._in_flat.get(id(parameter)) or stored(parameter)
+        own = stored(parameter)
+        if own is None and _has_elements_on_gpu(_local(parameter)):  # other tensors hold them
+            self.is_unknown = True
+        return self._in_flat.get(id(parameter)) or own
 
     def of_model(self, members: list[Member]) -> dict[int, Any]:
         """By id, as layers may share them. FSDP2 hides the shards of a gathered layer."""
