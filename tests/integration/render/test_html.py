@@ -274,13 +274,15 @@ def test_a_fault_in_the_charts_leaves_the_findings(leaky):
     assert "Held by kept[*]" in said and "Making the charts failed" in said
 
 
-def test_of_many_ranks_only_the_most_telling_are_charted(leaky):
-    def steady():
-        for _ in range(STEPS):
-            torch.ones(MIB)
-            core.mark_step()
-
-    healthy = traced(steady)
+def test_of_many_ranks_only_the_most_telling_are_charted(leaky, launch_recorded, tmp_path):
+    # In a process of its own, since this one's host memory may grow meanwhile.
+    steady = f"for _ in range({STEPS}): torch.ones({MIB}); core.mark_step()"
+    (tmp_path / "steady.py").write_text(
+        f"import torch\nfrom tensorblame.extension import core\n{steady}\n"
+    )
+    launch_recorded("steady.py")
+    healthy = read_trace(str(tmp_path / "run.tbt"))
+    assert diagnose(healthy).verdict == "healthy"
     traces = {}
     for rank in range(6):
         own = leaky if rank == 5 else healthy
